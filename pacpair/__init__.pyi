@@ -1,0 +1,11 @@
+from . import adversary as adversary
+from . import constraints as constraints
+from . import losses as losses
+from . import metrics as metrics
+from . import models as models
+from . import pairs as pairs
+from . import sampling as sampling
+from . import training as training
+from . import trust as trust
+from ._status import Status as Status
+from .training import train as train

@@ -1,0 +1,25 @@
+"""Strict, seeded and quick settings for every test."""
+
+import jax
+import pytest
+from hypothesis import HealthCheck, settings
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_num_cpu_devices", 2)
+# Tests spend their time compiling, and an unoptimised program compiles faster.
+jax.config.update("jax_disable_most_optimizations", True)
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def key():
+    return jax.random.key(0)
