@@ -1,0 +1,39 @@
+"""How a run ended. Compiled code cannot raise, so failure is data."""
+
+from enum import IntEnum
+
+import numpy as np
+from jaxtyping import ArrayLike, Int
+
+
+class Status(IntEnum):
+    """The values of `run.status`. The first failure stands, and the run stops changing."""
+
+    OK = 0
+    DIVERGED = 1
+    BAD_INPUT = 2
+    STALLED = 3
+    NEGATIVE_LOSS = 4
+
+
+_CAUSES = {
+    Status.DIVERGED: "the model or its loss stopped being finite; lower the step size, "
+    "scale the features or add a projection",
+    Status.BAD_INPUT: "a traced setting or data value is invalid, such as nu <= 0, a NaN feature "
+    "or an index out of range; call outside jit and vmap to see which",
+    Status.STALLED: "rejection sampling accepted too few pairs; raise nu or max_rounds, "
+    "or use method='pool'",
+    Status.NEGATIVE_LOSS: "rejection sampling needs a loss that is never negative; "
+    "shift the loss, or use method='table' or 'pool'",
+}
+
+
+def describe_failures(status: Int[ArrayLike, "*runs"]) -> str:
+    """One line for each kind of failure; empty if there is none."""
+    status = np.asarray(status)
+    subject = "the run" if status.ndim == 0 else f"{{}} of {status.size} runs"
+    return "\n".join(
+        f"{subject.format(count)} ended with {kind.name}: {cause}"
+        for kind, cause in _CAUSES.items()
+        if (count := np.count_nonzero(status == kind))
+    )

@@ -1,0 +1,86 @@
+"""Users' items, labels and weights, checked and recoded before JAX narrows them to 32 bits."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import ArrayLike, Float, Int, PyTree
+
+from pacpair._checks import (
+    Flag,
+    as_array,
+    is_traced,
+    namespace,
+    require,
+    require_finite,
+    require_non_negative,
+    require_shape,
+)
+from pacpair.pairs._source import length
+
+
+def read_rows(name: str, tree: PyTree) -> tuple[PyTree, Flag]:
+    """A pytree of finite numeric arrays of one length. A list is an array, not a pytree."""
+    tree = jax.tree.map(as_array, tree, is_leaf=lambda node: isinstance(node, list))
+    leaves = jax.tree.leaves(tree)
+    for leaf in leaves:
+        if not (jnp.issubdtype(leaf.dtype, jnp.number) or leaf.dtype == bool):
+            raise ValueError(f"{name} must be dense arrays of numbers; got dtype {leaf.dtype}")
+    if len({leaf.shape[:1] for leaf in leaves}) != 1 or leaves[0].ndim == 0:
+        shapes = [leaf.shape for leaf in leaves]
+        raise ValueError(f"{name} must be arrays with the same number of rows; got {shapes}")
+    if length(tree) == 0:
+        raise ValueError(f"there are no pairs: {name} has no rows")
+    tree = jax.tree.map(lambda leaf: _narrow(name, leaf), tree)
+    is_valid = require_finite(name, tree)
+    return jax.tree.map(jnp.asarray, tree), is_valid
+
+
+def _narrow(name: str, values: Any) -> Any:
+    with np.errstate(over="ignore"):  # the check for finite values reports it
+        narrowed = values.astype(jax.dtypes.canonicalize_dtype(values.dtype), copy=False)
+    if not is_traced(values) and np.issubdtype(values.dtype, np.integer):
+        require(narrowed == values, f"integer {name} must fit {narrowed.dtype}", values)
+    return narrowed
+
+
+def read_codes(name: str, values: Any, count: int) -> Int[np.ndarray, " items"]:
+    """Ids or labels of any sortable type, as 0, 1, 2, ... in ascending order."""
+    require_known(name, values)
+    values = np.asarray(values)
+    require_shape(name, values, count, "item")
+    try:
+        require(values == values, f"{name} must not be missing", values)
+        return np.unique(values, return_inverse=True)[1]
+    except TypeError as error:
+        raise ValueError(f"{name} must be of one type, with none missing: {error}") from error
+
+
+def read_grades(values: Any, count: int) -> Int[np.ndarray, " items"]:
+    """Ordered labels as codes. Text is refused, since "10" sorts before "9"."""
+    codes = read_codes("labels", values, count)
+    if isinstance(np.asarray(values)[0], str | bytes):
+        raise ValueError("labels must be numbers, higher first; map text to its grade")
+    return codes
+
+
+def read_groups(groups: Any, count: int) -> Int[np.ndarray, " items"]:
+    return np.zeros(count, np.int64) if groups is None else read_codes("groups", groups, count)
+
+
+def read_weights(weights: Any, count: int, unit: str) -> tuple[Float[ArrayLike, " rows"], Flag]:
+    """Weights that sum to one; equal if None."""
+    weights = np.ones(count) if weights is None else namespace(weights).asarray(weights, float)
+    require_shape("weights", weights, count, unit)
+    is_valid = require_non_negative("weights", weights)
+    is_valid &= require(weights.sum() > 0, "there are no pairs: every weight is zero")
+    return weights / weights.sum(), is_valid
+
+
+def require_known(name: str, values: Any) -> None:
+    if is_traced(values):
+        raise ValueError(
+            f"{name} are read on the host, so they cannot be traced: make this call outside "
+            "jit and vmap. `pairs.listed` and `pairs.all_pairs` do take traced labels"
+        )

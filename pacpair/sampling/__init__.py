@@ -1,0 +1,25 @@
+"""Samplers: which pair next. Each tilts the prior, q(p) ∝ prior(p)·exp(tilt(p))."""
+
+from pacpair.sampling._rules import (
+    Fixed,
+    Gibbs,
+    GradientProportional,
+    LossProportional,
+    TopNegatives,
+    Uniform,
+)
+from pacpair.sampling._sampler import Draws, Sampler, Summary
+from pacpair.sampling._snapshot import Snapshot
+
+__all__ = [
+    "Draws",
+    "Fixed",
+    "Gibbs",
+    "GradientProportional",
+    "LossProportional",
+    "Sampler",
+    "Snapshot",
+    "Summary",
+    "TopNegatives",
+    "Uniform",
+]

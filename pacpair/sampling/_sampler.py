@@ -1,0 +1,214 @@
+"""The contract of a sampler, and the three ways to draw from its q."""
+
+import abc
+from typing import ClassVar, Literal, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from pacpair._categorical import categorical, take
+from pacpair._checks import Checked, Scalar, require_count
+from pacpair._objective import weighted_sum
+from pacpair._status import Status
+from pacpair.pairs import Example, Listed, Pairs
+from pacpair.pairs._source import take_rows
+from pacpair.sampling._snapshot import Snapshot
+
+Method = Literal["auto", "table", "rejection", "pool"]
+
+_SMALLEST_POOL = 4096
+
+
+class Summary(NamedTuple):
+    """One q in numbers: exact from a table, and otherwise estimated from a pool.
+
+    Attributes:
+        risk: the mean loss under the prior.
+        q_risk: the mean loss under q.
+        entropy: H(q), in nats. Without a table it is ln(pairs) - kl, as for a uniform prior.
+        kl: KL(q ‖ prior) of one draw, in nats.
+        effective_size: 1 / Σq² over the table or pool: how many of its pairs q really uses.
+    """
+
+    risk: Float[Array, "*epochs"]
+    q_risk: Float[Array, "*epochs"]
+    entropy: Float[Array, "*epochs"]
+    kl: Float[Array, "*epochs"]
+    effective_size: Float[Array, "*epochs"]
+
+
+class Draws(NamedTuple):
+    """An epoch's pairs.
+
+    Attributes:
+        indices: the pairs, with indices in place of the items.
+        weights: what each pair's gradient is multiplied by; None for 1.
+        log_ratio: Σ ln(q/prior) over the draws; None from a pool. By rejection it is Jensen's
+            upper bound, with the prior's mean tilt estimated from one pool.
+    """
+
+    indices: Example
+    weights: Float[Array, " draws"] | None
+    log_ratio: Scalar | None
+    summary: Summary
+    status: Int[Array, ""]
+
+
+class Sampler(Checked):
+    """The base of all samplers. To write one, subclass it and define `tilt`.
+
+    Args:
+        method: "table" computes q for every pair. "rejection" is exact too, in memory linear in
+            the items. "pool" resamples a fresh sample of the prior, at a fixed cost, and is
+            approximate. "auto" is a table for listed pairs or up to 2^20 others, else a pool.
+        pool_size: the pairs in a pool, or in a round of rejection. By default as many as an
+            epoch draws, and at least 4096.
+        max_rounds: rejection gives up with `Status.STALLED` when it would need more.
+
+    Attributes:
+        corrected: whether gradients are multiplied by prior/q, which makes them unbiased for
+            the prior's risk.
+        methods: the methods that suit the tilt. Rejection needs one that is never positive,
+            and that depends on each pair alone.
+    """
+
+    method: Method = eqx.field(static=True, default="auto", kw_only=True)
+    pool_size: int | None = eqx.field(static=True, default=None, kw_only=True)
+    max_rounds: int = eqx.field(static=True, default=200, kw_only=True)
+
+    corrected: ClassVar[bool] = False
+    methods: ClassVar[tuple[str, ...]] = ("table", "pool")
+
+    def __check_init__(self) -> None:
+        if self.method not in (choices := ("auto", *self.methods)):
+            name = type(self).__name__
+            raise ValueError(f"{name}'s method must be one of {choices}; got {self.method!r}")
+        require_count("max_rounds", self.max_rounds)
+        if self.pool_size is not None:
+            require_count("pool_size", self.pool_size)
+
+    @abc.abstractmethod
+    def tilt(self, snapshot: Snapshot, candidates: Listed) -> Float[Array, " pairs"]:
+        """ln(q/prior) of each candidate, up to a constant. Candidates are a table or a pool."""
+
+    def method_for(self, pairs: Pairs) -> str:
+        """The method in use, with "auto" settled."""
+        if self.method != "auto":
+            return self.method
+        fits = pairs.has_small_table and "table" in self.methods
+        return "table" if fits else self.methods[-1]
+
+    def candidate_count(self, pairs: Pairs, count: int) -> int:
+        """The size of the table or pool behind an epoch of `count` draws."""
+        if self.method_for(pairs) == "table":
+            return pairs.size
+        return self.pool_size or max(count, _SMALLEST_POOL)
+
+    def draw(self, key: PRNGKeyArray, snapshot: Snapshot, pairs: Pairs, count: int) -> Draws:
+        """Draw an epoch's `count` pairs from q."""
+        method = self.method_for(pairs)
+        pool_key, key = (key, key) if method == "table" else jax.random.split(key)
+        tilted = self._tilted(pool_key, snapshot, pairs, count)
+        if method == "rejection":
+            return self._reject(key, snapshot, pairs, count, tilted)
+        rows = categorical(key, tilted.q, count)
+        log_ratios = take(tilted.log_ratio, rows)
+        return Draws(
+            indices=take_rows(tilted.candidates.indices, rows),
+            weights=jnp.exp(-log_ratios) if self.corrected else None,
+            log_ratio=log_ratios.sum() if method == "table" else None,
+            summary=tilted.summary,
+            status=tilted.status,
+        )
+
+    def _tilted(self, key: PRNGKeyArray, snapshot: Snapshot, pairs: Pairs, count: int) -> "Tilted":
+        """q over the table, or over a fresh pool."""
+        is_table = self.method_for(pairs) == "table"
+        size = self.candidate_count(pairs, count)
+        candidates = pairs.table() if is_table else pairs.sample(key, size)
+        tilt = self.tilt(snapshot, candidates)
+        if tilt.shape != (size,):
+            raise ValueError(f"tilt must give one value for each of {size} pairs; got {tilt.shape}")
+        q, log_ratio = normalise(tilt, candidates.prior)
+        losses = snapshot.losses(candidates)
+        kl = jnp.maximum(weighted_sum(log_ratio, q), 0)
+        surprise = (
+            -weighted_sum(jnp.log(candidates.prior), q) if is_table else jnp.log(float(pairs.size))
+        )
+        summary = Summary(
+            risk=weighted_sum(losses, candidates.prior),
+            q_risk=weighted_sum(losses, q),
+            entropy=surprise - kl,
+            kl=kl,
+            effective_size=1 / jnp.sum(q**2),
+        )
+        is_finite = jnp.isfinite(summary.risk + q.sum())
+        status = jnp.where(is_finite, Status.OK, Status.DIVERGED).astype(jnp.int32)
+        return Tilted(candidates, tilt, q, log_ratio, summary, status)
+
+    def _reject(
+        self, key: PRNGKeyArray, snapshot: Snapshot, pairs: Pairs, count: int, first: "Tilted"
+    ) -> Draws:
+        """Accept each draw from the prior with probability exp(tilt), until there are `count`."""
+        size = first.candidates.size
+
+        def is_open(state: _Rounds) -> Array:
+            # Give up as soon as even a lucky reading of the acceptance rate cannot fill the epoch.
+            hopeful = (state.filled + 6 * jnp.sqrt(state.filled) + 20.0) * self.max_rounds
+            can_fill = (state.number < self.max_rounds) & (hopeful / count >= state.number)
+            return (state.filled < count) & can_fill & (state.status == Status.OK)
+
+        def propose(state: _Rounds) -> _Rounds:
+            pair_key, accept_key = jax.random.split(jax.random.fold_in(key, state.number))
+            proposals = pairs.sample(pair_key, size)
+            tilt = self.tilt(snapshot, proposals)
+            # Comparing on the log scale keeps small probabilities from rounding to zero.
+            accepted = jax.random.exponential(accept_key, (size,)) >= -tilt
+            slots = jnp.where(accepted, state.filled + jnp.cumsum(accepted) - 1, count)
+            kept = jax.tree.map(
+                lambda old, new: old.at[slots].set(new, mode="drop"),
+                state.kept,
+                (proposals.indices, tilt),
+            )
+            status = jnp.select(
+                [jnp.isnan(tilt).any(), (tilt > 0).any()], [Status.DIVERGED, Status.NEGATIVE_LOSS]
+            )
+            filled = state.filled + accepted.sum(dtype=jnp.int32)
+            return _Rounds(state.number + 1, filled, kept, status.astype(jnp.int32))
+
+        blank = take_rows((first.candidates.indices, first.tilt), jnp.zeros(count, jnp.int32))
+        start = _Rounds(jnp.int32(0), jnp.int32(0), blank, first.status)
+        end = jax.lax.while_loop(is_open, propose, start)
+        indices, tilts = end.kept
+        is_stalled = (end.filled < count) & (end.status == Status.OK)
+        status = jnp.where(is_stalled, Status.STALLED, end.status).astype(jnp.int32)
+        return Draws(indices, None, jnp.sum(tilts - first.tilt.mean()), first.summary, status)
+
+
+class Tilted(NamedTuple):
+    candidates: Listed
+    tilt: Float[Array, " pairs"]
+    q: Float[Array, " pairs"]
+    log_ratio: Float[Array, " pairs"]
+    summary: Summary
+    status: Int[Array, ""]
+
+
+class _Rounds(NamedTuple):
+    number: Int[Array, ""]
+    filled: Int[Array, ""]
+    kept: tuple[Example, Float[Array, " draws"]]
+    status: Int[Array, ""]
+
+
+def normalise(
+    tilt: Float[Array, " pairs"], prior: Float[Array, " pairs"]
+) -> tuple[Float[Array, " pairs"], Float[Array, " pairs"]]:
+    """q ∝ prior·exp(tilt), and ln(q/prior), which is exactly zero for a constant tilt."""
+    tilt = jnp.where(prior > 0, tilt, -jnp.inf)
+    tilt -= tilt.max()
+    mass = prior * jnp.exp(tilt)
+    total = mass.sum()
+    return mass / total, tilt - jnp.log(total / prior.sum())

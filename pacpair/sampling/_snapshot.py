@@ -1,0 +1,67 @@
+"""What a sampler may ask about the model, which stands still while q is computed."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PyTree
+
+from pacpair._checks import Scalar
+from pacpair._objective import Loss, for_each
+from pacpair.adversary import Adversary
+from pacpair.constraints import squared_norm
+from pacpair.losses import MarginLoss
+from pacpair.models import Model, compare
+from pacpair.pairs import Example, Listed
+from pacpair.pairs._source import length
+
+
+class Snapshot(eqx.Module):
+    """The model at the start of an epoch, with the losses that it gives to pairs.
+
+    Attributes:
+        epoch: the number of epochs finished so far.
+        total_draws: the number of pairs that the whole run draws.
+    """
+
+    model: Model
+    v: PyTree
+    loss: Loss
+    adversary: Adversary
+    epoch: Int[Array, ""] | int = 0
+    total_draws: int = eqx.field(static=True, default=1)
+    _embeddings: PyTree = None
+
+    def embedding(self, items: PyTree, pair_count: int) -> "Snapshot":
+        """Embed each item once, where that is cheaper than once for each of `pair_count` pairs."""
+        is_separable = isinstance(self.loss, MarginLoss) and not self.adversary.moves_inputs
+        # Reading the items in order is several times cheaper than gathering them.
+        if not is_separable or length(items) > 8 * pair_count:
+            return self
+        embeddings = jax.vmap(self.adversary.perturb(self.model, self.v))(items)
+        return eqx.tree_at(lambda s: s._embeddings, self, embeddings, is_leaf=lambda x: x is None)
+
+    def losses(self, pairs: Listed) -> Float[Array, " pairs"]:
+        """Each pair's loss, under attack if there is an adversary, without the penalty."""
+        if self._embeddings is None or not isinstance(self.loss, MarginLoss):
+            return for_each(lambda e: self._loss_of(self.model, e), pairs.items, pairs.indices)
+        model = self.adversary.perturb(self.model, self.v)
+        margins = for_each(lambda e: compare(model, e), self._embeddings, pairs.indices)
+        return self.loss(margins, pairs.indices.target)
+
+    def excess_losses(self, pairs: Listed) -> Float[Array, " pairs"]:
+        """Each loss less the least that its target allows, which is 0 for targets 0 and 1."""
+        losses = self.losses(pairs)
+        if not isinstance(self.loss, MarginLoss):
+            return losses
+        excess = losses - self.loss.floor(pairs.indices.target)
+        return jnp.maximum(excess, jnp.minimum(losses, 0))  # rounding may not make it negative
+
+    def gradient_norms(self, pairs: Listed) -> Float[Array, " pairs"]:
+        """The norm of each pair's gradient in the model."""
+        gradient = eqx.filter_grad(self._loss_of)
+        return jnp.sqrt(
+            for_each(lambda e: squared_norm(gradient(self.model, e)), pairs.items, pairs.indices)
+        )
+
+    def _loss_of(self, model: Model, example: Example) -> Scalar:
+        return self.adversary.evaluate(self.loss, model, self.v, example)

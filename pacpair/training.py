@@ -1,0 +1,353 @@
+"""The one batch loop (Algorithm 1): draw pairs from q, step on their loss, recompute q."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import KW_ONLY
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+
+from pacpair._checks import (
+    Checked,
+    Flag,
+    Scalar,
+    all_finite,
+    as_float,
+    check_all,
+    is_traced,
+    require,
+    require_count,
+    require_non_negative,
+)
+from pacpair._descent import (
+    Optimizer,
+    Projection,
+    StepSize,
+    as_optional_function,
+    as_step_size,
+    descend,
+    project,
+)
+from pacpair._objective import Loss, as_loss
+from pacpair._status import Status, describe_failures
+from pacpair.adversary import Adversary, Simultaneous
+from pacpair.constraints import L2
+from pacpair.losses import MarginLoss, logistic
+from pacpair.models import Model
+from pacpair.pairs import Example, Pairs
+from pacpair.pairs._source import gather, length
+from pacpair.sampling import Draws, Sampler, Snapshot, Uniform
+
+__all__ = ["History", "Run", "State", "Trainer", "train"]
+
+
+class History(NamedTuple):
+    """One row per epoch: the q that it drew from, and the model with which it started.
+
+    The first five fields are those of `sampling.Summary`.
+
+    Attributes:
+        log_ratio: Σ ln(q/prior) over the epoch's draws; see `sampling.Draws`.
+        status: the run's `Status` once the epoch had ended.
+        draws: with `keep_draws`, the epoch's pairs in order, with indices in place of the items.
+    """
+
+    risk: Float[Array, "*epochs"]
+    q_risk: Float[Array, "*epochs"]
+    entropy: Float[Array, "*epochs"]
+    kl: Float[Array, "*epochs"]
+    effective_size: Float[Array, "*epochs"]
+    log_ratio: Float[Array, "*epochs"] | None
+    status: Int[Array, "*epochs"]
+    draws: Example | None
+
+
+class State(NamedTuple):
+    """All that one epoch hands to the next. `average` is the running mean of (model, v)."""
+
+    key: PRNGKeyArray
+    epoch: Int[Array, ""]
+    model: Model
+    v: PyTree
+    optimizer_states: tuple[optax.OptState, optax.OptState]
+    average: tuple[PyTree, PyTree] | None
+    item_counts: Int[Array, " items"]
+    status: Int[Array, ""]
+
+
+class Run(NamedTuple):
+    """A finished run. One that failed holds the model of its last good epoch.
+
+    Attributes:
+        model: w; the mean of the iterates if `average` was set.
+        v: the adversary's variable, or None.
+        q: the final distribution over `pairs.table()`; None without a table (see `Trust`).
+        risk: the final model's mean loss under the prior; without a table, from a pool.
+        item_counts: how many of the drawn pairs contained each item.
+        trainer: the settings that produced the run.
+    """
+
+    model: Model
+    v: PyTree
+    q: Float[Array, " pairs"] | None
+    risk: Scalar
+    history: History
+    item_counts: Int[Array, " items"]
+    status: Int[Array, ""]
+    trainer: "Trainer"
+
+    def raise_if_failed(self) -> None:
+        """On the host, for one run or many: raise a RuntimeError that names each failure."""
+        if failures := describe_failures(self.status):
+            raise RuntimeError(failures)
+
+
+def train(key: PRNGKeyArray, model: Model, pairs: Pairs, **settings: Any) -> Run:
+    """Run Algorithm 1 from `model`. `settings` are the arguments of `Trainer`.
+
+    It is pure, and works under `jit` and `vmap`; there, read `run.status`. Outside them a
+    failed run also gives a RuntimeWarning.
+
+    >>> from pacpair import models, pairs, sampling
+    >>> x = jax.random.normal(jax.random.key(0), (50, 2))
+    >>> run = train(
+    ...     jax.random.key(1), models.Linear(2), pairs.ranked(x, x[:, 0]),
+    ...     sampler=sampling.Gibbs(nu=1.0), step_size=0.1, epochs=5, steps=200,
+    ... )
+    >>> bool(run.risk < 0.2), run.q.shape
+    (True, (1225,))
+    """
+    run = _run(Trainer(**settings), key, model, pairs)
+    if not is_traced(run.status) and (failures := describe_failures(run.status)):
+        warnings.warn(failures, RuntimeWarning, stacklevel=2)
+    return run
+
+
+def _as_penalty(penalty: Any) -> Any:
+    return as_optional_function(penalty) if penalty is None or callable(penalty) else L2(penalty)
+
+
+class Trainer(Checked):
+    """The settings of a run, with the `init`, `step` and `finish` that `train` chains.
+
+    Counts fix shapes, so a new one compiles again. Every other number is traced.
+
+    Args:
+        epochs: how often q is computed.
+        steps: the updates in each epoch.
+        batch_size: the pairs in each update, whose gradients are averaged.
+        loss: a `MarginLoss`, or any function `loss(w, v, example)` of one example.
+        sampler: which pair next; `Uniform()` by default.
+        step_size: a number or an optax schedule.
+        optimizer: an optax constructor such as `optax.adam`, which is given `step_size`, or a
+            ready-made optimiser. Each new ready-made one compiles again.
+        adversary: what is ascended; nothing by default.
+        projection: applied to the parameters at the start and after every update.
+        penalty: λ, for λ/2·‖w‖², or a function of the model. It is left out of q and the risk.
+        average: return the mean of this last share of the iterates; 1 is all of them.
+        keep_draws: record the drawn pairs in `history.draws`.
+    """
+
+    _: KW_ONLY
+    epochs: int = eqx.field(static=True)
+    steps: int = eqx.field(static=True)
+    batch_size: int = eqx.field(static=True, default=1)
+    loss: Loss = eqx.field(converter=as_loss, default=logistic)
+    sampler: Sampler = eqx.field(default_factory=Uniform)
+    step_size: StepSize | None = eqx.field(converter=as_step_size, default=None)
+    optimizer: Optimizer = eqx.field(static=True, default=optax.sgd)
+    adversary: Adversary = eqx.field(converter=lambda given: given or Adversary(), default=None)
+    projection: Projection | None = eqx.field(converter=as_optional_function, default=None)
+    penalty: Callable[[Model], Scalar] | None = eqx.field(converter=_as_penalty, default=None)
+    average: Scalar | None = eqx.field(
+        converter=lambda share: None if share is None or share is False else as_float(share),
+        default=None,
+    )
+    keep_draws: bool = eqx.field(static=True, default=False)
+
+    def __check_init__(self) -> None:
+        for name in ("epochs", "steps", "batch_size"):
+            require_count(name, getattr(self, name))
+        for name, kind in (("sampler", Sampler), ("adversary", Adversary)):
+            if not isinstance(given := getattr(self, name), kind):
+                raise TypeError(f"{name} must be an instance of {kind.__name__}; got {given!r}")
+        if callable(self.optimizer) == (self.step_size is None):
+            raise ValueError(
+                "give either step_size, alone or with a constructor such as optimizer=optax.adam, "
+                "or a ready-made optimizer such as optax.adam(0.01)"
+            )
+        if isinstance(self.adversary, Simultaneous) and isinstance(self.loss, MarginLoss):
+            raise ValueError("Simultaneous needs a loss(w, v, example); a margin loss ignores v")
+
+    def _check(self) -> Flag:
+        is_valid = check_all((self.sampler, self.adversary, self.projection, self.penalty))
+        if eqx.is_array(self.step_size):
+            is_valid &= require_non_negative("step_size", self.step_size)
+        if self.average is not None:
+            is_share = (self.average > 0) & (self.average <= 1)
+            is_valid &= require(is_share, "average must lie in (0, 1]", self.average)
+        return is_valid
+
+    @eqx.filter_jit
+    def init(self, key: PRNGKeyArray, model: Model, pairs: Pairs) -> State:
+        """The state before the first epoch."""
+        if not isinstance(pairs, Pairs):
+            raise TypeError(f"pairs must come from pacpair.pairs; got {type(pairs).__name__}")
+        w, structure = eqx.partition(model, eqx.is_inexact_array)
+        if not jax.tree.leaves(w):
+            raise ValueError("the model has no float arrays to train")
+        w = project(w, self.projection)
+        v = self.adversary.init(w)
+        descent, ascent = self._optimizers()
+        is_valid = self._check() & pairs.is_valid & all_finite((w, v))
+        return State(
+            key=key,
+            epoch=jnp.int32(0),
+            model=eqx.combine(w, structure),
+            v=v,
+            optimizer_states=(descent.init(w), ascent.init(v) if ascent else ()),
+            average=None if self.average is None else (w, v),
+            item_counts=jnp.zeros(length(pairs.items), jnp.int32),
+            status=jnp.where(is_valid, Status.OK, Status.BAD_INPUT).astype(jnp.int32),
+        )
+
+    @eqx.filter_jit
+    def step(self, state: State, pairs: Pairs) -> tuple[State, History]:
+        """One epoch: recompute q, draw all the epoch's pairs, and descend on them in turn."""
+        pairs = self._prepared(pairs)
+        key, snapshot = self._snapshot(state, pairs)
+        draws = self.sampler.draw(key, snapshot, pairs, self.steps * self.batch_size)
+        moved = self._descend(state._replace(v=snapshot.v), pairs.items, draws)
+        drawn_items = jnp.concatenate(draws.indices.items)
+        moved = moved._replace(item_counts=state.item_counts.at[drawn_items].add(1))
+
+        diverged = jnp.where(all_finite((moved.model, moved.v)), Status.OK, Status.DIVERGED)
+        status = _first_failure(state.status, draws.status, diverged)
+        state = _select(status == Status.OK, moved, state)
+        kept = draws.indices if self.keep_draws else None
+        row = History(*draws.summary, draws.log_ratio, status, kept)
+        return state._replace(epoch=state.epoch + 1, status=status), row
+
+    @eqx.filter_jit
+    def finish(self, state: State, pairs: Pairs, history: History) -> Run:
+        """The run, from the last state and the rows that `step` gave, stacked."""
+        if state.average is not None:
+            w, v = state.average
+            state = state._replace(model=eqx.combine(w, state.model), v=v)
+        pairs = self._prepared(pairs)
+        key, snapshot = self._snapshot(state, pairs)
+        tilted = self.sampler._tilted(key, snapshot, pairs, self.steps * self.batch_size)
+        return Run(
+            model=state.model,
+            v=snapshot.v,
+            q=tilted.q if self.sampler.method_for(pairs) == "table" else None,
+            risk=tilted.summary.risk,
+            history=history,
+            item_counts=state.item_counts,
+            status=_first_failure(state.status, tilted.status),
+            trainer=self,
+        )
+
+    def _prepared(self, pairs: Pairs) -> Pairs:
+        return pairs.table() if self.sampler.method_for(pairs) == "table" else pairs
+
+    def _snapshot(self, state: State, pairs: Pairs) -> tuple[PRNGKeyArray, Snapshot]:
+        """The adversary's move, and the sampler's key and view of the result."""
+        attack_key, key = (jax.random.fold_in(state.key, 2 * state.epoch + k) for k in (1, 0))
+        v = self.adversary.begin_epoch(attack_key, self.loss, state.model, state.v, pairs)
+        count = self.steps * self.batch_size
+        snapshot = Snapshot(
+            state.model, v, self.loss, self.adversary, state.epoch, self.epochs * count
+        )
+        return key, snapshot.embedding(pairs.items, self.sampler.candidate_count(pairs, count))
+
+    def _optimizers(self) -> tuple[Any, Any]:
+        """For w, and for v if it moves at every step."""
+        descent = self.optimizer(self.step_size) if callable(self.optimizer) else self.optimizer
+        if not isinstance(self.adversary, Simultaneous):
+            return descent, None
+        own_step = self.adversary.step_size
+        return descent, optax.chain(
+            optax.scale(-1), descent if own_step is None else optax.sgd(own_step)
+        )
+
+    def _descend(self, state: State, items: PyTree, draws: Draws) -> State:
+        """The epoch's updates."""
+        w, structure = eqx.partition(state.model, eqx.is_inexact_array)
+        descent, ascent = self._optimizers()
+
+        def batch_loss(w: PyTree, v: PyTree, examples: Example, weights: Any) -> Scalar:
+            model = eqx.combine(w, structure)
+
+            def loss(example: Example, weight: Any) -> Scalar:
+                value = self.adversary.evaluate(self.loss, model, v, example)
+                return value if weight is None else weight * value
+
+            if self.batch_size == 1:
+                mean = loss(examples, weights)
+            else:
+                mean = jax.vmap(loss)(examples, weights).mean()
+            return mean if self.penalty is None else mean + self.penalty(model)
+
+        def update(carry: Any, batch: Any) -> tuple[Any, None]:
+            w, v, (w_state, v_state), average = carry
+            indices, weights, share = batch
+            examples = gather(items, indices)
+            if isinstance(self.adversary, Simultaneous):
+                w_gradient, v_gradient = jax.grad(batch_loss, (0, 1))(w, v, examples, weights)
+                v, v_state = descend(v, v_gradient, v_state, ascent, self.adversary.projection)
+            else:
+                w_gradient = jax.grad(batch_loss)(w, v, examples, weights)
+            w, w_state = descend(w, w_gradient, w_state, descent, self.projection)
+            if average is not None:
+                average = optax.incremental_update((w, v), average, share)
+            return (w, v, (w_state, v_state), average), None
+
+        shape = (self.steps,) if self.batch_size == 1 else (self.steps, self.batch_size)
+        batches = jax.tree.map(
+            lambda leaf: leaf.reshape(shape + leaf.shape[1:]), (draws.indices, draws.weights)
+        )
+        start = (w, state.v, state.optimizer_states, state.average)
+        (w, v, optimizer_states, average), _ = jax.lax.scan(
+            update, start, (*batches, self._average_shares(state.epoch))
+        )
+        return state._replace(
+            model=eqx.combine(w, structure), v=v, optimizer_states=optimizer_states, average=average
+        )
+
+    def _average_shares(self, epoch: Int[Array, ""]) -> Float[Array, " steps"] | None:
+        """Each iterate's share of the running mean: 1 until the tail begins, then 1/2, 1/3, ..."""
+        if self.average is None:
+            return None
+        skipped = jnp.round((1 - self.average) * self.epochs * self.steps)
+        return 1 / jnp.maximum(epoch * self.steps + jnp.arange(1, self.steps + 1) - skipped, 1)
+
+
+@eqx.filter_jit
+def _run(trainer: Trainer, key: PRNGKeyArray, model: Model, pairs: Pairs) -> Run:
+    start, structure = eqx.partition(trainer.init(key, model, pairs), eqx.is_array)
+    pairs = trainer._prepared(pairs)
+
+    def epoch(arrays: State, _: None) -> tuple[State, History]:
+        state, row = trainer.step(eqx.combine(arrays, structure), pairs)
+        return eqx.filter(state, eqx.is_array), row
+
+    end, history = jax.lax.scan(epoch, start, length=trainer.epochs)
+    return trainer.finish(eqx.combine(end, structure), pairs, history)
+
+
+def _first_failure(status: Array, *later: Array) -> Int[Array, ""]:
+    for candidate in later:
+        status = jnp.where(status == Status.OK, candidate, status)
+    return status.astype(jnp.int32)
+
+
+def _select(condition: Array, if_true: PyTree, if_false: PyTree) -> PyTree:
+    def choose(new: Any, old: Any) -> Any:
+        return old if new is old else jnp.where(condition, new, old)
+
+    return jax.tree.map(choose, if_true, if_false)
