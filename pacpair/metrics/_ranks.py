@@ -1,0 +1,122 @@
+"""Metrics of scores against graded labels, on the host."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import ArrayLike, Float, Int, Real
+from scipy import stats
+
+from pacpair._checks import require_count, require_non_negative
+from pacpair.pairs._inputs import read_codes, read_grades, read_groups
+from pacpair.pairs._ranking import ALL_TIED, Equal, require_equal
+
+Values = Real[ArrayLike, " items"]
+Codes = Int[np.ndarray, " items"]
+
+
+def misranking_rate(
+    scores: Values, labels: Values, *, groups: Any = None, equal: Equal = "pairs"
+) -> float:
+    """The share of comparable pairs that the scores put in the wrong order.
+
+    Pairs with tied labels are not comparable, and tied scores count 1/2. `groups` and `equal`
+    are those of `pairs.ranked`; groups with no comparable pair are skipped.
+
+    >>> misranking_rate([3, 1, 2], [2, 1, 0])
+    0.3333333333333333
+    """
+    require_equal(equal)
+    errors, comparable = item_misrankings(scores, labels, groups=groups)
+    if not comparable.any():
+        raise ValueError(f"there is no comparable pair: {ALL_TIED}")
+    strata = read_groups(groups if equal == "groups" else None, len(errors))
+    errors, comparable = np.bincount(strata, errors), np.bincount(strata, comparable)
+    return float(np.mean(errors[comparable > 0] / comparable[comparable > 0]))
+
+
+def item_misrankings(
+    scores: Values, labels: Values, *, groups: Any = None
+) -> tuple[Float[np.ndarray, " items"], Int[np.ndarray, " items"]]:
+    """For each item, how many of its pairs are misranked, and how many are comparable.
+
+    It takes O(n·log n) time for each bit of the number of distinct labels.
+    """
+    scores, labels, groups = _read(scores, labels, groups)
+    count = len(scores)
+    errors, comparable = np.zeros(count), np.zeros(count, np.int64)
+    # Two labels are compared at their highest differing bit, among items that share the rest.
+    for bit in range(int(labels.max()).bit_length()):
+        block = np.unique(groups * count + (labels >> (bit + 1)), return_inverse=True)[1]
+        order = np.argsort(block * count + scores)
+        keys, starts = (block * count + scores)[order], block[order] * count
+        is_high = ((labels[order] >> bit) & 1).astype(bool)
+        for side, is_winner in ((is_high, True), (~is_high, False)):
+            rivals = keys[~side]
+            start, stop = (np.searchsorted(rivals, starts[side] + edge) for edge in (0, count))
+            rank = sum(np.searchsorted(rivals, keys[side], edge) for edge in ("left", "right")) / 2
+            errors[order[side]] += stop - rank if is_winner else rank - start
+            comparable[order[side]] += stop - start
+    return errors, comparable
+
+
+def kendall_tau(scores: Values, labels: Values) -> float:
+    """Kendall's tau-b, which corrects for ties on both sides. Constant scores give 0."""
+    scores, labels, _ = _read(scores, labels, None)
+    if not labels.any():
+        raise ValueError(f"there is no comparable pair: {ALL_TIED}")
+    tau: Any = stats.kendalltau(scores, labels)[0] if scores.any() else 0
+    return float(tau)
+
+
+def ndcg(
+    scores: Values,
+    labels: Values,
+    *,
+    groups: Any = None,
+    k: int | None = None,
+    if_irrelevant: float | None = None,
+) -> float:
+    """The mean over groups of DCG@k / ideal DCG@k, with DCG = Σ (2^label - 1) / log₂(1 + rank).
+
+    Items with tied scores share their mean gain, so the row order does not matter. A group with
+    no relevant item is skipped, or counts as `if_irrelevant`: XGBoost and LightGBM count it as 1.
+    """
+    score_codes, label_codes, groups = _read(scores, labels, groups)
+    if k is not None:
+        require_count("k", k)
+    grades = np.asarray(labels, float)
+    require_non_negative("labels", grades)
+    top = np.zeros(groups.max() + 1)
+    np.maximum.at(top, groups, grades)
+    # A group's gains are scaled by its largest, which cancels, so that no grade overflows.
+    gains = np.exp2(grades - top[groups]) - np.exp2(-top[groups])
+    dcg, ideal = (_dcg(by, gains, groups, k) for by in (score_codes, label_codes))
+    values = dcg[ideal > 0] / ideal[ideal > 0]
+    if if_irrelevant is not None:
+        values = np.append(values, np.full(np.sum(ideal == 0), if_irrelevant))
+    if not len(values):
+        raise ValueError("no group has a relevant item: every label is zero")
+    return float(values.mean())
+
+
+def _dcg(
+    scores: Codes, gains: Float[np.ndarray, " items"], groups: Codes, k: int | None
+) -> Float[np.ndarray, " groups"]:
+    keys = groups * len(scores) + (len(scores) - 1 - scores)
+    order = np.argsort(keys)
+    ties, groups = np.unique(keys[order], return_inverse=True)[1], groups[order]
+    shared_gain = np.bincount(ties, gains[order]) / np.bincount(ties)
+    rank = 1 + np.arange(len(order)) - np.searchsorted(groups, groups)
+    discount = (rank <= (k or np.inf)) / np.log2(1 + rank)
+    return np.bincount(groups, shared_gain[ties] * discount)
+
+
+def _read(scores: Any, labels: Any, groups: Any) -> tuple[Codes, Codes, Codes]:
+    count = np.size(scores)
+    if count == 0:
+        raise ValueError("there is no comparable pair: scores is empty")
+    return (
+        read_codes("scores", scores, count),
+        read_grades(labels, count),
+        read_groups(groups, count),
+    )
