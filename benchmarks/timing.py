@@ -1,0 +1,70 @@
+"""Time contenders in turn, each in a process of its own, so that memory is its own too."""
+
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from multiprocessing import get_context
+from typing import Any, NamedTuple
+
+# A picklable function that imports and builds what it needs, and returns the work to time.
+# The work must wait for its result, which should be a small check such as an error rate.
+Contender = Callable[[], Callable[[], Any]]
+
+_work: Callable[[], Any]
+
+
+class Timing(NamedTuple):
+    """Times are in seconds. `first` includes compilation, and `warm` is a median."""
+
+    first: float
+    warm: float
+    fastest: float
+    slowest: float
+    peak_megabytes: float
+    result: Any
+
+    @property
+    def compilation(self) -> float:
+        return max(self.first - self.warm, 0)
+
+
+def race(contenders: dict[str, Contender], *, rounds: int = 5) -> dict[str, Timing]:
+    """Run each contender once cold and then `rounds` times, alternating, and print the timings."""
+    with ExitStack() as stack:
+        workers = {}
+        for name, contender in contenders.items():
+            workers[name] = stack.enter_context(ProcessPoolExecutor(1, get_context("spawn")))
+            workers[name].submit(_prepare, contender).result()
+        laps = [
+            {name: worker.submit(_lap).result() for name, worker in workers.items()}
+            for _ in range(1 + rounds)
+        ]
+    timings = {}
+    for name in contenders:
+        first, *warm = (lap[name][0] for lap in laps)
+        timings[name] = timing = Timing(
+            first, statistics.median(warm), min(warm), max(warm), *laps[-1][name][1:]
+        )
+        print(
+            f"{name}: {timing.warm:.3f} s ({timing.fastest:.3f} to {timing.slowest:.3f}), "
+            f"compilation {timing.compilation:.1f} s, peak {timing.peak_megabytes:.0f} MB, "
+            f"result {timing.result}"
+        )
+    return timings
+
+
+def _prepare(contender: Contender) -> None:
+    global _work
+    _work = contender()
+
+
+def _lap() -> tuple[float, float, Any]:
+    start = time.perf_counter()
+    result = _work()
+    seconds = time.perf_counter() - start
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return seconds, peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024), result

@@ -1,0 +1,1 @@
+"""Studies. Run one from the checkout with `python -m experiments.NAME`."""

@@ -1,0 +1,33 @@
+"""`pacpair reproduce`."""
+
+from pathlib import Path
+
+import click
+
+from pacpair.cli._devices import use_every_core
+
+
+@click.command()
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, writable=True, path_type=Path),
+    required=True,
+    help="The folder for the figures and tables.",
+)
+@click.option(
+    "--trials",
+    type=click.IntRange(2, 10_000),
+    default=50,
+    help="Trials behind each point of Figure 3.",
+)
+@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="The random seed.")
+def reproduce(out: Path, trials: int, seed: int) -> None:
+    """Run the paper's experiments and draw its three figures."""
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise click.BadParameter(f"{out}: {error.strerror}", param_hint="--out") from error
+    use_every_core()
+    from pacpair.paper.reproduction import reproduce
+
+    reproduce(out, trials=trials, seed=seed, say=lambda line: click.echo(line, err=True))

@@ -1,0 +1,66 @@
+"""Figure 3's three errors, over all pairs of the clean test items.
+
+`pacpair.metrics` gives the same numbers for any model and source. Here the pairs are dense tiles
+of the n × n grid, which need no gathering and run many times faster.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from pacpair._checks import Flag, Scalar
+from pacpair.adversary import WeightAscent
+from pacpair.paper.task import Plane, Points, true_scores
+
+_BANDS = 5
+_ROWS, _COLUMNS = np.triu_indices(_BANDS)
+_COPIES = np.where(_ROWS == _COLUMNS, 1, 2).astype(np.float32)[:, None]  # with the mirror image
+
+
+class Errors(NamedTuple):
+    standard: Float[Array, "*trials"]
+    weight_attack: Float[Array, "*trials"]
+    input_attack: Float[Array, "*trials"]
+
+
+def errors(model: Plane, items: Points, attack: WeightAscent, under_attack: Flag) -> Errors:
+    """The three errors; the last two are NaN unless `under_attack`.
+
+    The input attack is the exact worst case, which lowers each margin by radius·‖w‖.
+    """
+    ordered_pairs = len(items[0]) * (len(items[0]) - 1)
+    rows, columns = (
+        (items[0].reshape(_BANDS, -1)[bands], items[1].reshape(_BANDS, -1)[bands])
+        for bands in (_ROWS, _COLUMNS)
+    )
+
+    def gaps(scorer: Callable[[Points], Array]) -> Float[Array, "tiles rows columns"]:
+        return scorer(rows)[:, :, None] - scorer(columns)[:, None, :]
+
+    def mean_times_difference(values: Float[Array, "tiles rows columns"]) -> Plane:
+        by_row, by_column = (_COPIES * values.sum(axis) / ordered_pairs for axis in (2, 1))
+        return Plane(jax.tree.map(lambda r, c: jnp.sum(by_row * r - by_column * c), rows, columns))
+
+    def error(scorer: Plane, drop: Scalar | float = 0.0) -> Scalar:
+        # Where an item meets itself both sides are zero, so it does not count.
+        is_wrong = gaps(scorer) * gaps(true_scores) < drop * abs(gaps(true_scores))
+        return jnp.sum(_COPIES * is_wrong.sum(axis=1)) / ordered_pairs
+
+    def all_errors() -> Errors:
+        # The loss's slope in the margin m is sigmoid(m) - target, and only the first part moves.
+        fixed = mean_times_difference((1 + jnp.sign(gaps(true_scores))) / 2)
+
+        def gradient(v: Plane) -> Plane:
+            moving = mean_times_difference(jax.nn.sigmoid(gaps(attack.perturb(model, v))))
+            return jax.tree.map(jnp.subtract, moving, fixed)
+
+        attacked = attack.perturb(model, attack._ascend(gradient, model))
+        worst_drop = attack.radius * jnp.hypot(*model.weights)
+        return Errors(error(model), error(attacked), error(model, worst_drop))
+
+    nan = jnp.asarray(jnp.nan, model.weights[0].dtype)
+    return jax.lax.cond(under_attack, all_errors, lambda: Errors(error(model), nan, nan))

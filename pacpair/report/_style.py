@@ -1,0 +1,42 @@
+"""The look that all of pacpair's figures share."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from cycler import cycler
+from matplotlib.figure import Figure
+
+# Okabe and Ito's colours stay distinct under colour blindness.
+BLUE, RED, GREEN, ORANGE, PURPLE = "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7"
+GREY = "#666666"
+
+_STYLE: Any = {
+    "axes.prop_cycle": cycler(color=[BLUE, RED, GREEN, ORANGE, PURPLE, GREY]),
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 10,
+    "font.size": 9,
+    "legend.fontsize": 8,
+    "legend.frameon": False,
+    "lines.linewidth": 1.4,
+    "lines.markersize": 4,
+    "pdf.fonttype": 42,  # journals refuse the default, Type 3
+    "savefig.dpi": 200,
+}
+
+
+@contextmanager
+def figure(
+    stem: Path, *, size: tuple[float, float], formats: Sequence[str] = ("png",)
+) -> Iterator[Figure]:
+    """A figure of `size` inches, saved under `stem` in each format when the block ends."""
+    with matplotlib.rc_context(_STYLE):
+        canvas = Figure(figsize=size, layout="constrained")
+        yield canvas
+        stem.parent.mkdir(parents=True, exist_ok=True)
+        for suffix in formats:
+            canvas.savefig(f"{stem}.{suffix}")
