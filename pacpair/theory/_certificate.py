@@ -1,0 +1,73 @@
+"""The result that every certificate returns, and the inequality behind most of them."""
+
+import math
+from typing import NamedTuple
+
+from scipy.special import rel_entr
+
+from pacpair._checks import require
+
+
+class Certificate(NamedTuple):
+    """With probability at least 1 - `delta` over the data, the true error is at most `bound`.
+
+    Attributes:
+        estimate: the same error, measured on the data.
+        effective_size: how many independent observations the data is worth.
+        assumption: what must be true of the data, and what the error is, in words.
+        is_asymptotic: True for a large-sample approximation, which guarantees nothing.
+    """
+
+    estimate: float
+    bound: float
+    delta: float
+    effective_size: float
+    assumption: str
+    is_asymptotic: bool = False
+
+    @property
+    def is_vacuous(self) -> bool:
+        """Whether the bound is 1, which any model meets. Guessing has error 1/2."""
+        return self.bound >= 1
+
+    def __str__(self) -> str:
+        claim = f"error ≤ {round_up(self.bound):g} with probability {1 - self.delta:g}"
+        if self.is_asymptotic:
+            claim = f"asymptotically, not as a guarantee: {claim}"
+        if self.is_vacuous:
+            claim = f"vacuous: {claim}"
+        return (
+            f"{claim} (estimate {self.estimate:.4g}, effective size {self.effective_size:,.0f}). "
+            f"{self.assumption}"
+        )
+
+
+def round_up(bound: float) -> float:
+    """To four decimals, so that printing never tightens a bound."""
+    return math.ceil(bound * 1e4) / 1e4 if math.isfinite(bound) else bound
+
+
+def require_delta(delta: float) -> None:
+    require(0 < delta < 1, "delta is a probability of failure, so it must lie in (0, 1)", delta)
+
+
+def kl_inverse(mean: float, divergence: float) -> float:
+    """The largest x with mean·ln(mean/x) + (1 - mean)·ln((1 - mean)/(1 - x)) ≤ divergence.
+
+    >>> round(kl_inverse(0.0, math.log(20) / 100), 6)
+    0.029513
+    """
+    low = mean = min(mean, 1.0)
+    high = 1.0
+    # Unlike a general root finder, bisection can promise to end above the root.
+    while low < (middle := (low + high) / 2) < high:
+        if rel_entr(mean, middle) + rel_entr(1 - mean, 1 - middle) <= divergence:
+            low = middle
+        else:
+            high = middle
+    return high
+
+
+def chernoff_bound(mean: float, size: float, delta: float) -> float:
+    """An upper bound on the expectation of a mean of `size` independent terms in [0, 1]."""
+    return kl_inverse(mean, -math.log(delta) / size)

@@ -1,0 +1,166 @@
+"""Certificates for a linear scorer from its own training set: PAC-Bayes over Gaussian weights."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from jaxtyping import ArrayLike, Float
+from scipy.spatial.distance import cdist
+from scipy.special import ndtr
+
+from pacpair._checks import require, require_finite, require_shape
+from pacpair.theory._certificate import Certificate, kl_inverse, require_delta
+from pacpair.theory._designs import Design, Ranking, Values, comparison_design, read_ranking
+
+Vector = Float[np.ndarray, " features"]
+Matrix = Float[np.ndarray, "rows features"]
+Margins = Float[np.ndarray, " pairs"]
+
+PAIR_LIMIT = 2**30
+
+_LENGTHS = 2 ** (np.arange(24) / 4)  # of the posterior's mean
+_STEPS = 2**17  # normalised margins are rounded down to a multiple of 1/_STEPS
+_BLOCK = 2**20
+
+
+def certify_linear_ranking(
+    weights: Float[ArrayLike, " features"],
+    x: Float[ArrayLike, "items features"],
+    labels: Values,
+    *,
+    groups: Any = None,
+    delta: float = 0.05,
+    continuous: bool = False,
+    randomised: bool = False,
+) -> Certificate:
+    """Bound the misranking rate of the scorer w·x from its training items, however it was fitted.
+
+    The randomised (Gibbs) scorer draws its weights from N(μ·w/‖w‖, I). Its error is at most
+    klinv(its training error, (μ²/2 + ln(2√m/delta))/m) for every μ at once, and that of w is at
+    most twice this. Scaling or selecting features on these items voids the bound. It visits every
+    pair, up to 2^30 of them.
+
+    Args:
+        randomised: certify the randomised scorer, not w.
+        groups, continuous: as in `certify_ranking`.
+    """
+    direction, x = _read_linear(weights, "x", x)
+    scores = x @ direction
+    ranking = read_ranking(scores, labels, groups, continuous=continuous)
+    if (pairs := int(ranking.comparable.sum()) // 2) > PAIR_LIMIT:
+        raise ValueError(
+            f"{pairs:,} comparable pairs are past the limit of {PAIR_LIMIT:,}; "
+            "pass a random subset of the items, or hold some out for `certify_ranking`"
+        )
+    margins = _ranking_margins(scores, x, ranking)
+    return _certify(margins, ranking.mean, ranking.design, delta, randomised)
+
+
+def certify_linear_comparisons(
+    weights: Float[ArrayLike, " features"],
+    differences: Float[ArrayLike, "comparisons features"],
+    targets: Float[ArrayLike, " comparisons"],
+    *,
+    groups: Any = None,
+    fixed_items: bool = False,
+    delta: float = 0.05,
+    randomised: bool = False,
+) -> Certificate:
+    """`certify_linear_ranking` for training comparisons that are given one by one.
+
+    Args:
+        differences: the first item's features less the second's.
+        targets: the probability that the first wins. Ties, at 0.5, are left out.
+        groups, fixed_items: as in `certify_comparisons`.
+    """
+    direction, differences = _read_linear(weights, "differences", differences)
+    targets = np.asarray(targets, np.float64)
+    require_shape("targets", targets, len(differences), "comparison")
+    require((targets >= 0) & (targets <= 1), "targets must lie in [0, 1]", targets)
+    is_decided = targets != 0.5
+    require(is_decided.any(), "there is no comparable pair: every comparison is a tie")
+    if groups is not None:
+        require_shape("groups", groups, len(targets), "comparison")
+        groups = np.asarray(groups)[is_decided]
+    differences = (np.sign(targets - 0.5)[:, None] * differences)[is_decided]
+    design, shares = comparison_design(len(differences), groups, fixed_items=fixed_items)
+    margins = _normalised(differences @ direction, np.linalg.norm(differences, axis=1))
+    error = float(shares @ (1 - np.sign(margins)) / 2)
+    return _certify([(margins, shares)], error, design, delta, randomised)
+
+
+def gibbs_error(length: float, margins: Margins, shares: Margins) -> float:
+    """The mean of Φ(-μ·margin): the chance that weights from the posterior misrank a pair."""
+    return float(shares @ ndtr(-length * margins))
+
+
+def gibbs_bound(error: float, length: float, size: float, delta: float) -> float:
+    return kl_inverse(error, (length**2 / 2 + math.log(2 * math.sqrt(size) / delta)) / size)
+
+
+def _certify(
+    blocks: Iterable[tuple[Margins, Any]],
+    error: float,
+    design: Design,
+    delta: float,
+    randomised: bool,
+) -> Certificate:
+    require_delta(delta)
+    # One histogram serves every μ. Rounding a margin down can only raise the bound.
+    histogram = np.zeros(2 * _STEPS + 1)
+    for margins, shares in blocks:
+        np.add.at(histogram, np.floor(margins * _STEPS).astype(np.intp) + _STEPS, shares)
+    bins = np.flatnonzero(histogram)
+    factor = 1 if randomised else 2
+    design = design.given(
+        "The features and their scaling were fixed without looking at this data."
+        + randomised * " The scorer is the randomised one."
+    )
+
+    def certificate(length: float) -> Certificate:
+        gibbs = gibbs_error(length, bins / _STEPS - 1, histogram[bins])
+        return design.certificate(
+            gibbs if randomised else error,
+            lambda delta: factor * gibbs_bound(gibbs, length, design.size, delta),
+            delta,
+        )
+
+    return min(map(certificate, _LENGTHS), key=lambda each: each.bound)
+
+
+def _ranking_margins(
+    scores: Float[np.ndarray, " items"], x: Matrix, ranking: Ranking
+) -> Iterator[tuple[Margins, float]]:
+    """The normalised margins of the comparable pairs, in blocks of pairs that weigh the same."""
+    labels = ranking.labels
+    order = np.lexsort((labels, ranking.groups))
+    for group in np.split(order, np.flatnonzero(np.diff(ranking.groups[order])) + 1):
+        lower_counts = np.searchsorted(labels[group], labels[group])
+        rows = max(_BLOCK // len(group), 1)
+        for start in range(0, len(group), rows):
+            winners = group[start : start + rows]
+            losers = group[: lower_counts[start : start + rows][-1]]
+            gaps = scores[winners, None] - scores[losers]
+            margins = _normalised(gaps, cdist(x[winners], x[losers]))
+            yield margins[labels[winners, None] > labels[losers]], ranking.pair_weights[group[0]]
+
+
+def _normalised(gaps: np.ndarray, distances: np.ndarray) -> np.ndarray:
+    """The cosine between w and a pair's difference; 0 for equal features."""
+    return np.divide(gaps, distances, out=np.zeros_like(gaps), where=distances > 0).clip(-1, 1)
+
+
+def _read_linear(weights: Any, name: str, rows: Any) -> tuple[Vector, Matrix]:
+    """w/‖w‖ and the rows that it scores, in 64 bits."""
+    weights, rows = np.asarray(weights, np.float64), np.asarray(rows, np.float64)
+    if rows.ndim != 2:
+        raise ValueError(f"{name} must have shape (rows, features); got {rows.shape}")
+    require_shape("weights", weights, rows.shape[1], "feature")
+    require_finite("weights", weights)
+    require_finite(name, rows)
+    require(weights.any(), "weights are all zero, so they rank nothing")
+    # The bound ignores both scales, and removing them keeps squares from overflowing.
+    weights = weights / abs(weights).max()
+    rows = np.ldexp(rows, -np.frexp(abs(rows).max(initial=0))[1])
+    return weights / np.linalg.norm(weights), rows
