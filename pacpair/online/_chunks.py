@@ -1,0 +1,74 @@
+"""A chunk of a stream, checked and cut into blocks of one shape."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PyTree
+
+from pacpair._checks import (
+    Flag,
+    as_array,
+    as_float,
+    is_traced,
+    require,
+    require_finite,
+    require_shape,
+)
+from pacpair.online._buffers import Slots
+from pacpair.pairs._inputs import _narrow
+
+_BLOCK_ROWS = 2**13
+_BLOCK_VALUES = 2**18
+
+
+def as_arrays(items: PyTree) -> PyTree:
+    """Numeric arrays in JAX's precision. A list is an array, not a pytree."""
+    items = jax.tree.map(as_array, items, is_leaf=lambda node: isinstance(node, list))
+    for leaf in jax.tree.leaves(items):
+        if not (jnp.issubdtype(leaf.dtype, jnp.number) or leaf.dtype == bool):
+            raise ValueError(f"items must be dense arrays of numbers; got dtype {leaf.dtype}")
+    return jax.tree.map(lambda leaf: _narrow("items", leaf), items)
+
+
+def read_chunk(items: PyTree, labels: Any, slots: Slots) -> tuple[PyTree, Any, Flag]:
+    """Finite items and labels, in the shapes and types that `slots` holds."""
+    items, labels = as_arrays(items), as_array(labels)
+    if jax.tree.structure(items) != (expected := jax.tree.structure(slots.items)):
+        raise ValueError(f"items must form {expected}; got {jax.tree.structure(items)}")
+    for leaf, held in zip(jax.tree.leaves(items), jax.tree.leaves(slots.items), strict=True):
+        if leaf.ndim != held.ndim or leaf.shape[1:] != held.shape[1:]:
+            raise ValueError(
+                f"items must be rows of shape {held.shape[1:]}; got an array of {leaf.shape}"
+            )
+        if not jnp.can_cast(leaf.dtype, held.dtype, "same_kind"):
+            raise ValueError(f"the stream began with {held.dtype} items; got {leaf.dtype}")
+        require_shape("labels", labels, len(leaf), "item")
+    if labels.dtype.kind not in "biuf":
+        raise ValueError(f"labels must be numbers; got dtype {labels.dtype}")
+    items = jax.tree.map(lambda leaf, held: leaf.astype(held.dtype, copy=False), items, slots.items)
+    with np.errstate(over="ignore"):  # the check for finite values reports it
+        grades = as_float(labels)
+    is_valid = require_finite("items", items) & require_finite("labels", grades)
+    if labels.dtype.kind in "iu" and not is_traced(labels):
+        require(grades == labels, f"integer labels must be exact in {grades.dtype}", labels)
+    return items, grades, is_valid
+
+
+def blocks(items: PyTree, labels: Float[Array, " items"]) -> Iterator[tuple[PyTree, Any, int]]:
+    """On the host: (items, labels, rows in use), padded so that all chunks share a compilation."""
+    width = sum(math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(items))
+    size = min(max(_BLOCK_VALUES // width, 1), _BLOCK_ROWS)
+
+    def cut(leaf: np.ndarray, start: int) -> np.ndarray:
+        part = leaf[start : start + size]
+        if len(part) == size:
+            return part
+        return np.concatenate([part, np.zeros((size - len(part), *part.shape[1:]), part.dtype)])
+
+    for start in range(0, len(labels), size):
+        block = jax.tree.map(lambda leaf, start=start: cut(leaf, start), (items, labels))
+        yield *block, min(size, len(labels) - start)

@@ -1,0 +1,342 @@
+"""The one online step: pair an item with the buffer, update the model, then the buffer."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import KW_ONLY
+from typing import Any, Literal, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, Real
+
+from pacpair._checks import (
+    Checked,
+    Flag,
+    Scalar,
+    all_finite,
+    as_array,
+    as_float,
+    check_all,
+    is_traced,
+    require,
+    require_non_negative,
+    require_positive,
+)
+from pacpair._descent import (
+    Optimizer,
+    Projection,
+    StepSize,
+    as_optional_function,
+    as_step_size,
+    descend,
+    project,
+)
+from pacpair._objective import Loss, as_loss, weighted_sum
+from pacpair._status import Status, describe_failures
+from pacpair.losses import MarginLoss, logistic
+from pacpair.models import Model
+from pacpair.online._buffers import Buffer, FullHistory, Slots
+from pacpair.online._chunks import as_arrays, blocks, read_chunk
+from pacpair.online._instant import Pairing, pair_losses, pair_weights
+from pacpair.online._leader import Leader
+from pacpair.pairs._source import take_rows
+from pacpair.training import _as_penalty, _first_failure, _select
+
+
+class State(NamedTuple):
+    """All that a learner keeps of a stream. Its size is fixed by `init`.
+
+    Attributes:
+        model: the latest iterate.
+        average: the mean of the iterates that met an item: the model to deploy.
+        buffer: the remembered items, with their `labels` and times of `arrival`.
+        seen: the number of items so far.
+        updates: how many of them found something to be compared with.
+        rounding: what `average` has lost to rounding, and is owed at the next update.
+    """
+
+    model: Model
+    average: Model
+    buffer: Slots
+    seen: Int[Array, ""]
+    updates: Int[Array, ""]
+    status: Int[Array, ""]
+    key: PRNGKeyArray
+    optimizer_state: optax.OptState
+    rounding: PyTree
+
+    def raise_if_failed(self) -> None:
+        """On the host, for one state or many: raise a RuntimeError that names each failure."""
+        if failures := _describe_failures(self.status):
+            raise RuntimeError(failures)
+
+
+class Round(NamedTuple):
+    """What one item met, before the model moved.
+
+    Attributes:
+        loss: l_t(h_(t-1)), penalty included; 0 if no pair had any weight.
+        partners: the time of arrival of each slot's item.
+        weights: each slot's weight in l_t.
+    """
+
+    loss: Scalar
+    partners: Int[Array, " slots"]
+    weights: Float[Array, " slots"]
+
+
+class Learner(Checked):
+    """The settings of an online learner, with its pure `init`, `step` and `feed`.
+
+    Item t gives l_t(h), the mean over the filled slots of its loss against each, plus the penalty.
+    The update is h ← Project(h - step_size · ∇l_t(h)). An item that finds nothing to be compared
+    with makes no update, and does not advance the step size or the average.
+
+    Args:
+        buffer: which items to keep, such as `RSx(100)`.
+        loss: a `MarginLoss`, or any function `loss(w, v, example)`; the arriving item is first.
+        pairing: "ranked" has target 1 if the arriving label is higher and 0 if lower, and equal
+            labels add no loss. "same_class" has target 1 for equal labels, and otherwise 0.
+        step_size: a number or a schedule, such as `InverseSqrt(0.3)`.
+        optimizer: an optax constructor, which is given `step_size`, or a ready-made optimiser.
+        leader: follow the regularised leader, in place of gradient steps. It needs `FullHistory`.
+        projection: applied to the parameters at the start and after every update.
+        penalty: λ, for λ/2·‖w‖², or a function of the model.
+        nu: multiply each pair's weight by exp(-loss/nu), held fixed during the update.
+        average: "plain", or "weighted" for a weight of k on the iterate that met update k.
+
+    >>> from pacpair import metrics, models, online
+    >>> x = np.random.default_rng(0).normal(size=(500, 2))
+    >>> y = x[:, 0] > x[:, 1]
+    >>> learner = Learner(buffer=online.RSx(20), step_size=online.InverseSqrt(0.3))
+    >>> state = learner.init(jax.random.key(0), models.Linear(2), x[0])
+    >>> state = learner.feed(state, x, y)
+    >>> bool(metrics.auc(x @ state.average.weights, y) > 0.99)
+    True
+    """
+
+    _: KW_ONLY
+    buffer: Buffer
+    loss: Loss = eqx.field(converter=as_loss, default=logistic)
+    pairing: Pairing = eqx.field(static=True, default="ranked")
+    step_size: StepSize | None = eqx.field(converter=as_step_size, default=None)
+    optimizer: Optimizer = eqx.field(static=True, default=optax.sgd)
+    leader: Leader | None = None
+    projection: Projection | None = eqx.field(converter=as_optional_function, default=None)
+    penalty: Callable[[Model], Scalar] | None = eqx.field(converter=_as_penalty, default=None)
+    nu: Scalar | None = eqx.field(
+        converter=lambda nu: None if nu is None else as_float(nu), default=None
+    )
+    average: Literal["plain", "weighted"] = eqx.field(static=True, default="weighted")
+
+    def __check_init__(self) -> None:
+        if not isinstance(self.buffer, Buffer):
+            raise TypeError(f"buffer must be a rule such as RSx(100); got {self.buffer!r}")
+        for name, choices in (
+            ("pairing", ("ranked", "same_class")),
+            ("average", ("plain", "weighted")),
+        ):
+            if (given := getattr(self, name)) not in choices:
+                raise ValueError(f"{name} must be one of {choices}; got {given!r}")
+        if self.leader is not None:
+            self._require_followable()
+        elif callable(self.optimizer) == (self.step_size is None):
+            raise ValueError(
+                "give step_size, alone or with a constructor such as optimizer=optax.adam; "
+                "or a ready-made optimizer such as optax.adam(0.01); or a leader"
+            )
+
+    def _require_followable(self) -> None:
+        if not isinstance(self.leader, Leader):
+            raise TypeError(f"leader must be a Leader, such as Leader(1.0); got {self.leader!r}")
+        if not isinstance(self.buffer, FullHistory):
+            raise ValueError("a leader minimises every past loss, so it needs buffer=FullHistory")
+        if self.step_size is not None or self.optimizer is not optax.sgd or self.nu is not None:
+            raise ValueError("a leader takes no step_size, optimizer or nu")
+        constants = self.loss.constants if isinstance(self.loss, MarginLoss) else None
+        if constants and constants(1.0).smoothness == np.inf:
+            raise ValueError("a leader needs a smooth loss; use squared_hinge in place of hinge")
+
+    def _check(self) -> Flag:
+        is_valid = check_all((self.step_size, self.leader, self.projection, self.penalty))
+        if eqx.is_array(self.step_size):
+            is_valid &= require_non_negative("step_size", self.step_size)
+        return is_valid if self.nu is None else is_valid & require_positive("nu", self.nu)
+
+    def init(self, key: PRNGKeyArray, model: Model, item: PyTree) -> State:
+        """The state before the first item. Of `item`, only the shape and type are read."""
+        return self._init(key, model, as_arrays(item))
+
+    def step(self, state: State, item: PyTree, label: Real[ArrayLike, ""]) -> tuple[State, Round]:
+        """Learn from one item. This is the body for a `jax.lax.scan` that records the run."""
+        chunk = jax.tree.map(lambda leaf: leaf[None], (as_arrays(item), as_array(label)))
+        return self._step(state, *self._read(state, *chunk))
+
+    def feed(self, state: State, items: PyTree, labels: Real[ArrayLike, " items"]) -> State:
+        """Learn from a chunk of any length, in order. Every chunking gives the same state.
+
+        A bad chunk raises a ValueError or, if traced, sets `status` to `BAD_INPUT`. A chunk that
+        fails changes nothing else; outside `jit` and `vmap` it also gives a RuntimeWarning.
+        """
+        items, labels, is_valid = self._read(state, items, labels)
+        if len(labels) == 0:
+            return state
+        if is_traced((self, state, items, labels)):
+            return self._feed(state, items, labels, len(labels), is_valid)
+        moved = state
+        for block_items, block_labels, count in blocks(items, labels):
+            moved = self._feed(moved, block_items, block_labels, np.int32(count), is_valid)
+        if failures := _describe_failures(moved.status):
+            warnings.warn(failures, RuntimeWarning, stacklevel=2)
+            return state._replace(status=moved.status)
+        return moved
+
+    def _read(self, state: State, items: PyTree, labels: Any) -> tuple[PyTree, Any, Flag]:
+        if state.buffer.labels.shape != (self.buffer.size,):
+            raise ValueError(
+                f"the state must be one run's, with {self.buffer.size} slots; "
+                f"got slots of shape {state.buffer.labels.shape}"
+            )
+        items, labels, is_valid = read_chunk(items, labels, state.buffer)
+        room = self.buffer.capacity - as_array(state.seen)
+        is_valid &= require(
+            len(labels) <= room,
+            f"a chunk of {len(labels)} would take the stream past its capacity of "
+            f"{self.buffer.capacity} items",
+        )
+        return items, labels, is_valid
+
+    @eqx.filter_jit
+    def _init(self, key: PRNGKeyArray, model: Model, item: PyTree) -> State:
+        w, structure = eqx.partition(model, eqx.is_inexact_array)
+        if not jax.tree.leaves(w):
+            raise ValueError("the model has no float arrays to train")
+        w = project(w, self.projection)
+        model, size = eqx.combine(w, structure), self.buffer.size
+        items = jax.tree.map(lambda leaf: jnp.zeros((size, *leaf.shape), leaf.dtype), item)
+        is_valid = self._check() & all_finite(w)
+        return State(
+            model=model,
+            average=model,
+            buffer=Slots(items, jnp.zeros(size), jnp.zeros(size, jnp.int32)),
+            seen=jnp.int32(0),
+            updates=jnp.int32(0),
+            status=jnp.where(is_valid, Status.OK, Status.BAD_INPUT).astype(jnp.int32),
+            key=key,
+            optimizer_state=self._descent().init(w) if self.leader is None else (),
+            rounding=jax.tree.map(jnp.zeros_like, w),
+        )
+
+    @eqx.filter_jit
+    def _step(
+        self, state: State, items: PyTree, labels: Array, is_valid: Flag
+    ) -> tuple[State, Round]:
+        item, label = jax.tree.map(lambda leaf: leaf[0], (items, labels))
+        moved, met = self._advance(state, item, label, self._admits(state.key, state.seen + 1))
+        return self._settle(state, moved, is_valid), met
+
+    @eqx.filter_jit
+    def _feed(
+        self, state: State, items: PyTree, labels: Array, count: Any, is_valid: Flag
+    ) -> State:
+        """Learn from the first `count` rows."""
+        times = state.seen + 1 + jnp.arange(len(labels), dtype=jnp.int32)
+        rows = (items, labels, jax.vmap(self._admits, (None, 0))(state.key, times))
+        start, structure = eqx.partition(state, eqx.is_array)
+
+        def advance(row: Int[Array, ""], arrays: State) -> State:
+            moved, _ = self._advance(eqx.combine(arrays, structure), *take_rows(rows, row))
+            return eqx.filter(moved, eqx.is_array)
+
+        end = jax.lax.fori_loop(0, count, advance, start)
+        return self._settle(state, eqx.combine(end, structure), is_valid)
+
+    def _admits(self, key: PRNGKeyArray, t: Int[Array, ""]) -> Bool[Array, ""]:
+        # Randomness depends on the item's place in the stream alone, not on the chunks.
+        return self.buffer._admits(jax.random.fold_in(key, t), t)
+
+    def _settle(self, state: State, moved: State, is_valid: Flag) -> State:
+        """`moved`, unless anything has failed."""
+        status = _first_failure(
+            state.status,
+            jnp.where(is_valid & self._check(), Status.OK, Status.BAD_INPUT),
+            jnp.where(all_finite((moved.model, moved.average)), Status.OK, Status.DIVERGED),
+            moved.status,
+        )
+        return _select(status == Status.OK, moved, state)._replace(status=status)
+
+    def _advance(
+        self, state: State, item: PyTree, label: Scalar, is_admitted: Bool[Array, ""]
+    ) -> tuple[State, Round]:
+        new, slots = Slots(item, label, state.seen + 1), state.buffer
+        w, structure = eqx.partition(state.model, eqx.is_inexact_array)
+        (loss, weights), gradient = jax.value_and_grad(
+            lambda w: self._instant(eqx.combine(w, structure), new, slots), has_aux=True
+        )(w)
+        has_pairs = pair_weights(self.pairing, new, slots).any()
+
+        def admit(carry: tuple[Array, Slots]) -> tuple[Array, Slots]:
+            key = jax.random.fold_in(state.key, new.arrival)
+            return jnp.array(False), self.buffer._admit(key, carry[1], new)
+
+        # Unlike `cond`, a loop of at most one turn works in place, and under `vmap` still skips.
+        _, kept = jax.lax.while_loop(lambda carry: carry[0], admit, (is_admitted, slots))
+        state = state._replace(buffer=kept, seen=new.arrival)
+
+        moved = self._averaged(state._replace(updates=state.updates + 1))
+        if self.leader is None:
+            w, optimizer_state = descend(
+                w, gradient, state.optimizer_state, self._descent(), self.projection
+            )
+            moved = moved._replace(optimizer_state=optimizer_state)
+        else:
+            w, has_stalled = self.leader._follow(
+                lambda w: self._total(eqx.combine(w, structure), kept),
+                moved.updates,
+                w,
+                self.projection,
+            )
+            moved = moved._replace(status=jnp.where(has_stalled, Status.STALLED, state.status))
+        moved = moved._replace(model=eqx.combine(w, structure))
+        return _select(has_pairs, moved, state), Round(loss, slots.arrival, weights)
+
+    def _descent(self) -> Any:
+        return self.optimizer(self.step_size) if callable(self.optimizer) else self.optimizer
+
+    def _instant(self, model: Model, new: Slots, slots: Slots) -> tuple[Scalar, Array]:
+        """l_t(model), and the pairs' weights in it."""
+        weights = pair_weights(self.pairing, new, slots)
+        losses = pair_losses(self.loss, self.pairing, model, new, slots)
+        penalty = 0 if self.penalty is None else weights.any() * self.penalty(model)
+        if self.nu is not None:
+            trust = jnp.exp(-jax.lax.stop_gradient(losses) / self.nu)
+            weights = jnp.where(weights > 0, weights * trust, 0)
+        return weighted_sum(losses, weights) + penalty, weights
+
+    def _total(self, model: Model, history: Slots) -> Scalar:
+        """Σ l_τ(model) over a full history."""
+        return jax.vmap(lambda new: self._instant(model, new, history)[0])(history).sum()
+
+    def _averaged(self, state: State) -> State:
+        """Fold the model that met this update into the average."""
+        k = state.updates.astype(float)
+        share = 1 / k if self.average == "plain" else 2 / (k + 1)
+        w, mean = eqx.filter((state.model, state.average), eqx.is_inexact_array)
+        # Kahan's sum: after a million updates, a plain float32 mean would stop moving.
+        owed = jax.tree.map(
+            lambda w, mean, lost: share.astype(w.dtype) * (w - mean) + lost, w, mean, state.rounding
+        )
+        moved = jax.tree.map(jnp.add, mean, owed)
+        rounding = jax.tree.map(lambda owed, new, old: owed - (new - old), owed, moved, mean)
+        return state._replace(average=eqx.combine(moved, state.average), rounding=rounding)
+
+
+def _describe_failures(status: Int[Array, "*runs"]) -> str:
+    has_stalled = np.asarray(status) == Status.STALLED
+    lines = [describe_failures(np.where(has_stalled, Status.OK, status))]
+    if has_stalled.any():
+        lines.append("a search for the leader STALLED: raise its sigma, tolerance or max_steps")
+    return "\n".join(filter(None, lines))
