@@ -1,0 +1,81 @@
+"""Everything that `pacpair reproduce` writes."""
+
+import json
+import platform
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from pacpair.paper import curves, figures, task
+from pacpair.training import Run
+
+ITEMS, EPOCHS, STEPS = 50, 15, 1000  # of Figures 1 and 2
+
+
+@jax.jit
+def single_run(seed: Any, noise: Any) -> tuple[task.Task, Run]:
+    """SGD-Q for Figure 1 or 2. One seed gives both the same items and pairs."""
+    data_key, run_key = jax.random.split(jax.random.key(seed))
+    data = task.make_task(data_key, ITEMS, noise)
+    return data, task.fit(run_key, data.pairs, nu=task.NU, attack=None, epochs=EPOCHS, steps=STEPS)
+
+
+def reproduce(out: Path, *, trials: int, seed: int, say: Callable[[str], None]) -> None:
+    """Write the three figures, `learning_curves.csv` and `settings.json` into the folder `out`."""
+    stages = iter(range(1, 6))
+
+    @contextmanager
+    def stage(name: str) -> Iterator[None]:
+        say(f"[{next(stages)}/5] {name}")
+        start = time.perf_counter()
+        yield
+        say(f"      done in {time.perf_counter() - start:.1f} s")
+
+    for number, (noise, name) in enumerate([(0.0, "clean"), (1.0, "noisy")], 1):
+        with stage(f"Figure {number}: SGD-Q on {name} scores"):
+            data, run = single_run(np.uint32(seed), noise)
+            run.raise_if_failed()
+            figures.draw_run(out / f"figure{number}", f"SGD-Q on {name} scores", data, ITEMS, run)
+
+    tables = []
+    for algorithms in (["sgd-q", "sgda-q"], ["uniform"]):
+        count = len(curves.plan(seed, algorithms, trials)[0])
+        with stage(f"Figure 3: compiling and running {count} trials of {' and '.join(algorithms)}"):
+            tables.append(curves.learning_curves(seed, algorithms, trials))
+
+    with stage(f"Writing to {out}"):
+        table = pd.concat(tables)
+        table.to_csv(out / "learning_curves.csv", index=False, float_format="%.6g")
+        (out / "settings.json").write_text(json.dumps(_settings(seed, trials), indent=2) + "\n")
+        figures.draw_learning_curves(out / "figure3", table)
+
+
+def _settings(seed: int, trials: int) -> dict[str, Any]:
+    packages = ("pacpair", "jax", "jaxlib", "optax", "equinox", "numpy", "matplotlib")
+    return {
+        "seed": seed,
+        "true_weights": task.TRUE_WEIGHTS,
+        "pairs": task.PAIRS,
+        "step_size": task.STEP_SIZE,
+        "nu": task.NU,
+        "figures_1_and_2": {"n": ITEMS, "epochs": EPOCHS, "steps": STEPS},
+        "figure_3": {
+            "trials": trials,
+            "n": task.SAMPLE_SIZES,
+            "epochs": curves.EPOCHS,
+            "steps": curves.STEPS,
+            "test_items": task.TEST_ITEMS,
+            "radius": task.RADIUS,
+            "ascent_steps": task.ASCENT_STEPS,
+        },
+        "devices": [device.device_kind for device in jax.devices()],
+        "float": jax.numpy.result_type(float).name,
+        "versions": {"python": platform.python_version()} | {p: version(p) for p in packages},
+    }
