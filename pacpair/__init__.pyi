@@ -1,10 +1,13 @@
 from . import adversary as adversary
 from . import constraints as constraints
+from . import estimators as estimators
 from . import losses as losses
 from . import metrics as metrics
 from . import models as models
+from . import online as online
 from . import pairs as pairs
 from . import sampling as sampling
+from . import theory as theory
 from . import training as training
 from . import trust as trust
 from ._status import Status as Status

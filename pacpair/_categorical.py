@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
 # A float32 uniform has 23 bits, so one may only choose among about 2^10 entries.
 _SIDE = 32
@@ -45,6 +45,25 @@ def _running_sums(units: Float[Array, "blocks 1024"]) -> Float[Array, "blocks 32
     within = jnp.matmul(units.reshape(-1, _SIDE, _SIDE), np.triu(ones), precision="highest")
     before = jnp.matmul(within[..., -1], np.triu(ones, 1), precision="highest")
     return within + before[..., None]
+
+
+def below(bound: Int[Array, "..."], bits: UInt32[Array, "2 count"]) -> Int[Array, " count"]:
+    """Uniform integers in [0, bound), as ⌊bound · u⌋ for the 64-bit fraction u in `bits`.
+
+    `jax.random.randint` keeps only 32 bits once the bound passes 2^16, and near 2^30 it draws
+    some values a quarter more often than others.
+    """
+    bound = jnp.asarray(bound).astype(jnp.uint32)
+    spill = _high_word(bits[1], bound)
+    carry = bits[0] * bound + spill < spill
+    return (_high_word(bits[0], bound) + carry).astype(jnp.int32)
+
+
+def _high_word(a: UInt32[Array, "..."], b: UInt32[Array, "..."]) -> UInt32[Array, "..."]:
+    """The upper half of a 64-bit product, which JAX's default types cannot hold."""
+    (a_high, a_low), (b_high, b_low) = ((word >> 16, word & 0xFFFF) for word in (a, b))
+    middle = a_high * b_low + (a_low * b_low >> 16)
+    return a_high * b_high + (middle >> 16) + (a_low * b_high + (middle & 0xFFFF) >> 16)
 
 
 def take(values: Array, index: Int[Array, "*draws"]) -> Array:

@@ -1,5 +1,6 @@
 """The one contract of a loss, `loss(w, v, example)`, and its mean over listed pairs."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -19,8 +20,13 @@ Loss = MarginLoss | Objective
 
 
 def as_loss(loss: Any) -> Any:
-    if not callable(loss):
-        raise TypeError(f"loss must be a MarginLoss or a function of (w, v, example); got {loss!r}")
+    if not isinstance(loss, MarginLoss):
+        try:
+            inspect.signature(loss).bind("w", "v", "example")
+        except TypeError as error:
+            raise TypeError(
+                "loss must be a function of (w, v, example); wrap one of the margin in MarginLoss"
+            ) from error
     return as_pytree(loss)
 
 

@@ -19,8 +19,9 @@ class Status(IntEnum):
 _CAUSES = {
     Status.DIVERGED: "the model or its loss stopped being finite; lower the step size, "
     "scale the features or add a projection",
-    Status.BAD_INPUT: "a traced setting or data value is invalid, such as nu <= 0, a NaN feature "
-    "or an index out of range; call outside jit and vmap to see which",
+    Status.BAD_INPUT: "the first loss is not finite, as with an id that `Ratings` lacks, or a "
+    "traced value is invalid, such as nu <= 0, a NaN feature or an index out of range; "
+    "outside jit and vmap, an error names the value",
     Status.STALLED: "rejection sampling accepted too few pairs; raise nu or max_rounds, "
     "or use method='pool'",
     Status.NEGATIVE_LOSS: "rejection sampling needs a loss that is never negative; "

@@ -12,9 +12,10 @@ from pacpair._checks import (
     Checked,
     Flag,
     Scalar,
+    as_array,
     as_float,
     check_all,
-    namespace,
+    require,
     require_count,
     require_non_negative,
 )
@@ -86,7 +87,9 @@ class Simultaneous(Adversary):
 
 
 def _as_int(value: Any) -> Any:
-    return namespace(value).asarray(value).astype(np.int32)
+    value = as_array(value)
+    require(value % 1 == 0, "steps must be a whole number", value)
+    return value.astype(np.int32)
 
 
 class _InnerAscent(Adversary):

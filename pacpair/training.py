@@ -226,7 +226,10 @@ class Trainer(Checked):
         moved = moved._replace(item_counts=state.item_counts.at[drawn_items].add(1))
 
         diverged = jnp.where(all_finite((moved.model, moved.v)), Status.OK, Status.DIVERGED)
-        status = _first_failure(state.status, draws.status, diverged)
+        # A loss that is not finite before any step is the input's fault.
+        is_unusable = (state.epoch == 0) & (draws.status == Status.DIVERGED)
+        unusable = jnp.where(is_unusable, Status.BAD_INPUT, Status.OK)
+        status = _first_failure(state.status, unusable, draws.status, diverged)
         state = _select(status == Status.OK, moved, state)
         kept = draws.indices if self.keep_draws else None
         row = History(*draws.summary, draws.log_ratio, status, kept)
@@ -324,7 +327,8 @@ class Trainer(Checked):
         if self.average is None:
             return None
         skipped = jnp.round((1 - self.average) * self.epochs * self.steps)
-        return 1 / jnp.maximum(epoch * self.steps + jnp.arange(1, self.steps + 1) - skipped, 1)
+        before = epoch * float(self.steps) - skipped
+        return 1 / jnp.maximum(before + jnp.arange(1, self.steps + 1), 1)
 
 
 @eqx.filter_jit

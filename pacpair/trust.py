@@ -135,6 +135,7 @@ class Trust:
 
     def _extremes(self, k: int, sign: float) -> RankedPairs:
         require_count("k", k)
+        self._log_normaliser  # noqa: B018  raises if a loss is not finite
         survey = self._survey if self.exact else _narrowed(self._survey, k, sign)
         is_sample = survey.blocks is not None
         room = 4 * k if is_sample else min(k, survey.pairs.size)  # a sample repeats some pairs

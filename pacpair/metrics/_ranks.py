@@ -7,7 +7,7 @@ from jaxtyping import ArrayLike, Float, Int, Real
 from scipy import stats
 
 from pacpair._checks import require_count, require_non_negative
-from pacpair.pairs._inputs import read_codes, read_grades, read_groups
+from pacpair.pairs._inputs import read_grades, read_groups, read_weights
 from pacpair.pairs._ranking import ALL_TIED, Equal, require_equal
 
 Values = Real[ArrayLike, " items"]
@@ -15,18 +15,26 @@ Codes = Int[np.ndarray, " items"]
 
 
 def misranking_rate(
-    scores: Values, labels: Values, *, groups: Any = None, equal: Equal = "pairs"
+    scores: Values,
+    labels: Values,
+    *,
+    groups: Any = None,
+    equal: Equal = "pairs",
+    weights: Values | None = None,
 ) -> float:
     """The share of comparable pairs that the scores put in the wrong order.
 
-    Pairs with tied labels are not comparable, and tied scores count 1/2. `groups` and `equal`
-    are those of `pairs.ranked`; groups with no comparable pair are skipped.
+    Pairs with tied labels are not comparable, and tied scores count 1/2. `groups`, `equal` and
+    `weights` are those of `pairs.ranked`; groups with no comparable pair are skipped.
 
     >>> misranking_rate([3, 1, 2], [2, 1, 0])
     0.3333333333333333
     """
     require_equal(equal)
-    errors, comparable = item_misrankings(scores, labels, groups=groups)
+    codes = _read(scores, labels, groups)
+    shares = np.asarray(read_weights(weights, np.size(scores), "item")[0])
+    shares /= shares.max()  # equal weights then count exactly
+    errors, comparable = shares * _tally(*codes, shares)
     if not comparable.any():
         raise ValueError(f"there is no comparable pair: {ALL_TIED}")
     strata = read_groups(groups if equal == "groups" else None, len(errors))
@@ -41,9 +49,16 @@ def item_misrankings(
 
     It takes O(n·log n) time for each bit of the number of distinct labels.
     """
-    scores, labels, groups = _read(scores, labels, groups)
+    errors, comparable = _tally(*_read(scores, labels, groups), np.ones(np.size(scores)))
+    return errors, comparable.astype(np.int64)
+
+
+def _tally(
+    scores: Codes, labels: Codes, groups: Codes, weights: Float[np.ndarray, " items"]
+) -> Float[np.ndarray, "2 items"]:
+    """For each item, the weight of its misranked partners, and of all its comparable ones."""
     count = len(scores)
-    errors, comparable = np.zeros(count), np.zeros(count, np.int64)
+    errors, comparable = tally = np.zeros((2, count))
     # Two labels are compared at their highest differing bit, among items that share the rest.
     for bit in range(int(labels.max()).bit_length()):
         block = np.unique(groups * count + (labels >> (bit + 1)), return_inverse=True)[1]
@@ -52,11 +67,13 @@ def item_misrankings(
         is_high = ((labels[order] >> bit) & 1).astype(bool)
         for side, is_winner in ((is_high, True), (~is_high, False)):
             rivals = keys[~side]
-            start, stop = (np.searchsorted(rivals, starts[side] + edge) for edge in (0, count))
-            rank = sum(np.searchsorted(rivals, keys[side], edge) for edge in ("left", "right")) / 2
+            below = np.append(0, np.cumsum(weights[order[~side]]))
+            edges = (starts[side], keys[side], keys[side] + 1, starts[side] + count)
+            start, lower, not_higher, stop = below[np.searchsorted(rivals, edges)]
+            rank = (lower + not_higher) / 2
             errors[order[side]] += stop - rank if is_winner else rank - start
             comparable[order[side]] += stop - start
-    return errors, comparable
+    return tally
 
 
 def kendall_tau(scores: Values, labels: Values) -> float:
@@ -116,7 +133,7 @@ def _read(scores: Any, labels: Any, groups: Any) -> tuple[Codes, Codes, Codes]:
     if count == 0:
         raise ValueError("there is no comparable pair: scores is empty")
     return (
-        read_codes("scores", scores, count),
+        read_grades(scores, count, "scores"),
         read_grades(labels, count),
         read_groups(groups, count),
     )

@@ -1,5 +1,6 @@
 """Users' items, labels and weights, checked and recoded before JAX narrows them to 32 bits."""
 
+from numbers import Real
 from typing import Any
 
 import jax
@@ -46,22 +47,33 @@ def _narrow(name: str, values: Any) -> Any:
 
 
 def read_codes(name: str, values: Any, count: int) -> Int[np.ndarray, " items"]:
-    """Ids or labels of any sortable type, as 0, 1, 2, ... in ascending order."""
+    """Ids of any hashable type as 0, 1, 2, ..., which ascend with them if they are numbers."""
     require_known(name, values)
+    if isinstance(values, list | tuple) and not all(isinstance(v, Real) for v in values):
+        values = np.fromiter(values, object)  # or NumPy would split tuples, and turn 7 into "7"
     values = np.asarray(values)
     require_shape(name, values, count, "item")
-    try:
+    if values.dtype != object:
         require(values == values, f"{name} must not be missing", values)
         return np.unique(values, return_inverse=True)[1]
-    except TypeError as error:
-        raise ValueError(f"{name} must be of one type, with none missing: {error}") from error
+    # NaN and pandas' NA are the values that do not equal themselves.
+    is_present = [
+        v is not None and isinstance(same := v == v, bool | np.bool_) and same for v in values
+    ]
+    require(is_present, f"{name} must not be missing", values)
+    codes: dict[Any, int] = {}
+    return np.array([codes.setdefault(value, len(codes)) for value in values])
 
 
-def read_grades(values: Any, count: int) -> Int[np.ndarray, " items"]:
-    """Ordered labels as codes. Text is refused, since "10" sorts before "9"."""
-    codes = read_codes("labels", values, count)
-    if isinstance(np.asarray(values)[0], str | bytes):
-        raise ValueError("labels must be numbers, higher first; map text to its grade")
+def read_grades(values: Any, count: int, name: str = "labels") -> Int[np.ndarray, " items"]:
+    """Ordered values as ascending codes. Text is refused, since "10" sorts before "9"."""
+    require_known(name, values)
+    values = np.asarray(values)
+    if values.dtype == object and all(isinstance(v, Real | np.bool_) for v in values.flat):
+        values = np.array(values.tolist())
+    codes = read_codes(name, values, count)
+    if values.dtype.kind in "OSUT":
+        raise ValueError(f"{name} must be numbers, higher first; map text to its grade")
     return codes
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Real
 
-from pacpair._categorical import categorical, take
+from pacpair._categorical import below, categorical, take
 from pacpair.pairs._source import BLOCK, Carry, Example, Listed, Pairs, grown, pad, take_rows
 
 TABLE_LIMIT = 2**28
@@ -52,15 +52,16 @@ class Spanned(Pairs):
     has_equal_rows: bool = eqx.field(static=True)
 
     def draw(self, key: PRNGKeyArray, count: int) -> Example:
-        row_key, *span_keys = jax.random.split(key, 1 + len(self.spans))
+        row_key, key = jax.random.split(key)
+        bits = jax.random.bits(key, (len(self.spans) + self.has_equal_rows, 2, count), jnp.uint32)
         if self.has_equal_rows:
-            rows = jax.random.randint(row_key, (count,), 0, self.row_count, jnp.int32)
+            rows = below(self.row_count, bits[-1])
         else:
             rows = categorical(row_key, self.row_prior, count)
         positions = []
-        for span_key, span in zip(span_keys, take_rows(self.spans, rows), strict=True):
+        for number, span in enumerate(take_rows(self.spans, rows)):
             span = self._weighed(span)
-            position = span.at(jax.random.randint(span_key, (count,), 0, span.width, jnp.int32))
+            position = span.at(below(span.width, bits[number]))
             if self.weight_below is not None:
                 position = jnp.searchsorted(self.weight_below, position, side="right") - 1
             positions.append(position)
@@ -147,8 +148,8 @@ class Spanned(Pairs):
 
     def _weighed(self, span: Span) -> Span:
         """The span measured in units of weight, where each item is as wide as it is heavy."""
-        below = self.weight_below
-        return span if below is None else Span(*(take(below, edge) for edge in span))
+        totals = self.weight_below
+        return span if totals is None else Span(*(take(totals, edge) for edge in span))
 
     def _indices(self, rows: Int[Array, " pairs"], positions: list[Array]) -> Example:
         items = (take(self.first, rows), *(take(self.order, position) for position in positions))

@@ -1,0 +1,63 @@
+"""Imports point only downwards."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import pacpair
+
+ROOT = Path(pacpair.__file__).parent
+CORE = {"chex", "equinox", "jax", "jaxtyping", "lazy_loader", "numpy", "optax", "scipy"}
+# From the bottom: the packages of each layer, and the libraries that it adds.
+LAYERS = [
+    ({"theory"}, set()),
+    ({"estimators"}, {"pandas", "sklearn"}),
+    ({"io"}, {"charset_normalizer"}),
+    ({"paper", "report"}, {"cycler", "jinja2", "matplotlib"}),
+    ({"cli"}, {"click", "joblib", "tqdm"}),
+]
+
+
+def level(name):
+    """The lowest layer that may import `name`; the core is 0."""
+    package, part, *_ = f"{name}.".split(".")
+    for number, (packages, libraries) in enumerate(LAYERS, 1):
+        if part in packages if package == "pacpair" else package in libraries:
+            return number
+    return 0 if package in {"pacpair", *CORE, *sys.stdlib_module_names} else len(LAYERS) + 1
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_no_module_imports_from_above():
+    upward = [
+        (module, name)
+        for path in ROOT.rglob("*.py")
+        for module in [".".join(path.relative_to(ROOT.parent).with_suffix("").parts)]
+        for name in imports(path)
+        if level(name) > level(module)
+    ]
+    assert not upward
+
+
+@pytest.mark.parametrize(
+    ("statement", "absent"),
+    [
+        ("import pacpair.cli", "jax"),
+        ("from pacpair import train, metrics, trust", "pandas sklearn matplotlib"),
+    ],
+)
+def test_imports_are_lazy(statement, absent):
+    program = f"import sys; {statement}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "pacpair" in loaded
+    assert not set(absent.split()) & set(loaded)
