@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from benchmarks.timing import race
+from benchmarks.timing import Row, race, show
 
 THREADS = 2
 
@@ -41,11 +41,13 @@ def with_numba() -> Callable[[], list[float]]:
     return run
 
 
-def main() -> None:
+def measure() -> list[Row]:
     ours, peer = race({"pacpair": with_pacpair, "Numba": with_numba}).values()
-    print(f"Warm, pacpair takes {ours.warm / peer.warm:.2f} of Numba's time")
-    print(f"With compilation, {ours.first / peer.first:.2f}")
+    return [
+        Row("Figure 3, 2200 trials", ours, "Numba, two threads", peer),
+        Row("The same, as a cold process", ours, "Numba, with compilation", peer, "cold"),
+    ]
 
 
 if __name__ == "__main__":
-    main()
+    show(measure())

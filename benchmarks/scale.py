@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from benchmarks.timing import race
+from benchmarks.timing import Row, race, show
 
-FEATURES, PAIRS_PER_ITEM, EPOCHS, BATCH_SIZE, STEP_SIZE = 32, 2, 20, 100, 1e-3
+FEATURES, PAIRS_PER_ITEM, EPOCHS, BATCH_SIZE, STEP_SIZE = 32, 2, 5, 1000, 1e-3
 DIRECTION = np.linspace(-1, 1, FEATURES, dtype=np.float32) / 2
 
 
@@ -30,8 +31,9 @@ def with_pacpair(items: int, nu: float | None) -> Callable[[], float]:
 
     source = pairs.ranked(*make_data(items))
 
-    def run() -> float:
-        model = train(
+    @jax.jit
+    def fit(source: pairs.Pairs) -> tuple[jax.Array, jax.Array]:
+        run = train(
             jax.random.key(0),
             models.Linear(FEATURES),
             source,
@@ -40,27 +42,40 @@ def with_pacpair(items: int, nu: float | None) -> Callable[[], float]:
             batch_size=BATCH_SIZE,
             epochs=EPOCHS,
             steps=PAIRS_PER_ITEM * items // (EPOCHS * BATCH_SIZE),
-        ).model
-        return degrees_off(np.asarray(model.weights))
+        )
+        return run.model.weights, run.status
 
-    return run
+    return lambda: degrees_off(np.asarray(fit(source)[0]))
+
+
+def sgd_classifier(step_size: float, penalty: float = 0.0) -> Any:
+    """One pass of plain SGD. The rows are in random order already, so it need not shuffle them."""
+    from sklearn.linear_model import SGDClassifier
+
+    return SGDClassifier(
+        "log_loss",
+        penalty="l2" if penalty else None,
+        alpha=penalty,
+        learning_rate="constant",
+        eta0=step_size,
+        fit_intercept=False,
+        max_iter=1,
+        tol=None,
+        shuffle=False,
+    )
+
+
+def differences(x: np.ndarray, y: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    i, j = np.random.default_rng(1).integers(len(x), size=(2, count))
+    return x[i] - x[j], y[i] > y[j]
 
 
 def with_scikit_learn(items: int) -> Callable[[], float]:
-    from sklearn.linear_model import SGDClassifier
-
-    x, y = make_data(items)
-    i, j = np.random.default_rng(1).integers(items, size=(2, PAIRS_PER_ITEM * items))
-    differences, labels = x[i] - x[j], y[i] > y[j]
-    # The rows are already in random order, so it need not spend time on shuffling them.
-    peer = SGDClassifier(
-        "log_loss", penalty=None, fit_intercept=False, max_iter=1, tol=None, shuffle=False,
-        learning_rate="constant", eta0=STEP_SIZE,
-    )  # fmt: skip
-    return lambda: degrees_off(peer.fit(differences, labels).coef_[0])
+    rows, peer = differences(*make_data(items), PAIRS_PER_ITEM * items), sgd_classifier(STEP_SIZE)
+    return lambda: degrees_off(peer.fit(*rows).coef_[0])
 
 
-def main() -> None:
+def measure() -> list[Row]:
     print("Each result is the angle to the true direction, in degrees.")
     large, small, uniform, peer = race(
         {
@@ -70,13 +85,12 @@ def main() -> None:
             "SGDClassifier": partial(with_scikit_learn, 10**6),
         }
     ).values()
-    print(f"SGD-Q handles {peer.warm / large.warm:.2f} times SGDClassifier's pairs a second")
-    print(f"SGD-Q takes {large.warm / uniform.warm:.2f} times as long as uniform SGD")
-    print(
-        f"Ten times the items and pairs take {large.warm / small.warm:.1f} times the time "
-        f"and {large.peak_megabytes / small.peak_megabytes:.1f} times the memory"
-    )
+    return [
+        Row("SGD-Q, 2·10^6 pairs from 10^6 × 32", large, "`SGDClassifier`", peer),
+        Row("The same", large, "uniform sampling", uniform),
+        Row("The same", large, "a tenth of the items and pairs", small),
+    ]
 
 
 if __name__ == "__main__":
-    main()
+    show(measure())

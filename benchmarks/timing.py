@@ -18,8 +18,9 @@ _work: Callable[[], Any]
 
 
 class Timing(NamedTuple):
-    """Times are in seconds. `first` includes compilation, and `warm` is a median."""
+    """Times are in seconds. `warm` is a median; `first` adds compilation, `cold` start-up."""
 
+    cold: float
     first: float
     warm: float
     fastest: float
@@ -32,13 +33,37 @@ class Timing(NamedTuple):
         return max(self.first - self.warm, 0)
 
 
+class Row(NamedTuple):
+    """One line of the table: pacpair against a peer, by the `Timing` field named in `time`."""
+
+    work: str
+    ours: Timing
+    peer_name: str
+    peer: Timing
+    time: str = "warm"
+
+
+def show(rows: list[Row]) -> None:
+    """Print the Markdown table that docs/speed.md holds."""
+    print("\n| Work | Against | Seconds | Ratio | Compilation, s | Peak MB |\n" + 6 * "|---" + "|")
+    for work, ours, peer_name, peer, field in rows:
+        mine, theirs = getattr(ours, field), getattr(peer, field)
+        print(
+            f"| {work} | {peer_name} | {mine:.3g} / {theirs:.3g} | {mine / theirs:.2f} "
+            f"| {ours.compilation:.1f} / {peer.compilation:.1f} "
+            f"| {ours.peak_megabytes:.0f} / {peer.peak_megabytes:.0f} |"
+        )
+
+
 def race(contenders: dict[str, Contender], *, rounds: int = 5) -> dict[str, Timing]:
     """Run each contender once cold and then `rounds` times, alternating, and print the timings."""
     with ExitStack() as stack:
-        workers = {}
+        workers, start_up = {}, {}
         for name, contender in contenders.items():
             workers[name] = stack.enter_context(ProcessPoolExecutor(1, get_context("spawn")))
+            start = time.perf_counter()
             workers[name].submit(_prepare, contender).result()
+            start_up[name] = time.perf_counter() - start
         laps = [
             {name: worker.submit(_lap).result() for name, worker in workers.items()}
             for _ in range(1 + rounds)
@@ -47,7 +72,12 @@ def race(contenders: dict[str, Contender], *, rounds: int = 5) -> dict[str, Timi
     for name in contenders:
         first, *warm = (lap[name][0] for lap in laps)
         timings[name] = timing = Timing(
-            first, statistics.median(warm), min(warm), max(warm), *laps[-1][name][1:]
+            start_up[name] + first,
+            first,
+            statistics.median(warm),
+            min(warm),
+            max(warm),
+            *laps[-1][name][1:],
         )
         print(
             f"{name}: {timing.warm:.3f} s ({timing.fastest:.3f} to {timing.slowest:.3f}), "

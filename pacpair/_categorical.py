@@ -1,9 +1,14 @@
 """Draws from a categorical distribution of any size, in O(size + draws · log size)."""
 
+import itertools
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from pacpair._arrays import take
 
 # A float32 uniform has 23 bits, so one may only choose among about 2^10 entries.
 _SIDE = 32
@@ -47,25 +52,24 @@ def _running_sums(units: Float[Array, "blocks 1024"]) -> Float[Array, "blocks 32
     return within + before[..., None]
 
 
-def below(bound: Int[Array, "..."], bits: UInt32[Array, "2 count"]) -> Int[Array, " count"]:
-    """Uniform integers in [0, bound), as ⌊bound · u⌋ for the 64-bit fraction u in `bits`.
+def resample(key: PRNGKeyArray, q: Float[Array, " size"], count: int) -> Int[Array, " count"]:
+    """Systematic resampling: index k comes count·q[k] times on average, and within one of that.
 
-    `jax.random.randint` keeps only 32 bits once the bound passes 2^16, and near 2^30 it draws
-    some values a quarter more often than others.
+    The draws are not independent, but they vary less and cost less than `categorical`'s.
     """
-    bound = jnp.asarray(bound).astype(jnp.uint32)
-    spill = _high_word(bits[1], bound)
-    carry = bits[0] * bound + spill < spill
-    return (_high_word(bits[0], bound) + carry).astype(jnp.int32)
+    cdf = jnp.cumsum(jnp.round(q * 2**30).astype(jnp.int32))
+    ends = (cdf / cdf[-1] * count + jax.random.uniform(key)).astype(jnp.int32)
+    ends = jnp.where(cdf == cdf[-1], count, ends)
+    ascending = jnp.cumsum(jnp.zeros(count, jnp.int32).at[ends].add(1, mode="drop"))
+    return take(ascending, _golden_order(count))
 
 
-def _high_word(a: UInt32[Array, "..."], b: UInt32[Array, "..."]) -> UInt32[Array, "..."]:
-    """The upper half of a 64-bit product, which JAX's default types cannot hold."""
-    (a_high, a_low), (b_high, b_low) = ((word >> 16, word & 0xFFFF) for word in (a, b))
-    middle = a_high * b_low + (a_low * b_low >> 16)
-    return a_high * b_high + (middle >> 16) + (a_low * b_high + (middle & 0xFFFF) >> 16)
-
-
-def take(values: Array, index: Int[Array, "*draws"]) -> Array:
-    """`values[index]` for indices known to be in range, without the cost of wrapping them."""
-    return jnp.asarray(values).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+def _golden_order(count: int) -> Int[Array, " count"]:
+    """The permutation k ↦ k·stride mod count, which spreads neighbours far apart."""
+    stride = next(s for s in itertools.count(round(0.618 * count)) if math.gcd(s, count) == 1)
+    # The product would overflow, so it is added up from two short tables.
+    coarse, fine = (
+        jnp.asarray(k * stride % count, jnp.uint32)
+        for k in (np.arange(0, count, _BLOCK), np.arange(_BLOCK))
+    )
+    return ((coarse[:, None] + fine[None, :]) % count).ravel()[:count].astype(jnp.int32)

@@ -45,7 +45,8 @@ def for_each(function: Callable[[Example], PyTree], items: PyTree, indices: Exam
     def apply(index: Example) -> PyTree:
         return function(gather(items, index))
 
-    if len(indices.target) <= BLOCK:
+    is_scalar = all(leaf.ndim == 1 for leaf in jax.tree.leaves(items))  # as scores are
+    if len(indices.target) <= BLOCK or is_scalar:
         return jax.vmap(apply)(indices)
     return jax.lax.map(apply, indices, batch_size=BLOCK)
 

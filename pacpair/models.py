@@ -77,7 +77,7 @@ class Linear(eqx.Module):
 
     def __call__(self, x: Vector) -> Scalar:
         _require_width(x, len(self.weights))
-        return jnp.sum(self.weights * x)
+        return x @ self.weights
 
 
 class Ratings(eqx.Module):

@@ -17,7 +17,7 @@ from pacpair.losses import logistic
 from pacpair.models import Model
 from pacpair.pairs import Example, Listed, Pairs
 from pacpair.pairs._source import BLOCK, Carry, length, take_rows
-from pacpair.pairs._spans import Spanned
+from pacpair.pairs._spans import Spanned, unpack
 from pacpair.sampling import Gibbs, Snapshot
 from pacpair.training import Run
 
@@ -231,17 +231,17 @@ def _narrowed(survey: _Survey, k: int, sign: float) -> _Survey:
     A row's partners are the start of its group, so its extreme partner is a running maximum.
     """
     pairs, embeddings = survey.pairs, survey.snapshot._embeddings
-    is_ranking = isinstance(pairs, Spanned) and pairs.relation == "wins" and len(pairs.spans) == 1
+    is_ranking = isinstance(pairs, Spanned) and pairs.relation == "wins" and pairs.arity == 2
     if not is_ranking or embeddings is None or hasattr(survey.snapshot.model, "compare"):
         return survey
     assert isinstance(pairs, Spanned)
-    order, span = np.asarray(pairs.order), jax.tree.map(np.asarray, pairs.spans[0])
+    order, (first, (span,)) = np.asarray(pairs.order), unpack(np.asarray(pairs.rows))
     by_score = np.argsort(sign * np.ravel(embeddings)[order])
     # Lifting each group above the earlier ones restarts the maximum there.
     lift = len(order) * np.searchsorted(np.unique(span.start), np.arange(len(order)), "right")
     rank = np.maximum.accumulate(np.argsort(by_score) + lift) - lift
     partners = order[by_score[rank[span.stop - 1]]]
-    indices = Example((pairs.first, jnp.asarray(partners)), jnp.ones(len(partners)))
+    indices = Example((jnp.asarray(first), jnp.asarray(partners)), jnp.ones(len(partners)))
     losses = eqx.filter_jit(Snapshot.losses)(
         survey.snapshot, pairs._listing(indices, pairs.row_prior)
     )

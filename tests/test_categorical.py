@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pacpair._categorical import below, categorical
+from pacpair._categorical import categorical, resample
 from tests.oracles import fit_p_value
 
 draw = jax.jit(categorical, static_argnums=2)
@@ -27,12 +27,14 @@ def test_weights_of_any_scale_work(key):
     assert np.all(np.array(draws) == np.array(draws[1]))
 
 
-@pytest.mark.parametrize("bound", [1, 7, 2**16 + 1, 3 * 2**28 + 5, 2**31 - 1])
-def test_below_matches_integer_arithmetic(bound):
-    bits = np.random.default_rng(0).integers(2**32, size=(2, 2000), dtype=np.uint32)
-    bits[:, 0], bits[:, 1] = 0, 2**32 - 1
-    expected = [((high << 32) + low) * bound >> 64 for high, low in bits.T.tolist()]
-    assert jax.jit(below)(bound, bits).tolist() == expected
+@pytest.mark.parametrize("count", [1, 97, 3000])
+def test_resampling_is_unbiased_close_and_spread_out(key, count):
+    q = np.array([0.5, 0, 0.123, 0.377, 0], np.float32)
+    draws = jax.jit(jax.vmap(lambda key: resample(key, q, count)))(jax.random.split(key, 1000))
+    is_index = np.asarray(draws)[..., None] == np.arange(5)
+    assert np.abs(is_index.sum(axis=1) - count * q).max() < 1
+    assert is_index.sum(axis=1).mean(axis=0) == pytest.approx(count * q, abs=0.06)
+    assert is_index[:, :30].mean(axis=(0, 1)) == pytest.approx(q, abs=0.07)
 
 
 def test_past_2_to_the_24_every_bit_of_the_index_is_random(key):

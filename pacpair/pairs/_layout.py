@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int, PyTree
 
 from pacpair._checks import Flag, as_float
+from pacpair.pairs._random import Alias
 from pacpair.pairs._spans import Relation, Span, Spanned
 
 
@@ -21,7 +22,8 @@ class Layout:
         weights: Float[np.ndarray, " items"] | None = None,
     ) -> None:
         keys = groups * (labels.max() + 1) + labels
-        order = np.argsort(keys, kind="stable")
+        # NumPy sorts narrow integers in linear time.
+        order = np.argsort(keys.astype(np.min_scalar_type(keys.max())), kind="stable")
         self.order = order if weights is None else order[weights[order] > 0]
         self.groups = groups[self.order]
         self.position = np.arange(len(self.order))
@@ -73,27 +75,28 @@ class Layout:
         if strata is not None:
             prior /= np.bincount(strata[rows], prior)[strata[rows]]
         weight_below = self.weight_below if self.is_weighted else None
-        order, first, spans, row_count, weight_below = jax.tree.map(
+        packed = np.stack(jax.tree.leaves((self.order[position], spans)), axis=1, dtype=np.int32)
+        order, packed, row_count, weight_below = jax.tree.map(
             lambda whole: jnp.asarray(np.asarray(whole, np.int32)),
-            (self.order, self.order[position], spans, len(rows), weight_below),
+            (self.order, packed, len(rows), weight_below),
         )
         return Spanned(
             items=items,
             is_valid=jnp.asarray(is_valid),
             labels=jnp.asarray(labels),
             order=order,
-            first=first,
-            spans=spans,
+            rows=packed,
             row_prior=jnp.asarray(as_float(prior / prior.sum())),
+            row_alias=Alias.of(prior),
             row_count=row_count,
             weight_below=weight_below,
             relation=relation,
-            has_equal_rows=bool(np.all(prior == prior[0])),
-            size=sum(sizes.tolist()),
+            size=int(sizes.sum(dtype=object if len(spans) > 1 else None)),  # n³ overflows
             label_blind=label_blind,
         )
 
 
 def _run_edges(keys: Int[np.ndarray, " items"]) -> tuple[np.ndarray, np.ndarray]:
-    """For each entry of a sorted array, where its run of equal keys starts and stops."""
-    return np.searchsorted(keys, keys, "left"), np.searchsorted(keys, keys, "right")
+    """For each entry of sorted codes, where its run of equal keys starts and stops."""
+    edges = np.flatnonzero(np.diff(keys, prepend=-1, append=-1))
+    return np.repeat(edges[:-1], np.diff(edges)), np.repeat(edges[1:], np.diff(edges))

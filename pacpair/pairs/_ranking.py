@@ -62,7 +62,9 @@ def positive_negative(
 ) -> Pairs:
     """Every (positive, negative) pair: `ranked` for exactly two labels, the higher positive."""
     pairs = ranked(items, labels, weights=weights)
-    if (classes := len(np.unique(labels))) != 2:
+    values = np.asarray(labels)
+    if np.any((values.min() < values) & (values < values.max())):
+        classes = len(np.unique(values))
         raise ValueError(f"labels must take two values, not {classes}; use `ranked` for grades")
     return pairs
 

@@ -1,5 +1,6 @@
 """Pairs that are never built: once items are sorted, each one's partners form a span."""
 
+import math
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, Self
 
@@ -9,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Real
 
-from pacpair._categorical import below, categorical, take
-from pacpair.pairs._source import BLOCK, Carry, Example, Listed, Pairs, grown, pad, take_rows
+from pacpair._categorical import take
+from pacpair.pairs._random import Alias, below, random_bits
+from pacpair.pairs._source import BLOCK, Carry, Example, Listed, Pairs, grown, pad
 
 TABLE_LIMIT = 2**28
 
@@ -34,38 +36,44 @@ class Span(NamedTuple):
         return position + (position >= self.hole_start) * (self.hole_stop - self.hole_start)
 
 
+def unpack(rows: Any) -> tuple[Any, list[Span]]:
+    """The first item and the spans of each of `Spanned.rows`."""
+    first, *edges = (rows[:, field] for field in range(rows.shape[1]))
+    return first, [Span(*edges[start : start + 4]) for start in range(0, len(edges), 4)]
+
+
 class Spanned(Pairs):
-    """Rows of pairs: row r joins item `first[r]` to each item of its span.
+    """Rows of pairs: row r joins its first item to each item of its span.
 
     A row of triplets has two spans. `Layout.pairs` builds one of these.
     """
 
     labels: Real[Array, " items"]
     order: Int[Array, " items"]
-    first: Int[Array, " rows"]
-    spans: tuple[Span, ...]
+    # The first item, then each span's four edges: side by side, one cache miss reads them all.
+    rows: Int[Array, "rows fields"]
     row_prior: Float[Array, " rows"]
+    row_alias: Alias
     row_count: Int[Array, ""]
     # Whole-number item weights, summed along `order`; a float32 sum would drop the small ones.
     weight_below: Int[Array, " items+1"] | None
     relation: Relation = eqx.field(static=True)
-    has_equal_rows: bool = eqx.field(static=True)
+
+    @property
+    def arity(self) -> int:
+        return 1 + self.rows.shape[1] // 4
 
     def draw(self, key: PRNGKeyArray, count: int) -> Example:
-        row_key, key = jax.random.split(key)
-        bits = jax.random.bits(key, (len(self.spans) + self.has_equal_rows, 2, count), jnp.uint32)
-        if self.has_equal_rows:
-            rows = below(self.row_count, bits[-1])
-        else:
-            rows = categorical(row_key, self.row_prior, count)
+        row_bits, *bits = random_bits(key, (self.arity, count))
+        first, spans = unpack(take(self.rows, self.row_alias.draw(self.row_count, row_bits)))
         positions = []
-        for number, span in enumerate(take_rows(self.spans, rows)):
+        for span, span_bits in zip(spans, bits, strict=True):
             span = self._weighed(span)
-            position = span.at(below(span.width, bits[number]))
+            position = span.at(below(span.width, span_bits))
             if self.weight_below is not None:
                 position = jnp.searchsorted(self.weight_below, position, side="right") - 1
             positions.append(position)
-        return self._indices(rows, positions)
+        return self._indices(first, positions)
 
     def table(self) -> Listed:
         if self.size > TABLE_LIMIT:
@@ -73,7 +81,7 @@ class Spanned(Pairs):
                 f"a table of {self.size:,} pairs is past the limit of {TABLE_LIMIT:,}; "
                 "use method='pool' or 'rejection', or `pairs.sample`"
             )
-        rows = jnp.arange(len(self.first), dtype=jnp.int32)
+        rows = jnp.arange(len(self.rows), dtype=jnp.int32)
         return self._enumerate(rows, self._row_sizes(), jnp.int32(0), self.size)
 
     def fold(self, function: Callable[[Carry, Listed], Carry], initial: Carry) -> Carry:
@@ -98,7 +106,7 @@ class Spanned(Pairs):
         return jax.lax.while_loop(lambda state: state[0] < self.row_count, visit, start)[2]
 
     def padded(self, capacity: Callable[[int], int] | None = None) -> Self:
-        names = ("items", "labels", "order", "first", "spans", "weight_below")
+        names = ("items", "labels", "order", "rows", "row_alias", "weight_below")
         return self._replace(
             **{name: pad(getattr(self, name), capacity) for name in names},
             row_prior=pad(self.row_prior, capacity, "constant"),
@@ -106,25 +114,21 @@ class Spanned(Pairs):
         )
 
     def _starting_at(self, item: int) -> Pairs:
-        return self._only_rows(np.flatnonzero(np.asarray(self.first)[: self.row_count] == item))
+        return self._only_rows(np.flatnonzero(np.asarray(self.rows)[: self.row_count, 0] == item))
 
     def _only_rows(self, rows: Int[np.ndarray, " chosen"]) -> Self:
         """On the host: a part of the source to `fold` over, each pair keeping its prior."""
         kept = np.append(rows, 0)  # the spare row keeps the arrays from being empty
-        first, spans, prior = jax.tree.map(
-            lambda leaf: np.asarray(leaf)[kept], (self.first, self.spans, self.row_prior)
-        )
         return self._replace(
-            first=pad(first, None),
-            spans=pad(spans, None),
-            row_prior=pad(prior, None),
+            rows=pad(np.asarray(self.rows)[kept], None),
+            row_prior=pad(np.asarray(self.row_prior)[kept], None),
             row_count=jnp.int32(len(rows)),
         )
 
     def _row_sizes(self) -> Int[Array, " rows"]:
-        if len(self.spans) > 1 and self.size >= 2**40:
+        if self.arity > 2 and self.size >= 2**40:
             raise ValueError(f"{self.size:,} triplets are too many to visit; use `pairs.sample`")
-        sizes = jnp.stack([span.width for span in self.spans]).prod(axis=0, dtype=jnp.int32)
+        sizes = math.prod(span.width for span in unpack(self.rows)[1])
         return jnp.where(jnp.arange(len(sizes)) < self.row_count, sizes, 0)
 
     def _enumerate(
@@ -138,27 +142,28 @@ class Spanned(Pairs):
         offset = jnp.where(is_used, slot - starts, 0)
         prior = jnp.where(is_used, take(self.row_prior, rows), 0)
         positions = []
-        for span in take_rows(self.spans, rows):
+        first, spans = unpack(take(self.rows, rows))
+        for span in spans:
             offset, within = jnp.divmod(offset, span.width)
             position = span.at(within)
             partner = Span(position, position, position, position + 1)
             prior *= self._weighed(partner).width / self._weighed(span).width
             positions.append(position)
-        return self._listing(self._indices(rows, positions), prior)
+        return self._listing(self._indices(first, positions), prior)
 
     def _weighed(self, span: Span) -> Span:
         """The span measured in units of weight, where each item is as wide as it is heavy."""
         totals = self.weight_below
         return span if totals is None else Span(*(take(totals, edge) for edge in span))
 
-    def _indices(self, rows: Int[Array, " pairs"], positions: list[Array]) -> Example:
-        items = (take(self.first, rows), *(take(self.order, position) for position in positions))
-        first, second = (take(self.labels, index) for index in items[:2])
+    def _indices(self, first: Int[Array, " pairs"], positions: list[Array]) -> Example:
+        items = (first, *(take(self.order, position) for position in positions))
+        a, b = (take(self.labels, index) for index in items[:2])
         match self.relation:
             case "wins":
-                target = jnp.ones(len(rows))
+                target = jnp.ones(len(first))
             case "higher":
-                target = jnp.where(first == second, 0.5, first > second)
+                target = jnp.where(a == b, 0.5, a > b)
             case "same":
-                target = first == second
+                target = a == b
         return Example(items, target.astype(self.row_prior.dtype))

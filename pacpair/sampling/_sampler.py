@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from pacpair._categorical import categorical, take
+from pacpair._categorical import categorical, resample, take
 from pacpair._checks import Checked, Scalar, require_count
 from pacpair._objective import weighted_sum
 from pacpair._status import Status
@@ -113,7 +113,7 @@ class Sampler(Checked):
         tilted = self._tilted(pool_key, snapshot, pairs, count)
         if method == "rejection":
             return self._reject(key, snapshot, pairs, count, tilted)
-        rows = categorical(key, tilted.q, count)
+        rows = (categorical if method == "table" else resample)(key, tilted.q, count)
         log_ratios = take(tilted.log_ratio, rows)
         return Draws(
             indices=take_rows(tilted.candidates.indices, rows),
@@ -133,7 +133,7 @@ class Sampler(Checked):
             raise ValueError(f"tilt must give one value for each of {size} pairs; got {tilt.shape}")
         q, log_ratio = normalise(tilt, candidates.prior)
         losses = snapshot.losses(candidates)
-        kl = jnp.maximum(weighted_sum(log_ratio, q), 0)
+        kl = divergence(log_ratio, candidates.prior)
         surprise = (
             -weighted_sum(jnp.log(candidates.prior), q) if is_table else jnp.log(float(pairs.size))
         )
@@ -212,3 +212,9 @@ def normalise(
     mass = prior * jnp.exp(tilt)
     total = mass.sum()
     return mass / total, tilt - jnp.log(total / prior.sum())
+
+
+def divergence(log_ratio: Float[Array, " pairs"], prior: Float[Array, " pairs"]) -> Scalar:
+    """KL(q ‖ prior) as Σ prior·(r·ln r - r + 1) for r = q/prior, which stays accurate near zero."""
+    excess = jnp.expm1(log_ratio)
+    return weighted_sum(jnp.where(excess > -1, log_ratio, 0) * (1 + excess) - excess, prior)

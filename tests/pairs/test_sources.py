@@ -178,7 +178,7 @@ def test_more_pairs_than_an_int32_counts(key):
     count = 200_000
     source = pairs.ranked(np.zeros(count), np.arange(count))
     assert source.size == count * (count - 1) // 2
-    assert sum(leaf.size for leaf in jax.tree.leaves(source)) < 10 * count
+    assert sum(leaf.size for leaf in jax.tree.leaves(source)) < 12 * count
     first, second = map(np.asarray, draw(source, key, 100_000).items)
     assert np.all(first > second)
     cells = list(zip(first * 10 // count, second * 10 // count, strict=True))
