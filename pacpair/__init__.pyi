@@ -1,14 +1,17 @@
 from . import adversary as adversary
 from . import constraints as constraints
 from . import estimators as estimators
+from . import io as io
 from . import losses as losses
 from . import metrics as metrics
 from . import models as models
 from . import online as online
 from . import pairs as pairs
 from . import sampling as sampling
+from . import sweeps as sweeps
 from . import theory as theory
 from . import training as training
 from . import trust as trust
 from ._status import Status as Status
+from .sweeps import sweep as sweep
 from .training import train as train

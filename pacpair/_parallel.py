@@ -1,40 +1,54 @@
 """Many independent runs in one compiled call: over devices, then chunks, then `vmap`."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import AxisType, PartitionSpec
+from jax.sharding import AxisType, Mesh, PartitionSpec
 from jaxtyping import PyTree
 
 from pacpair.pairs._source import length, take_rows
 
 CHUNK = "chunk"  # the name of the axis that `in_chunks` maps over
+BY_DEVICE = PartitionSpec("devices")
+
+
+def all_devices() -> Mesh:
+    """Every device of every host, in a row."""
+    return Mesh(np.array(jax.devices()), ("devices",), axis_types=(AxisType.Auto,))
+
+
+def sharded(function: Callable[..., PyTree]) -> Any:
+    """Compile `function(runs, *shared)`, with each device taking an equal stretch of the runs."""
+
+    @jax.jit
+    def call(runs: PyTree, *shared: PyTree) -> PyTree:
+        return jax.shard_map(
+            function,
+            mesh=all_devices(),
+            in_specs=(BY_DEVICE, *(PartitionSpec() for _ in shared)),
+            out_specs=BY_DEVICE,
+            check_vma=False,  # or jax.grad sums the gradient of a constant start across devices
+        )(runs, *shared)
+
+    return call
 
 
 def over_devices(function: Callable[[PyTree], PyTree]) -> Callable[[PyTree], PyTree]:
-    """Compile a function of many runs so that each device takes a share. It returns NumPy arrays.
+    """`sharded` for any number of runs on one host. It returns NumPy arrays.
 
     Runs are dealt out in turn, so that a stretch of slow ones is shared evenly. They are dealt and
     collected on the host, because XLA aborts a collective that waits long for a slower device.
     """
-
-    @jax.jit
-    def sharded(runs: PyTree) -> PyTree:
-        return jax.shard_map(
-            function,
-            mesh=jax.make_mesh((jax.device_count(),), ("devices",), axis_types=(AxisType.Auto,)),
-            in_specs=PartitionSpec("devices"),
-            out_specs=PartitionSpec("devices"),
-            check_vma=False,  # or jax.grad sums the gradient of a constant start across devices
-        )(runs)
+    compiled = sharded(function)
 
     def call(runs: PyTree) -> PyTree:
         count, devices = length(runs), jax.device_count()
-        slots = _slots(count, -(-count // devices), devices).T.ravel()
-        results = jax.device_get(sharded(jax.tree.map(lambda leaf: leaf[slots], runs)))
-        places = np.unique(slots, return_index=True)[1]
+        order = slots(count, -(-count // devices), devices).T.ravel()
+        results = jax.device_get(compiled(jax.tree.map(lambda leaf: leaf[order], runs)))
+        places = np.unique(order, return_index=True)[1]
         return jax.tree.map(lambda leaf: leaf[places], results)
 
     return call
@@ -44,11 +58,11 @@ def in_chunks(function: Callable[[PyTree], PyTree], runs: PyTree, chunk: int) ->
     """`jax.vmap(function)(runs)`, with at most `chunk` neighbouring runs at a time."""
     count = length(runs)
     chunks = -(-count // chunk)
-    slots = _slots(count, chunks, -(-count // chunks))
-    results = jax.lax.map(jax.vmap(function, axis_name=CHUNK), take_rows(runs, jnp.asarray(slots)))
-    return jax.tree.map(lambda leaf: leaf.reshape(slots.size, *leaf.shape[2:])[:count], results)
+    order = slots(count, chunks, -(-count // chunks))
+    results = jax.lax.map(jax.vmap(function, axis_name=CHUNK), take_rows(runs, jnp.asarray(order)))
+    return jax.tree.map(lambda leaf: leaf.reshape(order.size, *leaf.shape[2:])[:count], results)
 
 
-def _slots(count: int, rows: int, columns: int) -> np.ndarray:
-    # Spare slots repeat the last run, since a shorter last row would compile a second time.
+def slots(count: int, rows: int, columns: int) -> np.ndarray:
+    """0, 1, 2, ... in equal rows. The last number repeats, as a shorter row would compile again."""
     return np.minimum(np.arange(rows * columns), count - 1).reshape(rows, columns)

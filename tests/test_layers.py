@@ -14,10 +14,11 @@ CORE = {"chex", "equinox", "jax", "jaxtyping", "lazy_loader", "numpy", "optax", 
 # From the bottom: the packages of each layer, and the libraries that it adds.
 LAYERS = [
     ({"theory"}, set()),
-    ({"estimators"}, {"pandas", "sklearn"}),
-    ({"io"}, {"charset_normalizer"}),
+    ({"sweeps"}, {"pandas", "tqdm"}),
+    ({"estimators"}, {"sklearn"}),
+    ({"io"}, {"charset_normalizer", "openpyxl", "pyarrow"}),
     ({"paper", "report"}, {"cycler", "jinja2", "matplotlib"}),
-    ({"cli"}, {"click", "joblib", "tqdm"}),
+    ({"cli"}, {"click", "joblib"}),
 ]
 
 
@@ -53,7 +54,7 @@ def test_no_module_imports_from_above():
     ("statement", "absent"),
     [
         ("import pacpair.cli", "jax"),
-        ("from pacpair import train, metrics, trust", "pandas sklearn matplotlib"),
+        ("from pacpair import train, metrics, sweep, trust", "pandas sklearn matplotlib"),
     ],
 )
 def test_imports_are_lazy(statement, absent):

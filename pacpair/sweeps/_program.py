@@ -1,0 +1,152 @@
+"""The user's function, traced once and compiled for chunks of runs on every device."""
+
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+from jax.sharding import NamedSharding, PartitionSpec
+from jaxtyping import Array, Int, PyTree
+
+from pacpair._parallel import BY_DEVICE, all_devices, sharded, slots
+from pacpair._status import Status
+from pacpair.sweeps._result import points
+from pacpair.sweeps._store import Axes, Columns
+from pacpair.training import Run
+
+Tiles = Int[np.ndarray, "*chunks devices seeds points"]  # numbers of runs
+
+
+class Program:
+    """`function(key, **hyperparameters)`, with the data that it closes over made arguments.
+
+    Left inside, large data would be copied into the compiled code as constants.
+    """
+
+    def __init__(self, function: Callable[..., PyTree], axes: Axes) -> None:
+        def run(seed: Array, hyperparameters: dict[str, Array]) -> dict[str, Array]:
+            return _flatten(function(jax.random.key(seed), **hyperparameters), axes)
+
+        self._axes = axes
+        self._points = {
+            name: values.astype(jax.dtypes.canonicalize_dtype(values.dtype))
+            for name, values in points(axes).items()
+        }
+        traced, shapes = jax.make_jaxpr(run, return_shape=True)(*self._inputs(0, 0))
+        self._jaxpr, self._names = traced.jaxpr, sorted(shapes)
+        self._data = jax.tree.map(jnp.asarray, traced.consts)
+
+    def fingerprint(self) -> str:
+        """A hash of the code of one run, its data and the grid, but not of the hardware."""
+        code = jax.jit(self._run).lower(*self._inputs(0, 0), self._data).as_text()
+        lengths = {name: len(values) for name, values in self._axes.items()}
+        digest = hashlib.sha256(repr((code, self._names, lengths)).encode())
+        for array in (*self._axes.values(), *map(_plain, self._data)):
+            digest.update(np.asarray(array).tobytes())
+        return digest.hexdigest()
+
+    def compile(self, memory: float) -> tuple[Tiles, Callable[[Tiles], Columns]]:
+        """Chunks for which `memory` is enough, and a function that runs one of them."""
+
+        def run_tiles(tiles: tuple[Array, dict[str, Array]], data: list[Array]) -> PyTree:
+            # The points of one seed share its key, so what depends on that alone is done once.
+            seeds, grid = jax.tree.map(lambda leaf: leaf[0], tiles)
+            width = max(map(len, grid.values()), default=1)
+            over_points = jax.vmap(self._run, (None, 0, None), axis_size=width)
+            results = jax.vmap(over_points, (0, None, None))(seeds, grid, data)
+            return jax.tree.map(
+                lambda leaf: leaf.reshape(len(seeds) * width, *leaf.shape[2:]), results
+            )
+
+        def placed(chunk: Tiles) -> PyTree:
+            return _place(self._inputs(chunk[:, :, 0], chunk[:, 0, :]), BY_DEVICE)
+
+        data = _place(self._data, PartitionSpec())
+        # A CPU slows down once its lanes leave the cache; an accelerator wants many.
+        lanes = 128 if jax.default_backend() == "cpu" else 4096
+        while True:
+            chunks = _tile(len(self._points["seed"]), len(self._axes["seed"]), lanes)
+            compiled = sharded(run_tiles).lower(placed(chunks[0]), data).compile()
+            usage, lanes = compiled.memory_analysis(), chunks[0, 0].size
+            needed = usage.temp_size_in_bytes + usage.output_size_in_bytes
+            if needed <= memory:
+                break
+            if lanes == 1:
+                raise ValueError(f"one run needs {needed:,} bytes, and memory is {memory:,.0f}")
+            lanes = max(int(0.9 * lanes * memory / needed), 1)
+
+        def run_chunk(chunk: Tiles) -> Columns:
+            # Hosts exchange results only once their own devices have finished.
+            results = jax.block_until_ready(compiled(placed(chunk), data))
+            if jax.process_count() > 1:
+                return multihost_utils.process_allgather(results, tiled=True)
+            return jax.device_get(results)
+
+        return chunks, run_chunk
+
+    def _inputs(self, seed_runs: Any, point_runs: Any) -> tuple[Any, dict[str, Any]]:
+        hyperparameters = {name: values[point_runs] for name, values in self._points.items()}
+        del hyperparameters["seed"]
+        return self._points["seed"][seed_runs], hyperparameters
+
+    def _run(self, seed: Array, point: dict[str, Array], data: list[Array]) -> dict[str, Array]:
+        results = jaxpr_as_fun(ClosedJaxpr(self._jaxpr, data))(seed, *jax.tree.leaves(point))
+        return dict(zip(self._names, results, strict=True))
+
+
+def _tile(runs: int, seeds: int, lanes: int) -> Tiles:
+    """Cover seeds × points with equal tiles of at most `lanes` runs. Spare slots repeat runs."""
+
+    def split(count: int, most: int) -> Int[np.ndarray, "parts width"]:
+        parts = -(-count // most)
+        return slots(count, parts, -(-count // parts))
+
+    devices = jax.device_count()
+    lanes = min(lanes, -(-runs // devices))
+    point_parts = split(runs // seeds, lanes)
+    seed_parts = split(seeds, lanes // point_parts.shape[1])
+    tiles = seed_parts[:, None, :, None] + seeds * point_parts[None, :, None, :]
+    tiles = tiles.reshape(-1, *tiles.shape[2:])
+    return tiles[slots(len(tiles), -(-len(tiles) // devices), devices)]
+
+
+def _place(tree: PyTree, layout: PartitionSpec) -> PyTree:
+    """Every host holds the whole of `tree`, and hands each of its devices their part."""
+    sharding = NamedSharding(all_devices(), layout)
+    return jax.tree.map(
+        lambda leaf: jax.make_array_from_callback(leaf.shape, sharding, leaf.__getitem__), tree
+    )
+
+
+def _flatten(result: PyTree, axes: Axes) -> dict[str, Array]:
+    """Name each array by its path, and add the run's status."""
+    result = jax.tree.map(_without_settings, result, is_leaf=lambda node: isinstance(node, Run))
+    arrays = {
+        jax.tree_util.keystr(path, simple=True, separator=".") or "result": _plain(leaf)
+        for path, leaf in jax.tree.leaves_with_path(eqx.filter(result, eqx.is_array_like))
+    }
+    if not arrays:
+        raise ValueError("the function must return arrays, such as {'error': ..., 'status': ...}")
+    if clashes := arrays.keys() & axes.keys():
+        raise ValueError(f"a result may not share its name with an axis: {', '.join(clashes)}")
+    failures = [a.ravel() for name, a in arrays.items() if name.split(".")[-1] == "status"]
+    reported = jnp.concatenate([*failures, jnp.zeros(1, jnp.int32)]).max().astype(jnp.int32)
+    if not failures:
+        is_finite = jnp.array([jnp.isfinite(a).all() for a in arrays.values()]).all()
+        reported = jnp.where(is_finite, reported, Status.DIVERGED).astype(jnp.int32)
+    return arrays | {"status": reported}
+
+
+def _without_settings(node: Any) -> Any:
+    return node._replace(trainer=None) if isinstance(node, Run) else node
+
+
+def _plain(array: Any) -> Array:
+    array = jnp.asarray(array)
+    is_key = jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
+    return jax.random.key_data(array) if is_key else array
