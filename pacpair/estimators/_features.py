@@ -1,0 +1,147 @@
+"""What the estimators of features share: settings, scaling, the network and its sweep."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, PyTree
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from pacpair._checks import as_float, require_count, require_non_negative
+from pacpair.adversary import InputAscent
+from pacpair.estimators._network import Network, SparseRows, on_device, random_network, room_for
+from pacpair.estimators._scaling import Codes, Matrix, Rows, Scaling, survey
+from pacpair.estimators._selection import Grid, Setting, Validated, generator
+from pacpair.estimators._sweep import Fits, for_each_candidate, new_key, of_fixed_shape, pick, sweep
+from pacpair.models import Model
+from pacpair.pairs import Pairs
+
+FEATURES: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
+
+
+class Workspace(NamedTuple):
+    """One fit's scaled rows `z`, on the host and as padded `items`, and what trains on them."""
+
+    rng: np.random.Generator
+    grid: Grid
+    z: Matrix
+    items: PyTree
+    norm: float
+    nearness: Rows
+    adversary: InputAscent | None
+
+    def sweep(self, starts: Model, pairs: Pairs, *, room: int = 0, **settings: Any) -> Fits:
+        """Train every candidate on a source that was built on row numbers."""
+        room = room or room_for(self.z.shape[0])
+        return sweep(
+            new_key(self.rng),
+            starts,
+            of_fixed_shape(pairs, self.items, room),
+            Grid(*map(as_float, self.grid)),
+            adversary=self.adversary,
+            **settings,
+        ).on_host()
+
+    def outputs(
+        self, networks: Network, rows: Codes
+    ) -> Float[np.ndarray, "rows candidates outputs"]:
+        z = self.z[rows]
+        return np.stack([pick(networks, k).outputs(z) for k in range(len(self.grid.nu))], axis=1)
+
+
+class FeatureModel(Validated):
+    """An estimator that scales features and passes them through a linear map or an MLP.
+
+    Attributes:
+        center_, scale_, limit_: the scaling of each feature. z = (x - center) / scale up to
+            ±limit, beyond which |z| grows as limit + ln(1 + excess).
+        coefs_, intercepts_: the weights of each layer, which act on z, and the hidden biases.
+    """
+
+    def __init__(
+        self,
+        *,
+        nu: Setting = "auto",
+        penalty: Setting = "auto",
+        hidden_layer_sizes: Sequence[int] = (),
+        attack_radius: float = 0.0,
+        robust: bool = True,
+        epochs: int = 32,
+        random_state: Any = None,
+    ) -> None:
+        self.nu = nu
+        self.penalty = penalty
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.attack_radius = attack_radius
+        self.robust = robust
+        self.epochs = epochs
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.target_tags.required = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "suspicion_")
+
+    def _prepare(self, x: Matrix, weights: Rows, groups: Codes | None = None) -> Workspace:
+        """Check the settings, and fit the scaling."""
+        grid = self._grid()
+        for width in self._hidden():
+            require_count("a hidden layer's size", width)
+        require_count("epochs", self.epochs)
+        require_non_negative("attack_radius", self.attack_radius)
+        scaling, norm, nearness = survey(x, weights, groups, robust=self.robust)
+        self.center_, self.scale_, self.limit_ = scaling
+        z = scaling(x)
+        items, adversary = on_device(z), None
+        if self.attack_radius:
+            if isinstance(items, SparseRows):
+                raise ValueError("attack_radius moves every feature, so X must be dense")
+            # One long step ends on the sphere, which for a linear scorer is the worst case.
+            adversary = InputAscent(self.attack_radius, steps=1, step_size=1e6)
+        return Workspace(generator(self.random_state), grid, z, items, norm, nearness, adversary)
+
+    def _hidden(self) -> list[int]:
+        return np.ravel(self.hidden_layer_sizes).tolist()
+
+    def _keep(self, network: Network, history: dict[str, Any]) -> None:
+        self.coefs_, self.intercepts_, self.history_ = network.weights, network.biases, history
+
+    def _outputs(self, x: Matrix) -> Float[np.ndarray, "rows outputs"]:
+        blocks = Scaling(self.center_, self.scale_, self.limit_).blocks(x)
+        return np.vstack([Network(self.coefs_, self.intercepts_).outputs(z) for z in blocks])
+
+    def _read(self, X: Any) -> Matrix:
+        check_is_fitted(self)
+        return validate_data(self, X, reset=False, **FEATURES)
+
+
+class FeatureScorer(FeatureModel):
+    """A `FeatureModel` that gives each item one score."""
+
+    _NUS = (np.inf, 2.0, 1.0, 0.5)
+    _PENALTIES = (1e-2, 1e-3, 1e-1, 1.0)
+
+    @property
+    def coef_(self) -> Float[np.ndarray, " features"]:
+        """A linear model's weight per unit of each raw feature. `coefs_[0]` is per spread."""
+        if self.intercepts_:
+            raise AttributeError("an MLP has no coef_; its layers are in coefs_")
+        return self.coefs_[0][:, 0] / self.scale_
+
+    def _fit_all(self, space: Workspace, pairs: Pairs) -> Fits:
+        count, features = space.z.shape
+        start = random_network(space.rng, [features, *self._hidden(), 1], space.norm)
+        start.weights[-1][:] = 0
+        # Adam moves every weight at once, so the step shrinks as the rows lengthen.
+        step_size = (0.15 if self._hidden() else 0.6) / max(space.norm, 2)
+        return space.sweep(
+            for_each_candidate(start, space.grid),
+            pairs,
+            epochs=self.epochs,
+            batch_size=int(np.clip(room_for(count) // 128, 256, 4096)),
+            step_size=as_float(step_size),
+        )

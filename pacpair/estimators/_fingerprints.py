@@ -1,0 +1,46 @@
+"""Hashes of rows, by which an estimator recognises its training data without keeping it."""
+
+import numpy as np
+from jaxtyping import UInt64
+from scipy import sparse, stats
+from sklearn.utils import gen_batches
+
+from pacpair.estimators._scaling import Matrix
+
+Fingerprints = UInt64[np.ndarray, " rows"]
+
+
+def fingerprints(x: Matrix) -> Fingerprints:
+    """One number per row, the same for dense and sparse rows, and in either precision."""
+    keys = np.random.SeedSequence(0).generate_state(x.shape[1], np.uint64) | np.uint64(1)
+
+    def of_block(block: Matrix) -> Fingerprints:
+        with np.errstate(over="ignore"):
+            rows = sparse.csr_array(block, dtype=np.float32, copy=True)
+        rows.eliminate_zeros()
+        terms = rows.data.view(np.uint32) * keys[rows.indices]
+        sums = np.cumulative_sum(terms ^ (terms >> np.uint64(29)), include_initial=True)
+        return np.diff(sums[rows.indptr])
+
+    return np.hstack([of_block(x[rows]) for rows in gen_batches(x.shape[0], 2**15)])
+
+
+def refuse_training_set(seen: Fingerprints, given: Fingerprints) -> None:
+    if np.array_equal(np.sort(seen), np.sort(given)):
+        raise ValueError("certify needs held-out data, but this is the training set")
+
+
+def refuse_training_rows(seen: Fingerprints, given: Fingerprints) -> None:
+    """Refuse more training rows than chance explains. Discrete features repeat innocently.
+
+    A new row matches about as often as a training row matches another (Good and Turing).
+    """
+    refuse_training_set(seen, given)
+    repeated = len(seen) - np.count_nonzero(np.unique(seen, return_counts=True)[1] == 1)
+    chance = min((repeated + 4 * np.sqrt(repeated) + 1) / len(seen), 1)
+    matches = np.count_nonzero(np.isin(given, seen))
+    if stats.binom.sf(matches - 1, len(given), chance) < 1e-6:
+        raise ValueError(
+            f"certify needs held-out data, but {matches} of these {len(given)} rows "
+            "are in the training set"
+        )

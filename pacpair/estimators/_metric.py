@@ -1,0 +1,198 @@
+"""Learning a distance under which near neighbours share a class."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import jax
+import numpy as np
+from jaxtyping import ArrayLike, Float, Int
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.neighbors import NearestNeighbors
+from sklearn.utils.extmath import randomized_svd
+from sklearn.utils.validation import validate_data
+
+from pacpair._checks import as_float, require_count
+from pacpair.estimators._features import FEATURES, FeatureModel, Workspace
+from pacpair.estimators._network import Network, random_network, room_for
+from pacpair.estimators._scaling import Codes, Rows
+from pacpair.estimators._selection import (
+    FOLDS,
+    Candidates,
+    Setting,
+    folds_by_unit,
+    read_sample_weight,
+)
+from pacpair.estimators._sweep import for_each_candidate, joined, pick
+from pacpair.models import Metric
+from pacpair.pairs import listed
+from pacpair.pairs._classes import _read_classes
+
+Points = Float[np.ndarray, "rows components"]
+
+_NEIGHBOURS = 30
+_JUDGES = 5  # the neighbours that score a held-out row
+_ROUND = 4  # epochs between searches for neighbours
+_MOST_ROWS = 2**13 - 1  # in one search
+_MOST_COMPONENTS = 128
+_THRESHOLD = 4.0
+_STEP = 0.1
+_BATCH = 256
+
+
+class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FeatureModel):
+    """Learn a map g for nearest neighbours: P(same class) = sigmoid(b - ‖g(x) - g(x')‖²).
+
+    It trains on each row's 30 nearest neighbours, which are found again every four epochs.
+    A linear g starts as the identity, and the penalty pulls it back there.
+
+    Args:
+        n_components: the dimension of g; by default that of X, up to 128. With fewer than X has,
+            g starts from the leading singular vectors. The other arguments are those of
+            `PairwiseRanker`.
+
+    Attributes:
+        suspicion_: for each training row, the share of its nearest neighbours, weighted by
+            1/rank, that belong to another class.
+
+    >>> x = np.random.default_rng(0).normal(size=(150, 4))
+    >>> learner = MetricLearner(random_state=0).fit(x, x[:, 2] > 0)
+    >>> int(np.linalg.norm(learner.coefs_[0], axis=1).argmax())
+    2
+    """
+
+    _NUS = (np.inf, 2.0)
+    _PENALTIES = (1e-2, 1e-3, 1e-1)
+
+    def __init__(
+        self,
+        *,
+        n_components: int | None = None,
+        nu: Setting = "auto",
+        penalty: Setting = "auto",
+        hidden_layer_sizes: Sequence[int] = (),
+        attack_radius: float = 0.0,
+        robust: bool = True,
+        epochs: int = 16,
+        random_state: Any = None,
+    ) -> None:
+        super().__init__(
+            nu=nu,
+            penalty=penalty,
+            hidden_layer_sizes=hidden_layer_sizes,
+            attack_radius=attack_radius,
+            robust=robust,
+            epochs=epochs,
+            random_state=random_state,
+        )
+        self.n_components = n_components
+
+    def fit(self, X: Any, y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit to class labels. A pair weighs the product of its rows' `sample_weight`."""
+        x, labels = validate_data(self, X, y, ensure_min_samples=2, **FEATURES)
+        weights = read_sample_weight(sample_weight, len(labels))
+        classes, rows = _read_classes(labels, len(labels)), np.flatnonzero(weights)
+        if len(np.unique(classes[rows])) < 2:
+            raise ValueError("there is no comparable pair: the rows with weight are of one class")
+        space = self._prepare(x, weights)
+        start = self._start(space, rows)
+
+        scores = []
+        if len(space.grid.nu) > 1 and len(rows) >= 2 * FOLDS:
+            folds = folds_by_unit(space.rng, np.arange(len(rows)), classes[rows])
+            for is_held in folds == np.arange(FOLDS)[:, None]:
+                networks, _ = self._fit_all(space, start, classes, weights, rows[~is_held])
+                kept, held = (_sample(space, rows[side]) for side in (~is_held, is_held))
+                scores.append(_agreement(space, networks, classes, kept, held, weights[held]))
+        best = self._choose(space.grid, scores, len(rows))
+
+        self._keep(*pick(self._fit_all(space, start, classes, weights, rows), best))
+        self.suspicion_ = _disagreement(self._outputs(x), classes, _sample(space, rows))
+        return self
+
+    def transform(self, X: Any) -> Points:
+        """g(x), in which Euclidean distance is the learned one."""
+        return self._outputs(self._read(X))
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.coefs_[-1].shape[1]
+
+    def _start(self, space: Workspace, rows: Codes) -> Metric:
+        """A first map, at a scale where a typical neighbour lies at the threshold."""
+        z, features = space.z[_sample(space, rows)], space.z.shape[1]
+        size = min(features, _MOST_COMPONENTS) if self.n_components is None else self.n_components
+        require_count("n_components", size)
+        if self._hidden():
+            network = random_network(space.rng, [features, *self._hidden(), size], space.norm)
+        elif size > features:
+            raise ValueError(f"n_components must not exceed X's {features} features; got {size}")
+        elif size == features:
+            network = Network([np.eye(features)], [])
+        else:
+            axes = randomized_svd(z, size, random_state=0)[2].T
+            network = Network([np.pad(axes, ((0, 0), (0, size - axes.shape[1])))], [])
+        distances = _search(network.outputs(z), _NEIGHBOURS).kneighbors()[0]
+        typical = np.median(distances[distances > 0]) if distances.any() else 1.0
+        network.weights[-1] *= np.sqrt(_THRESHOLD) / typical
+        return Metric(network, threshold=_THRESHOLD)
+
+    def _fit_all(
+        self, space: Workspace, start: Metric, classes: Codes, weights: Rows, rows: Codes
+    ) -> tuple[Network, dict[str, Any]]:
+        """Every candidate's map and history. They share the neighbours of the first candidate."""
+        models, histories = for_each_candidate(start, space.grid), []
+        room = 32 * room_for(min(len(classes), _MOST_ROWS))
+        for _ in range(-(-self.epochs // _ROUND)):
+            members = _sample(space, rows)
+            points = pick(models.embedding, 0).outputs(space.z[members])
+            lists = members[_search(points, _NEIGHBOURS).kneighbors(return_distance=False)]
+            sides = np.stack([members.repeat(lists.shape[1]), lists.ravel()], axis=1)
+            pairs = listed(
+                np.arange(len(classes)),
+                sides,
+                np.equal(*classes[sides.T]),
+                weights=(weights * space.nearness)[sides].prod(axis=1),
+            )
+            models, history, _ = space.sweep(
+                models,
+                pairs,
+                room=room,
+                epochs=_ROUND,
+                batch_size=_BATCH,
+                step_size=as_float(_STEP / max(space.norm, 2)),
+                anchor=jax.tree.map(as_float, start),
+            )
+            histories.append(history)
+        return models.embedding, joined(histories)
+
+
+def _sample(space: Workspace, rows: Codes) -> Codes:
+    return space.rng.permutation(rows)[:_MOST_ROWS]
+
+
+def _search(points: Points, count: int) -> NearestNeighbors:
+    return NearestNeighbors(n_neighbors=min(count, len(points) - 1), algorithm="brute").fit(points)
+
+
+def _agreement(
+    space: Workspace, networks: Network, classes: Codes, kept: Codes, held: Codes, weights: Rows
+) -> Candidates:
+    """For each candidate, the share of a held-out row's neighbours that are of its class."""
+    shares = []
+    for known, new in zip(
+        *(space.outputs(networks, r).swapaxes(0, 1) for r in (kept, held)), strict=True
+    ):
+        lists: Int[np.ndarray, "held k"] = kept[_search(known, _JUDGES).kneighbors(new)[1]]
+        shares.append(
+            np.average((classes[lists] == classes[held, None]).mean(axis=1), weights=weights)
+        )
+    return np.array(shares)
+
+
+def _disagreement(points: Points, classes: Codes, members: Codes) -> Rows:
+    """The share of each row's neighbours among `members`, by 1/rank, that are of another class."""
+    count = min(_NEIGHBOURS + 1, len(members))
+    lists = members[NearestNeighbors(n_neighbors=count).fit(points[members]).kneighbors(points)[1]]
+    is_other = lists != np.arange(len(points))[:, None]
+    votes = is_other / np.maximum(is_other.cumsum(axis=1), 1)
+    return np.average(classes[lists] != classes[:, None], axis=1, weights=votes)

@@ -1,0 +1,123 @@
+"""Ranking from a stream, in one pass and fixed memory."""
+
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import ArrayLike
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags, gen_batches
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from pacpair.estimators._features import FEATURES
+from pacpair.estimators._scaling import Matrix, Rows, survey
+from pacpair.estimators._selection import generator
+from pacpair.estimators._sweep import new_key
+from pacpair.metrics import misranking_rate
+from pacpair.models import Linear
+from pacpair.online import InverseSqrt, Learner, RSx
+from pacpair.pairs._ranking import ALL_TIED
+
+_OPENING = 256  # the rows that fix the scaling
+_BLOCK_VALUES = 2**22
+
+
+class OnlineRanker(BaseEstimator):
+    """A linear ranker that meets each row once, and pairs it with a buffer of earlier ones.
+
+    The first 256 rows fix the scaling of the features. Every way of cutting a stream into chunks
+    gives the same model.
+
+    Args:
+        buffer_size: how many rows are remembered, as a uniform sample of the past.
+        step_size: c, for a step of c/√t on the scaled features.
+        nu: multiply each pair's weight by exp(-loss/nu).
+        penalty: λ, for λ/2·‖w‖².
+
+    Attributes:
+        state_: the `online.State` of the learner.
+
+    >>> x = np.random.default_rng(0).normal(size=(600, 2))
+    >>> ranker = OnlineRanker(random_state=0)
+    >>> for chunk in np.split(x, 6):
+    ...     ranker = ranker.partial_fit(chunk, chunk[:, 0] > 0)
+    >>> ranker.score(x, x[:, 0] > 0) > 0.99
+    True
+    """
+
+    def __init__(
+        self,
+        *,
+        buffer_size: int = 100,
+        step_size: float = 0.5,
+        nu: float = np.inf,
+        penalty: float = 0.0,
+        random_state: Any = None,
+    ) -> None:
+        self.buffer_size = buffer_size
+        self.step_size = step_size
+        self.nu = nu
+        self.penalty = penalty
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.target_tags.required = True
+        return tags
+
+    def fit(self, X: Any, y: ArrayLike) -> Self:
+        """Start afresh, and pass over the rows in order. Shuffle a file that is sorted by label."""
+        x, labels = validate_data(self, X, y, y_numeric=True, ensure_min_samples=2, **FEATURES)
+        if np.all(labels == labels[0]):
+            raise ValueError(f"there is no comparable pair: {ALL_TIED} (one class)")
+        return self._learn(x, labels, is_first=True)
+
+    def partial_fit(self, X: Any, y: ArrayLike) -> Self:
+        """Learn from the next rows of the stream. They may be few, or all of one label."""
+        is_first = not hasattr(self, "state_")
+        x, labels = validate_data(self, X, y, y_numeric=True, reset=is_first, **FEATURES)
+        return self._learn(x, labels, is_first=is_first)
+
+    def _learn(self, x: Matrix, labels: Any, *, is_first: bool) -> Self:
+        learner = Learner(
+            buffer=RSx(self.buffer_size),
+            step_size=InverseSqrt(self.step_size),
+            nu=None if self.nu == np.inf else self.nu,
+            penalty=self.penalty or None,
+        )
+        if is_first or len(self._opening[1]) < _OPENING:
+            # The scaling is still moving, so the stream so far is played again.
+            if not is_first:
+                rows = [sparse.csr_array(self._opening[0]), sparse.csr_array(x)]
+                x, labels = sparse.vstack(rows, format="csr"), np.append(self._opening[1], labels)
+            opening = x[:_OPENING].copy(), labels[:_OPENING].copy()
+            scaling = survey(opening[0], np.ones(len(opening[1])), robust=True).scaling
+            key = new_key(generator(self.random_state))
+            state = learner.init(key, Linear(x.shape[1]), np.zeros(x.shape[1]))
+        else:
+            opening, scaling, state = self._opening, self._scaling, self.state_
+        for rows in gen_batches(len(labels), max(_BLOCK_VALUES // x.shape[1], 1)):
+            z = scaling(x[rows])
+            state = learner.feed(state, z.toarray() if sparse.issparse(z) else z, labels[rows])
+        state.raise_if_failed()
+        self._opening, self._scaling, self.state_ = opening, scaling, state
+        return self
+
+    @property
+    def coef_(self) -> Rows:
+        """The weight per unit of each raw feature."""
+        return np.asarray(self.state_.average.weights, float) / self._scaling.scale
+
+    def decision_function(self, X: Any) -> Rows:
+        """One score per row; higher ranks first."""
+        check_is_fitted(self, "state_")
+        blocks = self._scaling.blocks(validate_data(self, X, reset=False, **FEATURES))
+        return np.hstack([z @ np.asarray(self.state_.average.weights, float) for z in blocks])
+
+    def predict(self, X: Any) -> Rows:
+        """The scores of `decision_function`, not ranks or classes."""
+        return self.decision_function(X)
+
+    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The share of comparable pairs in order, which for two labels is the AUC."""
+        return 1 - misranking_rate(self.decision_function(X), y, weights=sample_weight)

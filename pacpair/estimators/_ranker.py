@@ -1,0 +1,208 @@
+"""Ranking rows by a binary, graded or real label."""
+
+import warnings
+from typing import Any, ClassVar, Self
+
+import equinox as eqx
+import numpy as np
+import pandas as pd
+from jaxtyping import ArrayLike, PRNGKeyArray
+from scipy import stats
+from scipy.special import logit
+from sklearn.linear_model import LogisticRegression
+from sklearn.utils.validation import validate_data
+
+from pacpair.estimators._calibration import excess_loss, softened
+from pacpair.estimators._features import FEATURES, FeatureScorer, Workspace
+from pacpair.estimators._fingerprints import fingerprints, refuse_training_rows
+from pacpair.estimators._network import Network, room_for
+from pacpair.estimators._scaling import Codes, Rows
+from pacpair.estimators._selection import FOLDS, Candidates, folds_by_unit, read_sample_weight
+from pacpair.estimators._sweep import new_key, of_fixed_shape, pick
+from pacpair.metrics import misranking_rate
+from pacpair.pairs import Example, Pairs, ranked
+from pacpair.pairs._inputs import read_grades, read_groups
+from pacpair.pairs._ranking import ALL_TIED
+from pacpair.theory import Certificate, certify_ranking
+from pacpair.trust import Trust
+
+_VALIDATION_PAIRS = 2**15  # in each fold
+_DISTANCE_SUSPICION = 0.1
+
+
+class PairwiseRanker(FeatureScorer):
+    """Learn scores that put rows with higher labels first, trusting some pairs more than others.
+
+    Args:
+        nu: the temperature of q ∝ exp(-loss/nu); `inf` is uniform sampling. "auto" or a list
+            chooses by three-fold validation, with whole queries held out.
+        penalty: λ, for λ/2·‖w‖² beside the mean pair loss; chosen like nu.
+        hidden_layer_sizes: the widths of an MLP's hidden layers; none for a linear model.
+        attack_radius: train against an adversary who moves the difference of a pair's scaled
+            features this far.
+        robust: compress each feature's tails, and weigh down rows far from the rest.
+        epochs: how often q is computed, with eight Adam steps each time.
+
+    Attributes:
+        suspicion_: for each training row, how surprising its label is given its score, in nats,
+            plus a little for being far from the other rows.
+
+    >>> x = np.random.default_rng(0).normal(size=(200, 3))
+    >>> y = x[:, 0] > 0
+    >>> y[x[:, 0].argmax()] = False
+    >>> ranker = PairwiseRanker(random_state=0).fit(x, y)
+    >>> bool(ranker.suspicion_.argmax() == x[:, 0].argmax())
+    True
+    """
+
+    __metadata_request__fit: ClassVar = {"qid": True}
+    __metadata_request__score: ClassVar = {"qid": True}
+
+    def fit(
+        self, X: Any, y: ArrayLike, qid: Any = None, *, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Fit to rows in any order.
+
+        Args:
+            qid: a query id per row. Only rows of one query are compared.
+            sample_weight: one per row. A pair weighs the product of its two, and a query the mean
+                of its rows.
+        """
+        x, labels = validate_data(self, X, y, ensure_min_samples=2, **FEATURES)
+        count = len(labels)
+        task = _Task(read_grades(labels, count), read_groups(qid, count))
+        weights = read_sample_weight(sample_weight, count)
+        if not task.has_pairs(weights).any():
+            raise ValueError(f"there is no comparable pair: {ALL_TIED} (one class)")
+        space = self._prepare(x, weights, None if qid is None else task.groups)
+
+        scores = []
+        folds = task.folds(space.rng, weights)
+        for fold in range(FOLDS if len(space.grid.nu) > 1 else 0):
+            kept, held = weights * (folds != fold), weights * (folds == fold)
+            if task.has_pairs(kept).any() and task.has_pairs(held).any():
+                fits = self._fit_all(space, task.pairs(kept, space.nearness))
+                scores.append(_share_in_order(space, fits.models, task.pairs(held)))
+        best = self._choose(space.grid, scores, np.count_nonzero(weights))
+        fits = self._fit_all(space, task.pairs(weights, space.nearness))
+
+        self._keep(*pick((fits.models, fits.history), best))
+        self.has_queries_, self.fingerprints_ = qid is not None, fingerprints(x)
+        surprise = task.surprise(self._outputs(x)[:, 0], weights * space.nearness)
+        self.suspicion_ = surprise - _DISTANCE_SUSPICION * np.log(space.nearness)
+        return self
+
+    def decision_function(self, X: Any) -> Rows:
+        """One score per row; higher ranks first. A row's score does not depend on its query."""
+        return self._outputs(self._read(X))[:, 0]
+
+    def predict(self, X: Any) -> Rows:
+        """The scores of `decision_function`, not ranks or classes."""
+        return self.decision_function(X)
+
+    def score(
+        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, *, qid: Any = None
+    ) -> float:
+        """The share of comparable pairs in order, which for two labels is the AUC."""
+        scores = self.decision_function(X)
+        if self.has_queries_ and qid is None:
+            warnings.warn(
+                "the ranker was fitted with qid, but score got none and compares rows across "
+                "queries; in a search, enable scikit-learn's metadata routing",
+                stacklevel=2,
+            )
+        return 1 - misranking_rate(scores, y, groups=qid, weights=sample_weight)
+
+    def certify(self, X: Any, y: ArrayLike, delta: float = 0.05, *, qid: Any = None) -> Certificate:
+        """Bound the misranking rate on new data, from held-out rows or whole held-out queries.
+
+        The design is that of independent queries if there are any, of positive-negative pairs
+        for two labels, and otherwise of all pairs.
+        """
+        x = self._read(X)
+        refuse_training_rows(self.fingerprints_, fingerprints(x))
+        if self.has_queries_ and qid is None:
+            raise ValueError("the ranker was fitted with qid, so certify needs qid too")
+        return certify_ranking(self._outputs(x)[:, 0], y, groups=qid, delta=delta)
+
+    def least_trusted(self, X: Any, y: ArrayLike, k: int = 10, *, qid: Any = None) -> pd.DataFrame:
+        """The k pairs of highest loss, so lowest q. Row `first` is labelled above `second`."""
+        return self._extreme_pairs(Trust.least_trusted, X, y, k, qid)
+
+    def most_trusted(self, X: Any, y: ArrayLike, k: int = 10, *, qid: Any = None) -> pd.DataFrame:
+        """The k pairs of lowest loss, as in `least_trusted`."""
+        return self._extreme_pairs(Trust.most_trusted, X, y, k, qid)
+
+    def _extreme_pairs(self, find: Any, X: Any, y: ArrayLike, k: int, qid: Any) -> pd.DataFrame:
+        scores = self.decision_function(X)
+        found = find(Trust(_itself, ranked(scores, y, groups=qid), nu=self.nu_), k)
+        first, second = found.indices.T
+        margins = scores[first] - scores[second]
+        return pd.DataFrame(
+            {"first": first, "second": second, "margin": margins, "loss": found.loss}
+        )
+
+
+class _Task:
+    """The labels and queries of the training rows, as codes."""
+
+    def __init__(self, grades: Codes, groups: Codes) -> None:
+        self.grades, self.groups = grades, groups
+
+    def _mean(self, values: Rows, weights: Rows) -> Rows:
+        """For each query, the weighted mean of its rows' values."""
+        totals = np.bincount(self.groups, weights)
+        return np.bincount(self.groups, weights * values) / np.where(totals > 0, totals, 1)
+
+    def has_pairs(self, weights: Rows) -> Any:
+        """For each query, whether its rows of positive weight differ in label."""
+        gaps = self.grades - self._mean(self.grades, weights > 0)[self.groups]
+        return self._mean(abs(gaps), weights > 0) > 0
+
+    def pairs(self, weights: Rows, nearness: Any = 1.0) -> Pairs:
+        """The comparable pairs of row numbers, each query weighing the mean of its rows."""
+        cells = np.unique(self.groups * len(weights) + self.grades, return_inverse=True)[1]
+        rivals = np.bincount(self.groups, weights)[self.groups] - np.bincount(cells, weights)[cells]
+        mass = np.bincount(self.groups, weights * rivals)
+        factors = np.sqrt(self._mean(weights, weights > 0) / np.where(mass > 0, mass, np.inf))
+        weights = weights * nearness * factors[self.groups]
+        return ranked(np.arange(len(weights)), self.grades, groups=self.groups, weights=weights)
+
+    def folds(self, rng: np.random.Generator, weights: Rows) -> Codes:
+        """Whole queries if there are enough; else rows, each label spread evenly."""
+        if np.count_nonzero(is_useful := self.has_pairs(weights)) >= FOLDS:
+            return folds_by_unit(rng, self.groups, is_useful)
+        strata = (self.groups * len(weights) + self.grades) * 2 + (weights > 0)
+        return folds_by_unit(rng, np.arange(len(weights)), strata)
+
+    def surprise(self, scores: Rows, weights: Rows) -> Rows:
+        """The excess loss of each label's rank, scaled to [0, 1], in a logistic fit to the scores.
+
+        Scores count relative to their query, and the query's mean label is a covariate.
+        """
+        ranks = stats.rankdata(self.grades)
+        targets = (ranks - ranks.min()) / np.ptp(ranks)
+        base_rates = self._mean(softened(targets), weights).clip(1e-3, 1 - 1e-3)
+        relative = scores - self._mean(scores, weights)[self.groups]
+        unit = np.sqrt(np.average(relative**2, weights=weights)) or 1.0
+        x = np.stack([relative / unit, logit(base_rates)[self.groups]], axis=1)
+        shares = np.hstack([targets * weights, (1 - targets) * weights]) / weights.mean()
+        link = LogisticRegression().fit(np.vstack([x, x]), np.repeat([1, 0], len(x)), shares)
+        return excess_loss(link.decision_function(x), targets)
+
+
+def _share_in_order(space: Workspace, networks: Network, pairs: Pairs) -> Candidates:
+    """Each candidate's score on one sample of the pairs."""
+    drawn = _draw(of_fixed_shape(pairs, None, room_for(space.z.shape[0])), new_key(space.rng))
+    rows, places = np.unique(np.stack(drawn.items), return_inverse=True)
+    higher, lower = space.outputs(networks, rows)[places.reshape(2, -1), :, 0]
+    return (1 + np.sign(higher - lower).mean(axis=0)) / 2
+
+
+@eqx.filter_jit
+def _draw(pairs: Pairs, key: PRNGKeyArray) -> Example:
+    return pairs.draw(key, _VALIDATION_PAIRS)
+
+
+def _itself(score: Any) -> Any:
+    return score

@@ -1,0 +1,198 @@
+"""Bradley-Terry ratings of numbered items: their fit by the core's loop, and their errors."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, Int, PyTree
+from scipy import sparse
+from scipy.special import expit
+from sklearn.exceptions import ConvergenceWarning
+
+from pacpair._checks import Scalar, as_float
+from pacpair.estimators._calibration import cross_entropy, stretch
+from pacpair.estimators._network import room_for
+from pacpair.estimators._scaling import Codes, Rows
+from pacpair.estimators._selection import Grid
+from pacpair.estimators._sweep import Fits, Weighted, joined, of_fixed_shape
+from pacpair.models import Ratings, WithCovariates
+from pacpair.pairs import Listed, listed
+from pacpair.sampling import Snapshot
+from pacpair.training import train
+
+# Each item's rating, and last the worth of one unit of advantage.
+Parameters = Float[np.ndarray, "*candidates items+1"]
+
+_EPOCHS, _STEPS = 20, 5  # in a round
+_MOST_ROUNDS = 30
+_TOLERANCE = 2e-3
+_VOTER_TEMPERATURE = 3.0
+_LARGEST_INVERSE = 4000
+
+
+class Votes(NamedTuple):
+    """Comparisons among `size` items, each counted `counts` times."""
+
+    sides: Int[np.ndarray, "votes 2"]
+    advantages: Rows
+    targets: Rows
+    counts: Rows
+    size: int
+
+    def merged(self) -> "Votes":
+        """Equal votes as one, which makes the cost of a fit independent of their number."""
+        table = np.column_stack([self.sides, self.advantages, self.targets])[self.counts > 0]
+        is_backward = table[:, 0] > table[:, 1]
+        table[is_backward] = table[is_backward][:, [1, 0, 2, 3]] * [1, 1, -1, -1] + [0, 0, 0, 1]
+        table, places = np.unique(table, axis=0, return_inverse=True)
+        counts = np.bincount(places.ravel(), self.counts[self.counts > 0])
+        return Votes(table[:, :2].astype(int), table[:, 2], table[:, 3], counts, self.size)
+
+    def design(self) -> Any:
+        """The sparse matrix that maps parameters to margins."""
+        count = len(self.targets)
+        values = np.column_stack([np.ones(count), -np.ones(count), self.advantages]).ravel()
+        columns = np.column_stack([self.sides, np.full(count, self.size)]).ravel()
+        return sparse.csr_array((values, columns, 3 * np.arange(count + 1)), (count, self.size + 1))
+
+    def margins(self, parameters: Parameters) -> Float[np.ndarray, "*candidates votes"]:
+        return (self.design() @ parameters.T).T
+
+    def calibrated(self, parameters: Parameters, penalty: Any) -> Parameters:
+        """The multiple with the best penalised likelihood, which undoes q's stretch."""
+        ridge = penalty * np.sum(parameters**2, axis=-1)
+        factor = stretch(self.margins(parameters), self.targets, self.counts, ridge=ridge)
+        return factor[..., None] * parameters
+
+
+class _ByVoter(Weighted):
+    """q ∝ exp(-max(0, evidence)/3) for all of a voter's votes; see `voter_evidence`."""
+
+    voters: Int[Array, " votes"] = eqx.field(kw_only=True)
+    total: Scalar = eqx.field(kw_only=True)
+
+    def tilt(self, snapshot: Snapshot, candidates: Listed) -> Float[Array, " votes"]:
+        terms = self.total * candidates.prior * (snapshot.losses(candidates) - np.log(2))
+        evidence = jax.ops.segment_sum(terms, self.voters, len(terms))
+        return -jax.nn.relu(evidence)[self.voters] / _VOTER_TEMPERATURE
+
+
+def voter_evidence(votes: Votes, voters: Codes, parameters: Parameters) -> Rows:
+    """For each voter, Σ (loss - ln 2): the log-odds by which a coin explains the votes better."""
+    losses = cross_entropy(votes.margins(parameters), votes.targets)
+    return np.bincount(voters, votes.counts * (losses - np.log(2)))
+
+
+def voter_trust(votes: Votes, voters: Codes, penalty: float) -> Rows:
+    """Each voter's weight in (0, 1], learned together with ratings that are then discarded."""
+    parameters, _ = fit(
+        votes, Grid(np.array([np.inf]), np.array([penalty])), rounds=1, voters=voters
+    )
+    evidence = voter_evidence(votes, voters, parameters[0])
+    return np.exp(-np.clip(evidence / _VOTER_TEMPERATURE, 0, 50))
+
+
+def fit(
+    votes: Votes, grid: Grid, *, rounds: int | None = None, voters: Codes | None = None
+) -> tuple[Parameters, dict[str, Any]]:
+    """Each candidate's parameters and history, after `rounds` or else once they stand still.
+
+    A penalty is the precision of a normal prior, so it counts against the summed loss.
+    """
+    room, slots = room_for(len(votes.targets)), max(1 << votes.size.bit_length(), 128)
+    pairs = listed(
+        np.arange(votes.size),
+        votes.sides,
+        votes.targets,
+        weights=votes.counts,
+        covariates=as_float(votes.advantages),
+    )
+    pairs = of_fixed_shape(pairs, np.arange(slots, dtype=np.int32), room)
+    if voters is not None:
+        voters = np.pad(voters, (0, room - len(voters))).astype(np.int32)
+    used = np.append(np.arange(votes.size), slots)
+    # With three terms in a margin, 3/4 of the squares bound the curvature along each parameter.
+    curvature = np.ones(slots + 1)
+    curvature[used] = 0.75 * votes.design().power(2).T @ votes.counts
+    curvature[curvature == 0] = 1
+    numbers = jax.tree.map(as_float, (grid, curvature, votes.counts.sum()))
+
+    parameters, histories = np.zeros((len(grid.nu), slots + 1)), []
+    for _ in range(rounds or _MOST_ROUNDS):
+        fits = _round(as_float(parameters), pairs, *numbers, voters).on_host()
+        moved, parameters = abs(fits.models - parameters).max(), fits.models
+        histories.append(fits.history)
+        if moved < _TOLERANCE:
+            break
+    else:
+        if rounds is None:
+            warnings.warn(
+                f"the ratings were still moving, by up to {moved:.3f} in the last "
+                f"{_EPOCHS * _STEPS} steps; raise the penalty or nu",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+    return parameters[:, used].astype(float), joined(histories)
+
+
+@eqx.filter_jit
+def _round(
+    starts: Array, pairs: Any, grid: Grid, curvature: Array, total: Scalar, voters: Array | None
+) -> Fits:
+    """Nesterov's method on the whole table, with a step for each parameter."""
+
+    def fit(start: Array, nu: Scalar, penalty: Scalar) -> Fits:
+        steps = total / (curvature + penalty) / (1 + 1 / nu)  # q may pile weight on a few votes
+        run = train(
+            jax.random.key(0),  # nothing is drawn
+            _as_model(start),
+            pairs,
+            epochs=_EPOCHS,
+            steps=_STEPS,
+            batch_size=pairs.size,
+            sampler=Weighted(nu, warmup=0)
+            if voters is None
+            else _ByVoter(voters=voters, total=total),
+            optimizer=_nesterov,
+            step_size=jax.tree_util.Partial(_as_model, steps),
+            penalty=penalty / total,
+        )
+        parameters = jnp.concatenate([run.model.model.ratings, run.model.coefficients])
+        return Fits.of(run)._replace(models=parameters)
+
+    return jax.vmap(fit)(starts, *grid)
+
+
+def _as_model(parameters: Array) -> WithCovariates:
+    blank = WithCovariates(Ratings(len(parameters) - 1))
+    parts = (parameters[:-1], parameters[-1:])
+    return eqx.tree_at(lambda model: (model.model.ratings, model.coefficients), blank, parts)
+
+
+def _nesterov(step_sizes: Any) -> optax.GradientTransformation:
+    def scaled(gradient: PyTree, _: PyTree) -> PyTree:
+        return jax.tree.map(jnp.multiply, gradient, step_sizes())
+
+    return optax.chain(optax.stateless(scaled), optax.sgd(1.0, momentum=0.9, nesterov=True))
+
+
+def standard_errors(votes: Votes, parameters: Parameters, penalty: float) -> Rows:
+    """Of each rating less the mean rating, by Laplace's approximation to the posterior."""
+    chances = expit(votes.margins(parameters))
+    # A tie or soft outcome varies less than a win or loss, by t·(1 - t).
+    variance = np.average(chances * (1 - chances), weights=votes.counts)
+    spared = np.average(votes.targets * (1 - votes.targets), weights=votes.counts)
+    dispersion = max(1 - spared / max(variance, 1e-12), 0.25)
+    design, size = votes.design(), votes.size
+    information = design.T @ sparse.diags_array(votes.counts * chances * (1 - chances)) @ design
+    precision = information / dispersion + max(penalty, 1e-9) * sparse.eye_array(size + 1)
+    if size > _LARGEST_INVERSE:
+        return precision.diagonal()[:size] ** -0.5
+    # The votes say nothing of the mean rating. Pinning it down centres the covariance.
+    pinned = precision.toarray()
+    pinned[:size, :size] += precision.diagonal().max() * 1e3 / size
+    return np.sqrt(np.linalg.inv(pinned).diagonal()[:size])

@@ -1,0 +1,122 @@
+"""Robust scaling that gives dense and sparse features the same values."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+from scipy import sparse
+from sklearn.utils import gen_batches
+
+Matrix = Any  # floats of shape (rows, features): a NumPy array or a CSR matrix
+Columns = Float[np.ndarray, " features"]
+Rows = Float[np.ndarray, " rows"]
+Codes = Int[np.ndarray, " rows"]
+
+_SAMPLED_VALUES = 2**22
+_BLOCK_ROWS = 2**15
+_CLIP = 5.0  # typical deviations; a larger one adds no more to a column's spread
+_FLOOR = 0.25  # typical deviations; it keeps a rare feature from being blown up
+_TAIL = 3.0  # spreads
+_FAR = 3.0  # median distances from the centre
+
+
+class Scaling(NamedTuple):
+    """z = (x - center) / scale up to ±limit, beyond which |z| grows as limit + ln(1 + excess)."""
+
+    center: Columns
+    scale: Columns
+    limit: Columns
+
+    def blocks(self, x: Matrix) -> Iterator[Matrix]:
+        """z, a block of rows at a time, which bounds the temporary arrays."""
+        return map(self._compressed, _blocks(x, self.center, self.scale))
+
+    def __call__(self, x: Matrix) -> Matrix:
+        """z in single precision, for training."""
+        blocks = [z.astype(np.float32) for z in self.blocks(x)]
+        return sparse.vstack(blocks, format="csr") if sparse.issparse(x) else np.vstack(blocks)
+
+    def _compressed(self, z: Matrix) -> Matrix:
+        values, limit = (z.data, self.limit[z.indices]) if sparse.issparse(z) else (z, self.limit)
+        excess = abs(values) - limit
+        is_far = excess > 0
+        limits = np.broadcast_to(limit, values.shape)[is_far]
+        values[is_far] = np.sign(values[is_far]) * (limits + np.log1p(excess[is_far]))
+        return z
+
+
+class Survey(NamedTuple):
+    """What a first pass learns about the training rows.
+
+    Attributes:
+        norm: the median distance of a row from the centre, in spreads.
+        nearness: min(1, 3·norm / distance)⁴ for each row. As a weight it keeps a row from pulling
+            the fit by being far out. It is blind to the labels, as in a Mallows estimator.
+    """
+
+    scaling: Scaling
+    norm: float
+    nearness: Rows
+
+
+def survey(x: Matrix, weights: Rows, groups: Codes | None = None, *, robust: bool) -> Survey:
+    """Centre on medians, and scale by the spread within groups. Rows of weight 0 are left out."""
+    center, spread, within = _statistics(x, np.flatnonzero(weights), groups)
+    with np.errstate(over="ignore"):  # an infinite distance is a weight of zero
+        distances = np.sqrt(np.hstack([(z * z).sum(axis=1) for z in _blocks(x, center, spread)]))
+    typical = distances[(weights > 0) & (distances > 0)]
+    norm = float(np.median(typical)) if len(typical) else 1.0
+    if not robust:
+        return Survey(Scaling(center, within, np.full_like(center, np.inf)), norm, weights**0)
+    nearness = np.maximum(distances / (_FAR * norm), 1) ** -4
+    return Survey(Scaling(center, within, _TAIL * spread / within), norm, nearness.clip(1e-30))
+
+
+def _statistics(x: Matrix, rows: Codes, groups: Codes | None) -> tuple[Columns, Columns, Columns]:
+    """Each column's median, spread, and spread within groups, from a sample if x is large."""
+    rng = np.random.default_rng(0)
+    stride = (
+        1 + (x.count_nonzero() if sparse.issparse(x) else np.count_nonzero(x)) // _SAMPLED_VALUES
+    )
+    places = rng.permutation(len(rows))[::stride]
+    sample = sparse.csr_array(x[rows[places]], dtype=float)
+
+    center = np.zeros(x.shape[1])
+    is_filled = 2 * np.bincount(sample.indices, minlength=x.shape[1]) >= len(places)
+    center[is_filled] = np.median(sample[:, is_filled].toarray(), axis=0)
+    spread = _spread(_centered(sample, center), np.ones(x.shape[1]))
+    if groups is None:
+        return center, spread, spread
+    rows = rows[np.lexsort((rng.random(len(rows)), groups[rows]))]
+    first, second = rows[places], rows[places - 1]
+    is_pair = groups[first] == groups[second]
+    differences = sparse.csr_array(x[first[is_pair]] - x[second[is_pair]], dtype=float)
+    return center, spread, _spread(differences / np.sqrt(2), spread)
+
+
+def _spread(deviations: Any, if_constant: Columns) -> Columns:
+    """Each column's root mean square, clipped by its typical (median non-zero) deviation."""
+    deviations.eliminate_zeros()
+    columns, sizes = deviations.indices, abs(deviations.data)
+    count, width = deviations.shape
+    typical = pd.Series(sizes).groupby(columns).median().reindex(range(width)).to_numpy(float)
+    squares = np.bincount(columns, np.minimum(sizes / typical[columns], _CLIP) ** 2, width)
+    spread = typical * np.maximum(np.sqrt(squares / max(count, 1)), _FLOOR)
+    return np.where(np.isnan(spread), if_constant, spread)
+
+
+def _centered(x: Any, center: Columns) -> Any:
+    # A column whose median is not zero is at least half full, so the result stays sparse.
+    return x - sparse.csr_array(np.ones((x.shape[0], 1))) @ sparse.csr_array(center[None])
+
+
+def _blocks(x: Matrix, center: Columns, scale: Columns) -> Iterator[Matrix]:
+    for rows in gen_batches(x.shape[0], _BLOCK_ROWS):
+        if sparse.issparse(x):
+            z = _centered(sparse.csr_array(x[rows]), center)
+            z.data /= scale[z.indices]
+            yield z
+        else:
+            yield (x[rows] - center) / scale

@@ -1,0 +1,126 @@
+"""Every candidate (nu, penalty) trained at once, by one `vmap` over the core's loop."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, PRNGKeyArray, PyTree
+
+from pacpair._checks import Scalar, as_float
+from pacpair._status import describe_failures
+from pacpair.adversary import Adversary
+from pacpair.constraints import L2
+from pacpair.estimators._selection import Grid
+from pacpair.models import Model
+from pacpair.pairs import Pairs
+from pacpair.pairs._spans import Spanned
+from pacpair.sampling import Draws, Gibbs, Snapshot
+from pacpair.training import Run, train
+
+STEPS = 8  # in each epoch
+
+
+class Weighted(Gibbs):
+    """Gibbs's q as weights on the pool or table, in place of draws from it.
+
+    The expected step is the same and its variance is lower. Above all, every candidate of a sweep
+    then visits the same pairs, so their features are gathered once and meet in one matrix product.
+    """
+
+    def draw(self, key: PRNGKeyArray, snapshot: Snapshot, pairs: Pairs, count: int) -> Draws:
+        tilted = self._tilted(key, snapshot, pairs, count)
+        size = tilted.candidates.size
+        indices, weights = jax.tree.map(
+            lambda leaf: jnp.tile(leaf, count // size), (tilted.candidates.indices, tilted.q * size)
+        )
+        return Draws(indices, weights, None, tilted.summary, tilted.status)
+
+
+class Fits(NamedTuple):
+    """What a sweep keeps of its runs, each leaf with one row per candidate."""
+
+    models: Model
+    history: dict[str, Any]
+    status: Any
+
+    @classmethod
+    def of(cls, run: Run) -> "Fits":
+        history = {name: getattr(run.history, name) for name in ("risk", "q_risk", "kl")}
+        return cls(run.model, history, run.status)
+
+    def on_host(self) -> "Fits":
+        fits = jax.device_get(self)
+        if failures := describe_failures(fits.status):
+            raise RuntimeError(failures)
+        return fits
+
+
+def new_key(rng: np.random.Generator) -> PRNGKeyArray:
+    return jax.random.key(rng.integers(2**31, dtype=np.int32))
+
+
+def pick(tree: PyTree, candidate: int) -> PyTree:
+    """One candidate's part of a tree on the host, in double precision."""
+    return jax.tree.map(lambda leaf: np.array(leaf[candidate], float), tree)
+
+
+def joined(histories: list[dict[str, Any]]) -> dict[str, Any]:
+    """The histories of consecutive sweeps as one."""
+    return jax.tree.map(lambda *parts: np.hstack(parts), *histories)
+
+
+def for_each_candidate(model: Model, grid: Grid) -> Model:
+    return jax.tree.map(lambda leaf: np.stack([as_float(leaf)] * len(grid.nu)), model)
+
+
+def of_fixed_shape(pairs: Pairs, items: PyTree, room: int) -> Pairs:
+    """A source that was built on row numbers, on `items`, and of a form that only `room` sets."""
+    if isinstance(pairs, Spanned):
+        pairs = pairs._replace(size=room)  # a pool does not read it
+    return pairs._replace(items=None).padded(lambda _: room)._replace(items=items)
+
+
+@eqx.filter_jit
+def sweep(
+    key: PRNGKeyArray,
+    starts: Model,
+    pairs: Pairs,
+    grid: Grid,
+    *,
+    epochs: int,
+    batch_size: int,
+    step_size: Scalar,
+    anchor: Model = None,
+    adversary: Adversary | None = None,
+) -> Fits:
+    """Adam from each candidate's start. The penalty pulls towards `anchor`, or else zero."""
+
+    def fit(start: Model, nu: Scalar, penalty: Scalar) -> Fits:
+        run = train(
+            key,
+            start,
+            pairs,
+            epochs=epochs,
+            steps=STEPS,
+            batch_size=batch_size,
+            sampler=Weighted(nu, method="pool", pool_size=STEPS * batch_size),
+            optimizer=optax.adam,
+            step_size=jax.tree_util.Partial(_decayed, step_size, epochs * STEPS),
+            penalty=penalty if anchor is None else jax.tree_util.Partial(_pull, penalty, anchor),
+            adversary=adversary,
+            average=0.5,
+        )
+        return Fits.of(run)
+
+    return jax.vmap(fit)(starts, *grid)
+
+
+def _decayed(first: Scalar, steps: int, step: Array) -> Scalar:
+    return first * (1 - step / steps)
+
+
+def _pull(strength: Scalar, anchor: Model, model: Model) -> Scalar:
+    return L2(strength)(jax.tree.map(jnp.subtract, model, anchor))
