@@ -1,5 +1,6 @@
 """Samplers: which pair next. Each tilts the prior, q(p) ∝ prior(p)·exp(tilt(p))."""
 
+from pacpair.sampling._budget import KLBudget
 from pacpair.sampling._rules import (
     Fixed,
     Gibbs,
@@ -16,6 +17,7 @@ __all__ = [
     "Fixed",
     "Gibbs",
     "GradientProportional",
+    "KLBudget",
     "LossProportional",
     "Sampler",
     "Snapshot",
