@@ -1,6 +1,8 @@
 """Guarantees as numbers, computed on the host in 64 bits."""
 
+from pacpair.theory._assumptions import AssumptionError
 from pacpair.theory._certificate import Certificate
+from pacpair.theory._gap import GapBound, stability_bound
 from pacpair.theory._held_out import (
     asymptotic_interval,
     certify_comparisons,
@@ -9,9 +11,17 @@ from pacpair.theory._held_out import (
     certify_sampled_pairs,
 )
 from pacpair.theory._pac_bayes import certify_linear_comparisons, certify_linear_ranking
+from pacpair.theory._saddle import SaddleLoss
+from pacpair.theory._stability import Stability, lemma_rate, schedule, theorem_rate
+from pacpair.theory._trajectory import Trajectory, trajectory
 
 __all__ = [
+    "AssumptionError",
     "Certificate",
+    "GapBound",
+    "SaddleLoss",
+    "Stability",
+    "Trajectory",
     "asymptotic_interval",
     "certify_comparisons",
     "certify_linear_comparisons",
@@ -19,4 +29,9 @@ __all__ = [
     "certify_pair_list",
     "certify_ranking",
     "certify_sampled_pairs",
+    "lemma_rate",
+    "schedule",
+    "stability_bound",
+    "theorem_rate",
+    "trajectory",
 ]

@@ -16,6 +16,7 @@ class Certificate(NamedTuple):
         effective_size: how many independent observations the data is worth.
         assumption: what must be true of the data, and what the error is, in words.
         is_asymptotic: True for a large-sample approximation, which guarantees nothing.
+        mu: for a randomised linear scorer, whose weights are drawn from N(mu·w/‖w‖, I).
     """
 
     estimate: float
@@ -24,6 +25,7 @@ class Certificate(NamedTuple):
     effective_size: float
     assumption: str
     is_asymptotic: bool = False
+    mu: float | None = None
 
     @property
     def is_vacuous(self) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ Margins = Float[np.ndarray, " pairs"]
 
 PAIR_LIMIT = 2**30
 
-_LENGTHS = 2 ** (np.arange(24) / 4)  # of the posterior's mean
+_MUS = [2 ** (k / 4) for k in range(24)]
 _STEPS = 2**17  # normalised margins are rounded down to a multiple of 1/_STEPS
 _BLOCK = 2**20
 
@@ -90,13 +91,13 @@ def certify_linear_comparisons(
     return _certify([(margins, shares)], error, design, delta, randomised)
 
 
-def gibbs_error(length: float, margins: Margins, shares: Margins) -> float:
+def gibbs_error(mu: float, margins: Margins, shares: Margins) -> float:
     """The mean of Φ(-μ·margin): the chance that weights from the posterior misrank a pair."""
-    return float(shares @ ndtr(-length * margins))
+    return float(shares @ ndtr(-mu * margins))
 
 
-def gibbs_bound(error: float, length: float, size: float, delta: float) -> float:
-    return kl_inverse(error, (length**2 / 2 + math.log(2 * math.sqrt(size) / delta)) / size)
+def gibbs_bound(error: float, mu: float, size: float, delta: float) -> float:
+    return kl_inverse(error, (mu**2 / 2 + math.log(2 * math.sqrt(size) / delta)) / size)
 
 
 def _certify(
@@ -112,21 +113,18 @@ def _certify(
     for margins, shares in blocks:
         np.add.at(histogram, np.floor(margins * _STEPS).astype(np.intp) + _STEPS, shares)
     bins = np.flatnonzero(histogram)
-    factor = 1 if randomised else 2
-    design = design.given(
-        "The features and their scaling were fixed without looking at this data."
-        + randomised * " The scorer is the randomised one."
-    )
+    margins, shares = bins / _STEPS - 1, histogram[bins]
+    design = design.given("The features and their scaling were fixed without looking at this data.")
 
-    def certificate(length: float) -> Certificate:
-        gibbs = gibbs_error(length, bins / _STEPS - 1, histogram[bins])
-        return design.certificate(
-            gibbs if randomised else error,
-            lambda delta: factor * gibbs_bound(gibbs, length, design.size, delta),
-            delta,
-        )
+    def certificate(mu: float) -> Certificate:
+        gibbs = gibbs_error(mu, margins, shares)
+        bound = partial(gibbs_bound, gibbs, mu, design.size)
+        if not randomised:
+            return design.certificate(error, lambda delta: 2 * bound(delta), delta)
+        scorer = f"The weights are drawn from N({mu:.4g}·w/‖w‖, I) for each pair."
+        return design.given(scorer).certificate(gibbs, bound, delta)._replace(mu=mu)
 
-    return min(map(certificate, _LENGTHS), key=lambda each: each.bound)
+    return min(map(certificate, _MUS), key=lambda each: each.bound)
 
 
 def _ranking_margins(
@@ -137,13 +135,13 @@ def _ranking_margins(
     order = np.lexsort((labels, ranking.groups))
     for group in np.split(order, np.flatnonzero(np.diff(ranking.groups[order])) + 1):
         lower_counts = np.searchsorted(labels[group], labels[group])
-        rows = max(_BLOCK // len(group), 1)
+        rows, share = max(_BLOCK // len(group), 1), float(ranking.pair_weights[group[0]])
         for start in range(0, len(group), rows):
             winners = group[start : start + rows]
             losers = group[: lower_counts[start : start + rows][-1]]
             gaps = scores[winners, None] - scores[losers]
             margins = _normalised(gaps, cdist(x[winners], x[losers]))
-            yield margins[labels[winners, None] > labels[losers]], ranking.pair_weights[group[0]]
+            yield margins[labels[winners, None] > labels[losers]], share
 
 
 def _normalised(gaps: np.ndarray, distances: np.ndarray) -> np.ndarray:

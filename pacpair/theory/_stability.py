@@ -1,0 +1,145 @@
+"""The paper's theory: uniform stability (Lemmas 2 and 3), its rates, and Table 1's schedules."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+from jaxtyping import ArrayLike, Float, Int
+
+from pacpair._checks import require, require_count, require_non_negative, require_positive
+from pacpair.theory._certificate import require_delta
+
+
+@dataclass(frozen=True)
+class Stability:
+    """How much any loss can change when one item is replaced and the draws stay the same.
+
+    For an item in N of the drawn pairs that is β = scale·(offset + N). The loss must be convex,
+    or convex-concave, and each step must be a plain projected gradient step on one pair.
+
+    Args:
+        steps: T.
+        step_size: η, which is constant.
+        lipschitz: L, the largest norm of the gradient in w, and of that in v.
+        smoothness: α, the gradient's Lipschitz constant; infinite for the non-smooth cases.
+        minimax: SGDA (Lemma 3), not SGD (Lemma 2).
+        as_printed: the paper's constants, not pacpair's sharper ones.
+
+    >>> Stability(steps=4, step_size=0.125, lipschitz=2, smoothness=1).realised([3, 2, 2, 1])
+    3.0
+    """
+
+    _: KW_ONLY
+    steps: int
+    step_size: float
+    lipschitz: float
+    smoothness: float = math.inf
+    minimax: bool = False
+    as_printed: bool = False
+
+    def __post_init__(self) -> None:
+        require_count("steps", self.steps)
+        require_non_negative("step_size", self.step_size)
+        require_non_negative("lipschitz", self.lipschitz)
+        require(self.smoothness >= 0, "smoothness must not be negative", self.smoothness)
+        if self.is_smooth and not self.minimax and self.step_size * self.smoothness > 2:
+            raise ValueError(
+                "smooth SGD needs step_size ≤ 2/smoothness; leave smoothness out for the "
+                "non-smooth case"
+            )
+
+    @property
+    def is_smooth(self) -> bool:
+        return math.isfinite(self.smoothness)
+
+    @property
+    def scale(self) -> float:
+        if not self.minimax:
+            factor = 2 * math.sqrt(math.e) if self.as_printed and not self.is_smooth else 2
+        elif self.is_smooth:
+            factor = 4 * self._growth * (math.sqrt(math.e) if self.as_printed else 1)
+        else:
+            factor = math.sqrt(8 * math.e) if self.as_printed else 4
+        return factor * self.lipschitz**2 * self.step_size
+
+    @property
+    def offset(self) -> float:
+        return float(self.minimax and self.as_printed) if self.is_smooth else math.sqrt(self.steps)
+
+    @property
+    def _growth(self) -> float:
+        """exp(α²η²T/2): how far smooth SGDA's steps can stretch a difference between two runs."""
+        with np.errstate(over="ignore"):
+            return float(np.exp((self.smoothness * self.step_size) ** 2 * self.steps / 2))
+
+    def per_item(self, item_counts: Int[ArrayLike, "*items"]) -> Float[np.ndarray, "*items"]:
+        """β_k for each item k, from `run.item_counts`."""
+        counts = np.asarray(item_counts, np.float64)
+        require_non_negative("item_counts", counts)
+        moves = self.offset + counts
+        return np.where(moves > 0, self.scale, 0) * moves  # the scale may be infinite
+
+    def realised(self, item_counts: Int[ArrayLike, " items"]) -> float:
+        """β_φ, the uniform stability of one run's draws (Definition 1)."""
+        return float(self.per_item(item_counts).max())
+
+    def tail_constants(self, n: int) -> tuple[float, float]:
+        """Definition 2's (c1, c2) for uniform draws from all pairs of n items.
+
+        For delta ≤ 1/n, β_φ ≤ c1 + c2·ln(1/delta) with probability at least 1 - delta.
+        """
+        require(n >= 3, "n must be at least 3", n)
+        visits = 2 * self.steps / n
+        return self.scale * (self.offset + visits), 2 * self.scale * (1 + math.sqrt(visits))
+
+
+def lemma_rate(
+    c1: float, c2: float, n: int, *, loss_range: float, kl: float = 0.0, delta: float = 0.05
+) -> float:
+    """Lemma 1's (KL + ln(1/delta))·max(c1·ln n + c2·ln²n, M/√n). Not a bound: it hides a factor."""
+    require(n >= 3, "n must be at least 3", n)
+    return _rate(c1 * math.log(n) + c2 * math.log(n) ** 2, n, loss_range, kl, delta)
+
+
+def theorem_rate(
+    stability: Stability, n: int, *, loss_range: float, kl: float = 0.0, delta: float = 0.05
+) -> float:
+    """Theorem 1's rate, or Theorem 2's for SGDA. Not a bound: it hides a factor.
+
+    It is (KL + ln(1/delta))·max(L²η·F·ln²n, M/√n), where F depends on T/n and the case.
+    """
+    require(n >= 3, "n must be at least 3", n)
+    passes = stability.steps / n
+    if stability.is_smooth:
+        factor = passes + 1 + math.sqrt(passes)
+        if stability.minimax:
+            factor *= stability._growth * stability._growth
+    else:
+        factor = math.sqrt(stability.steps) + passes + (0 if stability.minimax else passes**0.5)
+    term = stability.lipschitz**2 * stability.step_size * factor * math.log(n) ** 2
+    return _rate(term, n, loss_range, kl, delta)
+
+
+def _rate(stability_term: float, n: int, loss_range: float, kl: float, delta: float) -> float:
+    require_delta(delta)
+    require_non_negative("kl", kl)
+    require_non_negative("loss_range", loss_range)
+    return (kl - math.log(delta)) * max(stability_term, loss_range / math.sqrt(n))
+
+
+def schedule(n: int, *, smooth: bool, epochs: int = 1, scale: float = 1.0) -> dict[str, Any]:
+    """Table 1's schedule for n items, as arguments of `train`.
+
+    T = n and η = scale/√T for a smooth loss; otherwise T = n² and η = scale/T^(3/4). T is rounded
+    up to a multiple of `epochs`.
+
+    >>> schedule(10_000, smooth=True, epochs=10)
+    {'epochs': 10, 'steps': 1000, 'step_size': 0.01}
+    """
+    require_count("n", n)
+    require_count("epochs", epochs)
+    require_positive("scale", scale)
+    steps = -(-(int(n) if smooth else int(n) ** 2) // epochs)
+    step_size = scale / (epochs * steps) ** (0.5 if smooth else 0.75)
+    return {"epochs": epochs, "steps": steps, "step_size": step_size}
