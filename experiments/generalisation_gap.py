@@ -1,0 +1,92 @@
+"""The measured generalisation gap against n under Table 1's schedules, with its bound."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+import pacpair
+from experiments.bounded_task import (
+    CASES,
+    INPUT_NORM,
+    Case,
+    draw_items,
+    fresh_pairs,
+    out_option,
+    unstack,
+)
+from pacpair import metrics, models, pairs, sampling, theory
+from pacpair.report._style import BLUE, GREY, RED, figure
+
+RADIUS = 4.0
+# The non-smooth schedule takes n² steps, so it stops sooner.
+SIZES = {True: (32, 128, 512, 2048), False: (32, 64, 128, 256)}
+
+
+@eqx.filter_jit
+def trials(keys: PRNGKeyArray, case: Case, n: int, test: pairs.Listed) -> Any:
+    """For each key: a run with a budget of one nat, its pairs, and its gap."""
+
+    def trial(key: PRNGKeyArray) -> Any:
+        data_key, key = jax.random.split(key)
+        source = pairs.all_pairs(*draw_items(data_key, n))
+        run = pacpair.train(
+            key,
+            models.Linear(2),
+            source,
+            sampler=sampling.KLBudget(1.0, loss_bound=RADIUS + 1.4, method="rejection"),
+            **case.settings(RADIUS),
+            **theory.schedule(n, smooth=case.smooth, epochs=4),
+        )
+        true_risk, training_risk = (
+            metrics.risk(run.model, each, loss=run.trainer.loss, v=run.v) for each in (test, source)
+        )
+        return run, source, true_risk - training_risk
+
+    return jax.lax.map(trial, keys)
+
+
+def measure(case: Case, n: int, count: int, test: pairs.Listed) -> tuple[float, float, float, int]:
+    """The gap's root mean square, the median bound, M, and how many gaps passed their bound."""
+    runs, sources, gaps = trials(jax.random.split(jax.random.key(n), count), case, n, test)
+    found = [
+        theory.stability_bound(run, source, input_norm=INPUT_NORM)
+        for run, source in unstack((runs, sources))
+    ]
+    gaps, bounds = np.asarray(gaps), np.array([each.bound for each in found])
+    return np.sqrt(np.mean(gaps**2)), np.median(bounds), found[0].loss_range, np.sum(gaps > bounds)
+
+
+@click.command(help=__doc__)
+@out_option
+@click.option("--trials", "count", type=click.IntRange(1), default=100, help="For each case and n.")
+def main(out: Path, count: int) -> None:
+    test = fresh_pairs(jax.random.key(0), 2**18)
+    with figure(out / "generalisation_gap", size=(9, 2.9)) as canvas:
+        panels = canvas.subplots(1, len(CASES), sharey=True)
+        for case, panel in zip(CASES, panels, strict=True):
+            sizes = SIZES[case.smooth]
+            rows = np.array([measure(case, n, count, test) for n in sizes])
+            gaps, bounds, loss_ranges, failures = rows.T
+            slope, intercept = np.polyfit(np.log(sizes), np.log(gaps), 1)
+            click.echo(
+                f"{case}: n {sizes}, gap {gaps.round(4)}, slope {slope:.2f}, "
+                f"bound {bounds.round(1)}, M {loss_ranges[0]:.2f}, {failures.sum():.0f} above it"
+            )
+            panel.loglog(sizes, bounds, "o-", color=RED, label="bound")
+            panel.axhline(loss_ranges[0], color=GREY, linestyle="--", label="M")
+            panel.plot(sizes, gaps, "o", color=BLUE, label="measured (root mean square)")
+            panel.plot(sizes, np.exp(intercept) * np.array(sizes) ** slope, color=BLUE)
+            panel.set(title=f"{case}: slope {slope:.2f}", xlabel="items")
+            panel.set_xticks(sizes, map(str, sizes))
+            panel.minorticks_off()
+        panels[0].set(ylabel="true risk - training risk")
+        canvas.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=3)
+
+
+if __name__ == "__main__":
+    main()
