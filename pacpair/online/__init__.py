@@ -2,7 +2,8 @@
 
 from pacpair.online._buffers import FIFO, FullHistory, Reservoir, RSx
 from pacpair.online._leader import Leader
-from pacpair.online._learner import Learner, Round, State
+from pacpair.online._learner import Learner, State
+from pacpair.online._regret import Regret, regret, regret_bound
 from pacpair.online._schedules import InverseSqrt, InverseTime
 
 __all__ = [
@@ -13,7 +14,9 @@ __all__ = [
     "Leader",
     "Learner",
     "RSx",
+    "Regret",
     "Reservoir",
-    "Round",
     "State",
+    "regret",
+    "regret_bound",
 ]

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from pacpair._checks import require_count
+from pacpair.pairs._random import below, random_bits
 from pacpair.pairs._source import take_rows
 
 Count = Int[Array, ""]
@@ -70,7 +71,7 @@ class RSx(Buffer):
 
     def _sources(self, key: PRNGKeyArray, t: Count) -> Int[Array, " slots"]:
         slot, first = jnp.arange(self.size), self._first_taken(key, t)
-        draws = jax.random.randint(jax.random.fold_in(key, 1), (self.size,), 0, t, slot.dtype)
+        draws = below(t, random_bits(jax.random.fold_in(key, 1), (self.size,)))
         is_taken = (slot == first) | ((slot > first) & (draws == 0))
         return jnp.where(t == self.size + 1, draws, jnp.where(is_taken, self.size, slot))
 
@@ -86,7 +87,9 @@ class Reservoir(Buffer):
         return _fine_uniform(key) <= self.size / t
 
     def _sources(self, key: PRNGKeyArray, t: Count) -> Int[Array, " slots"]:
-        return self._replacing(jax.random.randint(jax.random.fold_in(key, 1), (), 0, self.size))
+        return self._replacing(
+            below(jnp.int32(self.size), random_bits(jax.random.fold_in(key, 1), ()))
+        )
 
 
 class FIFO(Buffer):

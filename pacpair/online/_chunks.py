@@ -21,8 +21,8 @@ from pacpair._checks import (
 from pacpair.online._buffers import Slots
 from pacpair.pairs._inputs import _narrow
 
-_BLOCK_ROWS = 2**13
-_BLOCK_VALUES = 2**18
+_BLOCK_ROWS = 2**12
+_BLOCK_VALUES = 2**17
 
 
 def as_arrays(items: PyTree) -> PyTree:
@@ -40,6 +40,8 @@ def read_chunk(items: PyTree, labels: Any, slots: Slots) -> tuple[PyTree, Any, F
     if jax.tree.structure(items) != (expected := jax.tree.structure(slots.items)):
         raise ValueError(f"items must form {expected}; got {jax.tree.structure(items)}")
     for leaf, held in zip(jax.tree.leaves(items), jax.tree.leaves(slots.items), strict=True):
+        if leaf.shape == labels.shape == (0,):  # an empty list has no width to check
+            continue
         if leaf.ndim != held.ndim or leaf.shape[1:] != held.shape[1:]:
             raise ValueError(
                 f"items must be rows of shape {held.shape[1:]}; got an array of {leaf.shape}"

@@ -4,11 +4,11 @@ from typing import Literal
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from pacpair._objective import Loss, evaluate
 from pacpair.losses import MarginLoss
-from pacpair.models import Model, compare
+from pacpair.models import Linear, Model, compare
 from pacpair.online._buffers import Slots
 from pacpair.pairs import Example
 
@@ -23,6 +23,10 @@ def pair_weights(pairing: Pairing, new: Slots, slots: Slots) -> Values:
     return counts / jnp.clip(new.arrival - 1, 1, len(slots.labels))
 
 
+def has_weight(weights: Values) -> Bool[Array, ""]:
+    return weights @ weights > 0  # on a CPU, faster than `any`
+
+
 def pair_losses(loss: Loss, pairing: Pairing, model: Model, new: Slots, slots: Slots) -> Values:
     """The loss of `new`, as the first item, against each slot."""
     is_target = new.labels > slots.labels if pairing == "ranked" else new.labels == slots.labels
@@ -32,6 +36,8 @@ def pair_losses(loss: Loss, pairing: Pairing, model: Model, new: Slots, slots: S
             lambda item, target: evaluate(loss, model, None, Example((new.items, item), target))
         )(slots.items, targets)
     first = model(new.items)
+    if type(model) is Linear:  # as a matrix product, this and its gradient are much faster
+        return loss(first - jnp.matmul(slots.items, model.weights, precision="highest"), targets)
     margins = jax.vmap(lambda item, target: compare(model, Example((first, model(item)), target)))(
         slots.items, targets
     )

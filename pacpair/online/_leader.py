@@ -39,7 +39,8 @@ class Leader(Checked):
     max_steps: Scalar = eqx.field(converter=as_float, default=1000, kw_only=True)
 
     def _check(self) -> Flag:
-        is_valid = require((self.sigma > 0) & (self.sigma < jnp.inf), _SIGMA, self.sigma)
+        is_usable = (self.sigma > 0) & (self.sigma < jnp.inf)
+        is_valid = require(is_usable, "sigma must be positive and finite", self.sigma)
         is_valid &= require_positive("tolerance", self.tolerance)
         return is_valid & require_positive("max_steps", self.max_steps)
 
@@ -74,9 +75,6 @@ class Leader(Checked):
             _Search(start, gradient(start), one, one / 3, one * jnp.inf, jnp.int32(0)),
         )
         return end.w, end.residual > self.tolerance
-
-
-_SIGMA = "sigma must be positive and finite"
 
 
 def _distance(a: PyTree, b: PyTree) -> Scalar:

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, Real
+from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, PyTree, Real
 
 from pacpair._checks import (
     Checked,
@@ -40,7 +40,7 @@ from pacpair.losses import MarginLoss, logistic
 from pacpair.models import Model
 from pacpair.online._buffers import Buffer, FullHistory, Slots
 from pacpair.online._chunks import as_arrays, blocks, read_chunk
-from pacpair.online._instant import Pairing, pair_losses, pair_weights
+from pacpair.online._instant import Pairing, has_weight, pair_losses, pair_weights
 from pacpair.online._leader import Leader
 from pacpair.pairs._source import take_rows
 from pacpair.training import _as_penalty, _first_failure, _select
@@ -72,20 +72,6 @@ class State(NamedTuple):
         """On the host, for one state or many: raise a RuntimeError that names each failure."""
         if failures := _describe_failures(self.status):
             raise RuntimeError(failures)
-
-
-class Round(NamedTuple):
-    """What one item met, before the model moved.
-
-    Attributes:
-        loss: l_t(h_(t-1)), penalty included; 0 if no pair had any weight.
-        partners: the time of arrival of each slot's item.
-        weights: each slot's weight in l_t.
-    """
-
-    loss: Scalar
-    partners: Int[Array, " slots"]
-    weights: Float[Array, " slots"]
 
 
 class Learner(Checked):
@@ -170,8 +156,11 @@ class Learner(Checked):
         """The state before the first item. Of `item`, only the shape and type are read."""
         return self._init(key, model, as_arrays(item))
 
-    def step(self, state: State, item: PyTree, label: Real[ArrayLike, ""]) -> tuple[State, Round]:
-        """Learn from one item. This is the body for a `jax.lax.scan` that records the run."""
+    def step(self, state: State, item: PyTree, label: Real[ArrayLike, ""]) -> tuple[State, Scalar]:
+        """Learn from one item, and give the loss l_t that it met before the model moved.
+
+        This is the body for a `jax.lax.scan` that records a run. Failure sets `status`.
+        """
         chunk = jax.tree.map(lambda leaf: leaf[None], (as_arrays(item), as_array(label)))
         return self._step(state, *self._read(state, *chunk))
 
@@ -181,14 +170,14 @@ class Learner(Checked):
         A bad chunk raises a ValueError or, if traced, sets `status` to `BAD_INPUT`. A chunk that
         fails changes nothing else; outside `jit` and `vmap` it also gives a RuntimeWarning.
         """
-        items, labels, is_valid = self._read(state, items, labels)
-        if len(labels) == 0:
+        items, grades, is_valid = self._read(state, items, labels)
+        if len(grades) == 0:
             return state
-        if is_traced((self, state, items, labels)):
-            return self._feed(state, items, labels, len(labels), is_valid)
+        if is_traced((self, state, items, grades)):
+            return self._feed(state, items, grades, len(grades), is_valid)
         moved = state
-        for block_items, block_labels, count in blocks(items, labels):
-            moved = self._feed(moved, block_items, block_labels, np.int32(count), is_valid)
+        for block_items, block_grades, count in blocks(items, grades):
+            moved = self._feed(moved, block_items, block_grades, np.int32(count), is_valid)
         if failures := _describe_failures(moved.status):
             warnings.warn(failures, RuntimeWarning, stacklevel=2)
             return state._replace(status=moved.status)
@@ -233,10 +222,10 @@ class Learner(Checked):
     @eqx.filter_jit
     def _step(
         self, state: State, items: PyTree, labels: Array, is_valid: Flag
-    ) -> tuple[State, Round]:
+    ) -> tuple[State, Scalar]:
         item, label = jax.tree.map(lambda leaf: leaf[0], (items, labels))
-        moved, met = self._advance(state, item, label, self._admits(state.key, state.seen + 1))
-        return self._settle(state, moved, is_valid), met
+        moved, loss = self._advance(state, item, label, self._admits(state.key, state.seen + 1))
+        return self._settle(state, moved, is_valid), loss
 
     @eqx.filter_jit
     def _feed(
@@ -270,18 +259,20 @@ class Learner(Checked):
 
     def _advance(
         self, state: State, item: PyTree, label: Scalar, is_admitted: Bool[Array, ""]
-    ) -> tuple[State, Round]:
+    ) -> tuple[State, Scalar]:
         new, slots = Slots(item, label, state.seen + 1), state.buffer
         w, structure = eqx.partition(state.model, eqx.is_inexact_array)
-        (loss, weights), gradient = jax.value_and_grad(
-            lambda w: self._instant(eqx.combine(w, structure), new, slots), has_aux=True
+        loss, gradient = jax.value_and_grad(
+            lambda w: self._instant(eqx.combine(w, structure), new, slots, judge=state.model)
         )(w)
-        has_pairs = pair_weights(self.pairing, new, slots).any()
+        has_pairs = has_weight(pair_weights(self.pairing, new, slots))
 
         def admit(carry: tuple[Array, Slots]) -> tuple[Array, Slots]:
             key = jax.random.fold_in(state.key, new.arrival)
             return jnp.array(False), self.buffer._admit(key, carry[1], new)
 
+        # Waiting for the gradient lets XLA overwrite the buffer, where it would copy it twice.
+        is_admitted &= ~has_pairs | all_finite(gradient)
         # Unlike `cond`, a loop of at most one turn works in place, and under `vmap` still skips.
         _, kept = jax.lax.while_loop(lambda carry: carry[0], admit, (is_admitted, slots))
         state = state._replace(buffer=kept, seen=new.arrival)
@@ -301,24 +292,24 @@ class Learner(Checked):
             )
             moved = moved._replace(status=jnp.where(has_stalled, Status.STALLED, state.status))
         moved = moved._replace(model=eqx.combine(w, structure))
-        return _select(has_pairs, moved, state), Round(loss, slots.arrival, weights)
+        return _select(has_pairs, moved, state), loss
 
     def _descent(self) -> Any:
         return self.optimizer(self.step_size) if callable(self.optimizer) else self.optimizer
 
-    def _instant(self, model: Model, new: Slots, slots: Slots) -> tuple[Scalar, Array]:
-        """l_t(model), and the pairs' weights in it."""
+    def _instant(self, model: Model, new: Slots, slots: Slots, judge: Model = None) -> Scalar:
+        """l_t(model). With `nu`, it is the losses of `judge` that weigh the pairs."""
         weights = pair_weights(self.pairing, new, slots)
-        losses = pair_losses(self.loss, self.pairing, model, new, slots)
-        penalty = 0 if self.penalty is None else weights.any() * self.penalty(model)
-        if self.nu is not None:
-            trust = jnp.exp(-jax.lax.stop_gradient(losses) / self.nu)
+        penalty = 0 if self.penalty is None else has_weight(weights) * self.penalty(model)
+        if self.nu is not None and judge is not None:
+            trust = jnp.exp(-pair_losses(self.loss, self.pairing, judge, new, slots) / self.nu)
             weights = jnp.where(weights > 0, weights * trust, 0)
-        return weighted_sum(losses, weights) + penalty, weights
+        losses = pair_losses(self.loss, self.pairing, model, new, slots)
+        return weighted_sum(losses, weights) + penalty
 
     def _total(self, model: Model, history: Slots) -> Scalar:
         """Σ l_τ(model) over a full history."""
-        return jax.vmap(lambda new: self._instant(model, new, history)[0])(history).sum()
+        return jax.vmap(lambda new: self._instant(model, new, history))(history).sum()
 
     def _averaged(self, state: State) -> State:
         """Fold the model that met this update into the average."""

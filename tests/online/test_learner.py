@@ -68,11 +68,11 @@ def test_scanned_steps_weigh_pairs_by_their_loss_and_iterates_by_their_time():
     learner = online.Learner(
         buffer=online.FIFO(2), step_size=online.InverseTime(2.0), penalty=0.1, nu=0.7
     )
-    state, rounds = jax.lax.scan(lambda s, row: learner.step(s, *row), start(learner), (X, Y))
+    state, met = jax.lax.scan(lambda s, row: learner.step(s, *row), start(learner), (X, Y))
     iterates, suffered = reference(X, Y, 2, lambda k: 2 / k, penalty=0.1, nu=0.7)
     average = np.average(iterates[:-1], axis=0, weights=np.arange(1, len(iterates)))
     assert state.updates == len(suffered) < COUNT - 1
-    np.testing.assert_allclose(rounds.loss[rounds.loss > 0], suffered, atol=1e-5)
+    np.testing.assert_allclose(met[met > 0], suffered, atol=1e-5)
     np.testing.assert_allclose(state.model.weights, iterates[-1], atol=1e-5)
     np.testing.assert_allclose(state.average.weights, average, atol=1e-5)
 
@@ -150,7 +150,7 @@ def test_vmap_over_seeds_and_step_sizes_matches_single_runs_and_isolates_failure
 
 
 def test_a_stream_of_one_class_waits_for_the_other():
-    state = LEARNER.feed(start(), X[:20], np.ones(20))
+    state = LEARNER.feed(LEARNER.feed(start(), [], []), X[:20], np.ones(20))
     assert (state.seen, state.updates, state.status) == (20, 0, Status.OK)
     expected = 0.3 / 2 * (X[state.buffer.arrival - 1] - X[20]).mean(axis=0)
     state = LEARNER.feed(state, X[20:21], [0])
