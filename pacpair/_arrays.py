@@ -1,8 +1,10 @@
-"""Rows of arrays, and of pytrees of arrays."""
+"""Picking from arrays, and from pytrees of arrays."""
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int
+from jaxtyping import Array, Int, PyTree
 
 _MANY = 2**16
 
@@ -21,3 +23,20 @@ def take(values: Array, index: Int[Array, "*draws"]) -> Array:
     unread = jax.eval_shape(read)
     is_read = jax.lax.optimization_barrier(True)
     return jax.lax.cond(is_read, read, lambda: jnp.zeros(unread.shape, unread.dtype))
+
+
+def take_rows(tree: PyTree, rows: Int[Array, "*pairs"]) -> PyTree:
+    return jax.tree.map(lambda leaf: take(leaf, rows), tree)
+
+
+def length(tree: PyTree) -> int:
+    return len(jax.tree.leaves(tree)[0])
+
+
+def select(condition: Array, if_true: PyTree, if_false: PyTree) -> PyTree:
+    """`jnp.where` for pytrees, which may share leaves that are not arrays."""
+
+    def choose(new: Any, old: Any) -> Any:
+        return old if new is old else jnp.where(condition, new, old)
+
+    return jax.tree.map(choose, if_true, if_false)

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Int, PyTree
 
-from pacpair._checks import Scalar, as_float, as_pytree
+from pacpair._checks import Flag, Scalar, as_float, as_pytree, check_all, require_non_negative
+from pacpair.constraints import L2
 
 Projection = Callable[[PyTree], PyTree]
 StepSize = Scalar | optax.Schedule
@@ -23,6 +24,33 @@ def as_step_size(value: Any) -> Any:
 
 def as_optional_function(function: Any) -> Any:
     return None if function is None else as_pytree(function)
+
+
+def as_penalty(penalty: Any) -> Any:
+    return as_optional_function(penalty) if penalty is None or callable(penalty) else L2(penalty)
+
+
+def check_step_size(step_size: StepSize | None) -> Flag:
+    if eqx.is_array(step_size):
+        return require_non_negative("step_size", step_size)
+    return check_all(step_size)
+
+
+def build_optimizer(optimizer: Optimizer, step_size: StepSize | None) -> Any:
+    if callable(optimizer) == (step_size is None):
+        raise ValueError(
+            "give either step_size, alone or with a constructor such as optimizer=optax.adam, "
+            "or a ready-made optimizer such as optax.adam(0.01)"
+        )
+    return optimizer(step_size) if callable(optimizer) else optimizer
+
+
+def starting_point(model: PyTree, projection: Projection | None) -> tuple[PyTree, PyTree]:
+    """The model's parameters, projected, and the rest of it."""
+    parameters, structure = eqx.partition(model, eqx.is_inexact_array)
+    if not jax.tree.leaves(parameters):
+        raise ValueError("the model has no float arrays to train")
+    return project(parameters, projection), structure
 
 
 def project(parameters: PyTree, projection: Projection | None) -> PyTree:

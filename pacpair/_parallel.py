@@ -9,7 +9,7 @@ import numpy as np
 from jax.sharding import AxisType, Mesh, PartitionSpec
 from jaxtyping import PyTree
 
-from pacpair.pairs._source import length, take_rows
+from pacpair._arrays import length, take_rows
 
 CHUNK = "chunk"  # the name of the axis that `in_chunks` maps over
 BY_DEVICE = PartitionSpec("devices")

@@ -2,8 +2,9 @@
 
 from enum import IntEnum
 
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import ArrayLike, Int
+from jaxtyping import Array, ArrayLike, Bool, Int
 
 
 class Status(IntEnum):
@@ -38,3 +39,13 @@ def describe_failures(status: Int[ArrayLike, "*runs"]) -> str:
         for kind, cause in _CAUSES.items()
         if (count := np.count_nonzero(status == kind))
     )
+
+
+def unless(is_fine: Bool[ArrayLike, ""], failure: Status) -> Int[Array, ""]:
+    return jnp.where(is_fine, Status.OK, failure).astype(jnp.int32)
+
+
+def first_failure(status: Array, *later: Array) -> Int[Array, ""]:
+    for candidate in later:
+        status = jnp.where(status == Status.OK, candidate, status)
+    return status.astype(jnp.int32)

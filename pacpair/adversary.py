@@ -19,7 +19,14 @@ from pacpair._checks import (
     require_count,
     require_non_negative,
 )
-from pacpair._descent import Projection, StepSize, as_optional_function, as_step_size, ascend
+from pacpair._descent import (
+    Projection,
+    StepSize,
+    as_optional_function,
+    as_step_size,
+    ascend,
+    check_step_size,
+)
 from pacpair._objective import Loss, evaluate, risk_gradient
 from pacpair.constraints import Ball
 from pacpair.models import Model
@@ -77,10 +84,7 @@ class Simultaneous(Adversary):
     step_size: StepSize | None = eqx.field(converter=as_step_size, default=None, kw_only=True)
 
     def _check(self) -> Flag:
-        is_valid = check_all(self.projection)
-        if eqx.is_array(self.step_size):
-            is_valid &= require_non_negative("step_size", self.step_size)
-        return is_valid
+        return check_all(self.projection) & check_step_size(self.step_size)
 
     def init(self, model: Model) -> PyTree:
         return self.start if self.projection is None else self.projection(self.start)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
+from pacpair._arrays import length, select
 from pacpair._checks import (
     Checked,
     Flag,
@@ -21,25 +22,26 @@ from pacpair._checks import (
     is_traced,
     require,
     require_count,
-    require_non_negative,
 )
 from pacpair._descent import (
     Optimizer,
     Projection,
     StepSize,
     as_optional_function,
+    as_penalty,
     as_step_size,
+    build_optimizer,
+    check_step_size,
     descend,
-    project,
+    starting_point,
 )
 from pacpair._objective import Loss, as_loss
-from pacpair._status import Status, describe_failures
+from pacpair._status import Status, describe_failures, first_failure, unless
 from pacpair.adversary import Adversary, Simultaneous
-from pacpair.constraints import L2
 from pacpair.losses import MarginLoss, logistic
 from pacpair.models import Model
 from pacpair.pairs import Example, Pairs
-from pacpair.pairs._source import gather, length
+from pacpair.pairs._source import gather
 from pacpair.sampling import Draws, Sampler, Snapshot, Uniform
 
 __all__ = ["History", "Run", "State", "Trainer", "train"]
@@ -127,10 +129,6 @@ def train(key: PRNGKeyArray, model: Model, pairs: Pairs, **settings: Any) -> Run
     return run
 
 
-def _as_penalty(penalty: Any) -> Any:
-    return as_optional_function(penalty) if penalty is None or callable(penalty) else L2(penalty)
-
-
 class Trainer(Checked):
     """The settings of a run, with the `init`, `step` and `finish` that `train` chains.
 
@@ -162,7 +160,7 @@ class Trainer(Checked):
     optimizer: Optimizer = eqx.field(static=True, default=optax.sgd)
     adversary: Adversary = eqx.field(converter=lambda given: given or Adversary(), default=None)
     projection: Projection | None = eqx.field(converter=as_optional_function, default=None)
-    penalty: Callable[[Model], Scalar] | None = eqx.field(converter=_as_penalty, default=None)
+    penalty: Callable[[Model], Scalar] | None = eqx.field(converter=as_penalty, default=None)
     average: Scalar | None = eqx.field(
         converter=lambda share: None if share is None or share is False else as_float(share),
         default=None,
@@ -175,18 +173,13 @@ class Trainer(Checked):
         for name, kind in (("sampler", Sampler), ("adversary", Adversary)):
             if not isinstance(given := getattr(self, name), kind):
                 raise TypeError(f"{name} must be an instance of {kind.__name__}; got {given!r}")
-        if callable(self.optimizer) == (self.step_size is None):
-            raise ValueError(
-                "give either step_size, alone or with a constructor such as optimizer=optax.adam, "
-                "or a ready-made optimizer such as optax.adam(0.01)"
-            )
+        build_optimizer(self.optimizer, self.step_size)
         if isinstance(self.adversary, Simultaneous) and isinstance(self.loss, MarginLoss):
             raise ValueError("Simultaneous needs a loss(w, v, example); a margin loss ignores v")
 
     def _check(self) -> Flag:
         is_valid = check_all((self.sampler, self.adversary, self.projection, self.penalty))
-        if eqx.is_array(self.step_size):
-            is_valid &= require_non_negative("step_size", self.step_size)
+        is_valid &= check_step_size(self.step_size)
         if self.average is not None:
             is_share = (self.average > 0) & (self.average <= 1)
             is_valid &= require(is_share, "average must lie in (0, 1]", self.average)
@@ -197,10 +190,7 @@ class Trainer(Checked):
         """The state before the first epoch."""
         if not isinstance(pairs, Pairs):
             raise TypeError(f"pairs must come from pacpair.pairs; got {type(pairs).__name__}")
-        w, structure = eqx.partition(model, eqx.is_inexact_array)
-        if not jax.tree.leaves(w):
-            raise ValueError("the model has no float arrays to train")
-        w = project(w, self.projection)
+        w, structure = starting_point(model, self.projection)
         v = self.adversary.init(w)
         descent, ascent = self._optimizers()
         is_valid = self._check() & pairs.is_valid & all_finite((w, v))
@@ -212,7 +202,7 @@ class Trainer(Checked):
             optimizer_states=(descent.init(w), ascent.init(v) if ascent else ()),
             average=None if self.average is None else (w, v),
             item_counts=jnp.zeros(length(pairs.items), jnp.int32),
-            status=jnp.where(is_valid, Status.OK, Status.BAD_INPUT).astype(jnp.int32),
+            status=unless(is_valid, Status.BAD_INPUT),
         )
 
     @eqx.filter_jit
@@ -225,12 +215,14 @@ class Trainer(Checked):
         drawn_items = jnp.concatenate(draws.indices.items)
         moved = moved._replace(item_counts=state.item_counts.at[drawn_items].add(1))
 
-        diverged = jnp.where(all_finite((moved.model, moved.v)), Status.OK, Status.DIVERGED)
-        # A loss that is not finite before any step is the input's fault.
-        is_unusable = (state.epoch == 0) & (draws.status == Status.DIVERGED)
-        unusable = jnp.where(is_unusable, Status.BAD_INPUT, Status.OK)
-        status = _first_failure(state.status, unusable, draws.status, diverged)
-        state = _select(status == Status.OK, moved, state)
+        status = first_failure(
+            state.status,
+            # A loss that is not finite before any step is the input's fault.
+            unless((state.epoch > 0) | (draws.status != Status.DIVERGED), Status.BAD_INPUT),
+            draws.status,
+            unless(all_finite((moved.model, moved.v)), Status.DIVERGED),
+        )
+        state = select(status == Status.OK, moved, state)
         kept = draws.indices if self.keep_draws else None
         row = History(*draws.summary, draws.log_ratio, status, kept)
         return state._replace(epoch=state.epoch + 1, status=status), row
@@ -251,7 +243,7 @@ class Trainer(Checked):
             risk=tilted.summary.risk,
             history=history,
             item_counts=state.item_counts,
-            status=_first_failure(state.status, tilted.status),
+            status=first_failure(state.status, tilted.status),
             trainer=self,
         )
 
@@ -270,7 +262,7 @@ class Trainer(Checked):
 
     def _optimizers(self) -> tuple[Any, Any]:
         """For w, and for v if it moves at every step."""
-        descent = self.optimizer(self.step_size) if callable(self.optimizer) else self.optimizer
+        descent = build_optimizer(self.optimizer, self.step_size)
         if not isinstance(self.adversary, Simultaneous):
             return descent, None
         own_step = self.adversary.step_size
@@ -342,16 +334,3 @@ def _run(trainer: Trainer, key: PRNGKeyArray, model: Model, pairs: Pairs) -> Run
 
     end, history = jax.lax.scan(epoch, start, length=trainer.epochs)
     return trainer.finish(eqx.combine(end, structure), pairs, history)
-
-
-def _first_failure(status: Array, *later: Array) -> Int[Array, ""]:
-    for candidate in later:
-        status = jnp.where(status == Status.OK, candidate, status)
-    return status.astype(jnp.int32)
-
-
-def _select(condition: Array, if_true: PyTree, if_false: PyTree) -> PyTree:
-    def choose(new: Any, old: Any) -> Any:
-        return old if new is old else jnp.where(condition, new, old)
-
-    return jax.tree.map(choose, if_true, if_false)

@@ -10,13 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
+from pacpair._arrays import length, take_rows
 from pacpair._checks import Scalar, as_float, require_count, require_positive
 from pacpair._objective import Loss, as_loss, weighted_sum
 from pacpair.adversary import Adversary
 from pacpair.losses import logistic
 from pacpair.models import Model
 from pacpair.pairs import Example, Listed, Pairs
-from pacpair.pairs._source import BLOCK, Carry, length, take_rows
+from pacpair.pairs._source import BLOCK, Carry
 from pacpair.pairs._spans import Spanned, unpack
 from pacpair.sampling import Gibbs, Snapshot
 from pacpair.training import Run

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
+from pacpair._arrays import take_rows
 from pacpair._checks import require_count
 from pacpair.pairs._random import below, random_bits
-from pacpair.pairs._source import take_rows
 
 Count = Int[Array, ""]
 LONGEST_STREAM = 2**31 - 1

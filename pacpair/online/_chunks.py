@@ -19,7 +19,7 @@ from pacpair._checks import (
     require_shape,
 )
 from pacpair.online._buffers import Slots
-from pacpair.pairs._inputs import _narrow
+from pacpair.pairs._inputs import narrow
 
 _BLOCK_ROWS = 2**12
 _BLOCK_VALUES = 2**17
@@ -31,7 +31,7 @@ def as_arrays(items: PyTree) -> PyTree:
     for leaf in jax.tree.leaves(items):
         if not (jnp.issubdtype(leaf.dtype, jnp.number) or leaf.dtype == bool):
             raise ValueError(f"items must be dense arrays of numbers; got dtype {leaf.dtype}")
-    return jax.tree.map(lambda leaf: _narrow("items", leaf), items)
+    return jax.tree.map(lambda leaf: narrow("items", leaf), items)
 
 
 def read_chunk(items: PyTree, labels: Any, slots: Slots) -> tuple[PyTree, Any, Flag]:

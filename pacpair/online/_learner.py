@@ -12,6 +12,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, PyTree, Real
 
+from pacpair._arrays import select, take_rows
 from pacpair._checks import (
     Checked,
     Flag,
@@ -22,7 +23,6 @@ from pacpair._checks import (
     check_all,
     is_traced,
     require,
-    require_non_negative,
     require_positive,
 )
 from pacpair._descent import (
@@ -30,20 +30,21 @@ from pacpair._descent import (
     Projection,
     StepSize,
     as_optional_function,
+    as_penalty,
     as_step_size,
+    build_optimizer,
+    check_step_size,
     descend,
-    project,
+    starting_point,
 )
 from pacpair._objective import Loss, as_loss, weighted_sum
-from pacpair._status import Status, describe_failures
+from pacpair._status import Status, describe_failures, first_failure, unless
 from pacpair.losses import MarginLoss, logistic
 from pacpair.models import Model
 from pacpair.online._buffers import Buffer, FullHistory, Slots
 from pacpair.online._chunks import as_arrays, blocks, read_chunk
 from pacpair.online._instant import Pairing, has_weight, pair_losses, pair_weights
 from pacpair.online._leader import Leader
-from pacpair.pairs._source import take_rows
-from pacpair.training import _as_penalty, _first_failure, _select
 
 
 class State(NamedTuple):
@@ -112,7 +113,7 @@ class Learner(Checked):
     optimizer: Optimizer = eqx.field(static=True, default=optax.sgd)
     leader: Leader | None = None
     projection: Projection | None = eqx.field(converter=as_optional_function, default=None)
-    penalty: Callable[[Model], Scalar] | None = eqx.field(converter=_as_penalty, default=None)
+    penalty: Callable[[Model], Scalar] | None = eqx.field(converter=as_penalty, default=None)
     nu: Scalar | None = eqx.field(
         converter=lambda nu: None if nu is None else as_float(nu), default=None
     )
@@ -129,11 +130,8 @@ class Learner(Checked):
                 raise ValueError(f"{name} must be one of {choices}; got {given!r}")
         if self.leader is not None:
             self._require_followable()
-        elif callable(self.optimizer) == (self.step_size is None):
-            raise ValueError(
-                "give step_size, alone or with a constructor such as optimizer=optax.adam; "
-                "or a ready-made optimizer such as optax.adam(0.01); or a leader"
-            )
+        else:
+            self._descent()
 
     def _require_followable(self) -> None:
         if not isinstance(self.leader, Leader):
@@ -147,9 +145,8 @@ class Learner(Checked):
             raise ValueError("a leader needs a smooth loss; use squared_hinge in place of hinge")
 
     def _check(self) -> Flag:
-        is_valid = check_all((self.step_size, self.leader, self.projection, self.penalty))
-        if eqx.is_array(self.step_size):
-            is_valid &= require_non_negative("step_size", self.step_size)
+        is_valid = check_all((self.leader, self.projection, self.penalty))
+        is_valid &= check_step_size(self.step_size)
         return is_valid if self.nu is None else is_valid & require_positive("nu", self.nu)
 
     def init(self, key: PRNGKeyArray, model: Model, item: PyTree) -> State:
@@ -200,10 +197,7 @@ class Learner(Checked):
 
     @eqx.filter_jit
     def _init(self, key: PRNGKeyArray, model: Model, item: PyTree) -> State:
-        w, structure = eqx.partition(model, eqx.is_inexact_array)
-        if not jax.tree.leaves(w):
-            raise ValueError("the model has no float arrays to train")
-        w = project(w, self.projection)
+        w, structure = starting_point(model, self.projection)
         model, size = eqx.combine(w, structure), self.buffer.size
         items = jax.tree.map(lambda leaf: jnp.zeros((size, *leaf.shape), leaf.dtype), item)
         is_valid = self._check() & all_finite(w)
@@ -213,7 +207,7 @@ class Learner(Checked):
             buffer=Slots(items, jnp.zeros(size), jnp.zeros(size, jnp.int32)),
             seen=jnp.int32(0),
             updates=jnp.int32(0),
-            status=jnp.where(is_valid, Status.OK, Status.BAD_INPUT).astype(jnp.int32),
+            status=unless(is_valid, Status.BAD_INPUT),
             key=key,
             optimizer_state=self._descent().init(w) if self.leader is None else (),
             rounding=jax.tree.map(jnp.zeros_like, w),
@@ -249,13 +243,13 @@ class Learner(Checked):
 
     def _settle(self, state: State, moved: State, is_valid: Flag) -> State:
         """`moved`, unless anything has failed."""
-        status = _first_failure(
+        status = first_failure(
             state.status,
-            jnp.where(is_valid & self._check(), Status.OK, Status.BAD_INPUT),
-            jnp.where(all_finite((moved.model, moved.average)), Status.OK, Status.DIVERGED),
+            unless(is_valid & self._check(), Status.BAD_INPUT),
+            unless(all_finite((moved.model, moved.average)), Status.DIVERGED),
             moved.status,
         )
-        return _select(status == Status.OK, moved, state)._replace(status=status)
+        return select(status == Status.OK, moved, state)._replace(status=status)
 
     def _advance(
         self, state: State, item: PyTree, label: Scalar, is_admitted: Bool[Array, ""]
@@ -292,10 +286,10 @@ class Learner(Checked):
             )
             moved = moved._replace(status=jnp.where(has_stalled, Status.STALLED, state.status))
         moved = moved._replace(model=eqx.combine(w, structure))
-        return _select(has_pairs, moved, state), loss
+        return select(has_pairs, moved, state), loss
 
     def _descent(self) -> Any:
-        return self.optimizer(self.step_size) if callable(self.optimizer) else self.optimizer
+        return build_optimizer(self.optimizer, self.step_size)
 
     def _instant(self, model: Model, new: Slots, slots: Slots, judge: Model = None) -> Scalar:
         """l_t(model). With `nu`, it is the losses of `judge` that weigh the pairs."""

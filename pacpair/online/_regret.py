@@ -12,6 +12,7 @@ import optax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree, Real
 
+from pacpair._arrays import length, take_rows
 from pacpair._checks import Scalar, require, require_non_negative
 from pacpair.constraints import L2, Ball, squared_norm
 from pacpair.losses import MarginLoss
@@ -20,7 +21,6 @@ from pacpair.online._buffers import Slots
 from pacpair.online._chunks import as_arrays
 from pacpair.online._learner import Learner, State
 from pacpair.online._schedules import InverseSqrt, InverseTime
-from pacpair.pairs._source import length, take_rows
 
 Values = Float[np.ndarray, "*horizons"]
 Point = Float[np.ndarray, " parameters"]

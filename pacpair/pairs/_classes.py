@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 from jaxtyping import ArrayLike, Int, PyTree
 
+from pacpair._arrays import length
 from pacpair._checks import require
 from pacpair.pairs._inputs import read_codes, read_groups, read_rows
 from pacpair.pairs._layout import Layout
 from pacpair.pairs._listed import listed
-from pacpair.pairs._source import Listed, Pairs, length
+from pacpair.pairs._source import Listed, Pairs
 from pacpair.pairs._spans import Span
 
 

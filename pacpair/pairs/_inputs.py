@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int, PyTree
 
+from pacpair._arrays import length
 from pacpair._checks import (
     Flag,
     as_array,
@@ -18,7 +19,6 @@ from pacpair._checks import (
     require_non_negative,
     require_shape,
 )
-from pacpair.pairs._source import length
 
 
 def read_rows(name: str, tree: PyTree) -> tuple[PyTree, Flag]:
@@ -33,12 +33,12 @@ def read_rows(name: str, tree: PyTree) -> tuple[PyTree, Flag]:
         raise ValueError(f"{name} must be arrays with the same number of rows; got {shapes}")
     if length(tree) == 0:
         raise ValueError(f"there are no pairs: {name} has no rows")
-    tree = jax.tree.map(lambda leaf: _narrow(name, leaf), tree)
+    tree = jax.tree.map(lambda leaf: narrow(name, leaf), tree)
     is_valid = require_finite(name, tree)
     return jax.tree.map(jnp.asarray, tree), is_valid
 
 
-def _narrow(name: str, values: Any) -> Any:
+def narrow(name: str, values: Any) -> Any:
     with np.errstate(over="ignore"):  # the check for finite values reports it
         narrowed = values.astype(jax.dtypes.canonicalize_dtype(values.dtype), copy=False)
     if not is_traced(values) and np.issubdtype(values.dtype, np.integer):

@@ -6,9 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
+from pacpair._arrays import length
 from pacpair._checks import Flag, as_array, as_float, namespace, require, require_shape
 from pacpair.pairs._inputs import read_rows, read_weights
-from pacpair.pairs._source import Example, Listed, length
+from pacpair.pairs._source import Example, Listed
 
 
 def listed(

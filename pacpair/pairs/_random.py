@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
-from pacpair._categorical import take
+from pacpair._arrays import take
 
 Bits = UInt32[Array, "*draws 2"]
 

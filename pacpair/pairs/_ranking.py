@@ -6,10 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Float, PyTree, Real
 
+from pacpair._arrays import length
 from pacpair._checks import is_traced, require, require_shape
 from pacpair.pairs._inputs import read_grades, read_groups, read_rows, read_weights, require_known
 from pacpair.pairs._layout import Layout
-from pacpair.pairs._source import Pairs, length
+from pacpair.pairs._source import Pairs
 
 Equal = Literal["pairs", "groups"]
 

@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from pacpair._categorical import categorical, take
+from pacpair._arrays import take_rows
+from pacpair._categorical import categorical
 from pacpair._checks import namespace, require_count
 
 Carry = TypeVar("Carry")
@@ -36,14 +37,6 @@ class Example(NamedTuple):
 def gather(items: PyTree, indices: Example) -> Example:
     """Replace each item's index by its row of `items`."""
     return indices._replace(items=tuple(take_rows(items, index) for index in indices.items))
-
-
-def take_rows(tree: PyTree, rows: Int[Array, "*pairs"]) -> PyTree:
-    return jax.tree.map(lambda leaf: take(leaf, rows), tree)
-
-
-def length(tree: PyTree) -> int:
-    return len(jax.tree.leaves(tree)[0])
 
 
 class Pairs(eqx.Module):

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Real
 
-from pacpair._categorical import take
+from pacpair._arrays import take
 from pacpair.pairs._random import Alias, below, random_bits
 from pacpair.pairs._source import BLOCK, Carry, Example, Listed, Pairs, grown, pad
 
@@ -126,10 +126,10 @@ class Spanned(Pairs):
         )
 
     def _row_sizes(self) -> Int[Array, " rows"]:
-        if self.arity > 2 and self.size >= 2**40:
+        if self.arity > 2 and self.size >= 2**36:
             raise ValueError(f"{self.size:,} triplets are too many to visit; use `pairs.sample`")
         sizes = math.prod(span.width for span in unpack(self.rows)[1])
-        return jnp.where(jnp.arange(len(sizes)) < self.row_count, sizes, 0)
+        return jnp.where(jnp.arange(len(self.rows)) < self.row_count, sizes, 0)
 
     def _enumerate(
         self, rows: Int[Array, " rows"], sizes: Int[Array, " rows"], skipped: Array, slots: int

@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from pacpair._categorical import categorical, resample, take
+from pacpair._arrays import take, take_rows
+from pacpair._categorical import categorical, resample
 from pacpair._checks import Checked, Scalar, require_count
 from pacpair._objective import weighted_sum
-from pacpair._status import Status
+from pacpair._status import Status, first_failure, unless
 from pacpair.pairs import Example, Listed, Pairs
-from pacpair.pairs._source import take_rows
 from pacpair.sampling._snapshot import Snapshot
 
 Method = Literal["auto", "table", "rejection", "pool"]
@@ -144,8 +144,7 @@ class Sampler(Checked):
             kl=kl,
             effective_size=1 / jnp.sum(q**2),
         )
-        is_finite = jnp.isfinite(summary.risk + q.sum())
-        status = jnp.where(is_finite, Status.OK, Status.DIVERGED).astype(jnp.int32)
+        status = unless(jnp.isfinite(summary.risk + q.sum()), Status.DIVERGED)
         return Tilted(candidates, tilt, q, log_ratio, summary, status)
 
     def _reject(
@@ -172,18 +171,18 @@ class Sampler(Checked):
                 state.kept,
                 (proposals.indices, tilt),
             )
-            status = jnp.select(
-                [jnp.isnan(tilt).any(), (tilt > 0).any()], [Status.DIVERGED, Status.NEGATIVE_LOSS]
+            status = first_failure(
+                unless(~jnp.isnan(tilt).any(), Status.DIVERGED),
+                unless((tilt <= 0).all(), Status.NEGATIVE_LOSS),
             )
             filled = state.filled + accepted.sum(dtype=jnp.int32)
-            return _Rounds(state.number + 1, filled, kept, status.astype(jnp.int32))
+            return _Rounds(state.number + 1, filled, kept, status)
 
         blank = take_rows((first.candidates.indices, first.tilt), jnp.zeros(count, jnp.int32))
         start = _Rounds(jnp.int32(0), jnp.int32(0), blank, first.status)
         end = jax.lax.while_loop(is_open, propose, start)
         indices, tilts = end.kept
-        is_stalled = (end.filled < count) & (end.status == Status.OK)
-        status = jnp.where(is_stalled, Status.STALLED, end.status).astype(jnp.int32)
+        status = first_failure(end.status, unless(end.filled >= count, Status.STALLED))
         return Draws(indices, None, jnp.sum(tilts - first.tilt.mean()), first.summary, status)
 
 

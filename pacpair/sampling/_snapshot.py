@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
 
+from pacpair._arrays import length
 from pacpair._checks import Scalar
 from pacpair._objective import Loss, for_each
 from pacpair.adversary import Adversary
@@ -12,7 +13,6 @@ from pacpair.constraints import squared_norm
 from pacpair.losses import MarginLoss
 from pacpair.models import Model, compare
 from pacpair.pairs import Example, Listed
-from pacpair.pairs._source import length
 
 
 class Snapshot(eqx.Module):

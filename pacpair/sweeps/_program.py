@@ -13,8 +13,9 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, Int, PyTree
 
+from pacpair._checks import all_finite
 from pacpair._parallel import BY_DEVICE, all_devices, sharded, slots
-from pacpair._status import Status
+from pacpair._status import Status, unless
 from pacpair.sweeps._result import points
 from pacpair.sweeps._store import Axes, Columns
 from pacpair.training import Run
@@ -135,11 +136,9 @@ def _flatten(result: PyTree, axes: Axes) -> dict[str, Array]:
     if clashes := arrays.keys() & axes.keys():
         raise ValueError(f"a result may not share its name with an axis: {', '.join(clashes)}")
     failures = [a.ravel() for name, a in arrays.items() if name.split(".")[-1] == "status"]
-    reported = jnp.concatenate([*failures, jnp.zeros(1, jnp.int32)]).max().astype(jnp.int32)
     if not failures:
-        is_finite = jnp.array([jnp.isfinite(a).all() for a in arrays.values()]).all()
-        reported = jnp.where(is_finite, reported, Status.DIVERGED).astype(jnp.int32)
-    return arrays | {"status": reported}
+        return arrays | {"status": unless(all_finite(arrays), Status.DIVERGED)}
+    return arrays | {"status": jnp.concatenate(failures).max().astype(jnp.int32)}
 
 
 def _without_settings(node: Any) -> Any:

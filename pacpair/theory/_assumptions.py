@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import optax
 
+from pacpair._arrays import length
 from pacpair._checks import require_non_negative
 from pacpair._objective import weighted_sum
 from pacpair.adversary import Adversary, Simultaneous
@@ -16,7 +17,6 @@ from pacpair.constraints import L2, Ball
 from pacpair.losses import MarginLoss
 from pacpair.models import Linear
 from pacpair.pairs import Pairs
-from pacpair.pairs._source import length
 from pacpair.pairs._spans import Spanned
 from pacpair.sampling import Gibbs, KLBudget, Sampler, Snapshot, Uniform
 from pacpair.theory._saddle import SaddleLoss

@@ -214,7 +214,7 @@ def test_a_stream_past_its_capacity_is_refused():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({}, "give step_size"),
+        ({}, "give either step_size"),
         ({"step_size": -1.0}, "step_size must be finite and not negative"),
         ({"step_size": 0.1, "nu": 0.0}, "nu must be positive"),
         ({"step_size": 0.1, "average": 0.5}, "average must be one of"),
