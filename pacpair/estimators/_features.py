@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from pacpair._checks import as_float, require_count, require_non_negative
 from pacpair.adversary import InputAscent
 from pacpair.estimators._network import Network, SparseRows, on_device, random_network, room_for
-from pacpair.estimators._scaling import Codes, Matrix, Rows, Scaling, survey
+from pacpair.estimators._scaling import Codes, Matrix, Rows, Scaling, nearness, survey
 from pacpair.estimators._selection import Grid, Setting, Validated, generator
 from pacpair.estimators._sweep import Fits, for_each_candidate, new_key, of_fixed_shape, pick, sweep
 from pacpair.models import Model
@@ -28,8 +28,12 @@ class Workspace(NamedTuple):
     z: Matrix
     items: PyTree
     norm: float
-    nearness: Rows
+    distances: Rows
     adversary: InputAscent | None
+
+    @property
+    def nearness(self) -> Rows:
+        return nearness(self.distances)
 
     def sweep(self, starts: Model, pairs: Pairs, *, room: int = 0, **settings: Any) -> Fits:
         """Train every candidate on a source that was built on row numbers."""
@@ -93,7 +97,7 @@ class FeatureModel(Validated):
             require_count("a hidden layer's size", width)
         require_count("epochs", self.epochs)
         require_non_negative("attack_radius", self.attack_radius)
-        scaling, norm, nearness = survey(x, weights, groups, robust=self.robust)
+        scaling, norm, distances = survey(x, weights, groups, robust=self.robust)
         self.center_, self.scale_, self.limit_ = scaling
         z = scaling(x)
         items, adversary = on_device(z), None
@@ -102,7 +106,7 @@ class FeatureModel(Validated):
                 raise ValueError("attack_radius moves every feature, so X must be dense")
             # One long step ends on the sphere, which for a linear scorer is the worst case.
             adversary = InputAscent(self.attack_radius, steps=1, step_size=1e6)
-        return Workspace(generator(self.random_state), grid, z, items, norm, nearness, adversary)
+        return Workspace(generator(self.random_state), grid, z, items, norm, distances, adversary)
 
     def _hidden(self) -> list[int]:
         return np.ravel(self.hidden_layer_sizes).tolist()
@@ -121,9 +125,6 @@ class FeatureModel(Validated):
 
 class FeatureScorer(FeatureModel):
     """A `FeatureModel` that gives each item one score."""
-
-    _NUS = (np.inf, 2.0, 1.0, 0.5)
-    _PENALTIES = (1e-2, 1e-3, 1e-1, 1.0)
 
     @property
     def coef_(self) -> Float[np.ndarray, " features"]:

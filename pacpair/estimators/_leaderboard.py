@@ -53,7 +53,7 @@ class Leaderboard(Comparing, Validated):
         names_, strengths_, standard_errors_, votes_: the arrays behind `ratings_`.
         advantage_: the log-odds that one unit of advantage adds.
         suspicion_: each training vote's loss above the least that its outcome allows.
-        voters_, voter_evidence_, voter_weights_: the voters, the values of `voter_suspicion_`,
+        voters_, voter_dissent_, voter_weights_: the voters, the values of `voter_suspicion_`,
             and what each one's votes were multiplied by. They are empty without `voter`.
 
     >>> games = [("ann", "bob"), ("bob", "cy"), ("cy", "ann")]
@@ -120,9 +120,9 @@ class Leaderboard(Comparing, Validated):
         self.votes_ = np.bincount(sides.ravel(), counts.repeat(2))
         self.advantage_ = float(parameters[-1] / unit)
         self.voters_, self.voter_weights_ = voter_names, voter_weights
-        self.voter_evidence_ = np.zeros(0)
+        self.voter_dissent_ = np.zeros(0)
         if voter is not None:
-            self.voter_evidence_ = _ratings.voter_evidence(votes, voters, parameters)
+            self.voter_dissent_ = _ratings.voter_dissent(votes, voters, parameters)
         self.fingerprints_ = _fingerprints(sides, advantages, targets)
         self.suspicion_ = excess_loss(votes.margins(parameters), targets)
         return self
@@ -153,8 +153,8 @@ class Leaderboard(Comparing, Validated):
 
     @property
     def voter_suspicion_(self) -> pd.Series:
-        """By voter, worst first: the log-odds by which a coin explains their votes better."""
-        series = pd.Series(self.voter_evidence_, _index(self.voters_, "voter"), name="suspicion")
+        """By voter, worst first: a z-score of voting against the ratings. A coin gets about 0."""
+        series = pd.Series(self.voter_dissent_, _index(self.voters_, "voter"), name="suspicion")
         return series.sort_values(ascending=False, kind="stable")
 
     def elo_ratings(self, *, base: float = 1000.0) -> pd.DataFrame:

@@ -61,7 +61,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FeatureMo
     """
 
     _NUS = (np.inf, 2.0)
-    _PENALTIES = (1e-2, 1e-3, 1e-1)
+    _PENALTIES = (0.1, 0.02, 0.5)
 
     def __init__(
         self,

@@ -44,6 +44,9 @@ class PreferenceModel(Comparing, FeatureScorer):
     [1]
     """
 
+    _NUS = (np.inf, 2.0, 1.0, 0.5)
+    _PENALTIES = (1e-2, 1e-3, 0.1, 1.0)
+
     def __init__(
         self,
         *,

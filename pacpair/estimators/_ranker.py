@@ -27,7 +27,6 @@ from pacpair.theory import Certificate, certify_ranking
 from pacpair.trust import Trust
 
 _VALIDATION_PAIRS = 2**15  # in each fold
-_DISTANCE_SUSPICION = 0.1
 
 
 class PairwiseRanker(FeatureScorer):
@@ -44,8 +43,8 @@ class PairwiseRanker(FeatureScorer):
         epochs: how often q is computed, with eight Adam steps each time.
 
     Attributes:
-        suspicion_: for each training row, how surprising its label is given its score, in nats,
-            plus a little for being far from the other rows.
+        suspicion_: for each training row, how surprising its label is given its score, in nats.
+            Far rows have a floor, from 0 at twice the median distance to ln 2 at four times.
 
     >>> x = np.random.default_rng(0).normal(size=(200, 3))
     >>> y = x[:, 0] > 0
@@ -55,6 +54,9 @@ class PairwiseRanker(FeatureScorer):
     True
     """
 
+    _NUS = (np.inf, 2.0, 1.0)
+    _PENALTIES = (1e-2, 1e-3, 0.05, 0.2, 1.0)
+    _HANDICAP = 0.2
     __metadata_request__fit: ClassVar = {"qid": True}
     __metadata_request__score: ClassVar = {"qid": True}
 
@@ -89,7 +91,7 @@ class PairwiseRanker(FeatureScorer):
         self._keep(*pick((fits.models, fits.history), best))
         self.has_queries_, self.fingerprints_ = qid is not None, fingerprints(x)
         surprise = task.surprise(self._outputs(x)[:, 0], weights * space.nearness)
-        self.suspicion_ = surprise - _DISTANCE_SUSPICION * np.log(space.nearness)
+        self.suspicion_ = np.maximum(surprise, np.log(np.clip(space.distances / 2, 1, 2)))
         return self
 
     def decision_function(self, X: Any) -> Rows:

@@ -70,7 +70,10 @@ class Votes(NamedTuple):
 
 
 class _ByVoter(Weighted):
-    """q ∝ exp(-max(0, evidence)/3) for all of a voter's votes; see `voter_evidence`."""
+    """q ∝ exp(-max(0, Σ (loss - ln 2))/3) for each of a voter's votes, summing over them all.
+
+    The sum is the log-odds by which a coin explains those votes better than the ratings do.
+    """
 
     voters: Int[Array, " votes"] = eqx.field(kw_only=True)
     total: Scalar = eqx.field(kw_only=True)
@@ -81,19 +84,19 @@ class _ByVoter(Weighted):
         return -jax.nn.relu(evidence)[self.voters] / _VOTER_TEMPERATURE
 
 
-def voter_evidence(votes: Votes, voters: Codes, parameters: Parameters) -> Rows:
-    """For each voter, Σ (loss - ln 2): the log-odds by which a coin explains the votes better."""
-    losses = cross_entropy(votes.margins(parameters), votes.targets)
-    return np.bincount(voters, votes.counts * (losses - np.log(2)))
-
-
 def voter_trust(votes: Votes, voters: Codes, penalty: float) -> Rows:
     """Each voter's weight in (0, 1], learned together with ratings that are then discarded."""
-    parameters, _ = fit(
-        votes, Grid(np.array([np.inf]), np.array([penalty])), rounds=1, voters=voters
-    )
-    evidence = voter_evidence(votes, voters, parameters[0])
-    return np.exp(-np.clip(evidence / _VOTER_TEMPERATURE, 0, 50))
+    grid = Grid(np.array([np.inf]), np.array([penalty]))
+    margins = votes.margins(fit(votes, grid, rounds=1, voters=voters)[0][0])
+    terms = votes.counts * (cross_entropy(margins, votes.targets) - np.log(2))
+    return np.exp(-np.clip(np.bincount(voters, terms) / _VOTER_TEMPERATURE, 0, 50))
+
+
+def voter_dissent(votes: Votes, voters: Codes, parameters: Parameters) -> Rows:
+    """For each voter, Σ (1 - 2·target)·margin / √(Σ margin²): about N(0, 1) for a coin."""
+    margins = votes.margins(parameters)
+    against = np.bincount(voters, votes.counts * (1 - 2 * votes.targets) * margins)
+    return against / np.sqrt(np.bincount(voters, votes.counts * margins**2) + 1e-12)
 
 
 def fit(

@@ -52,26 +52,32 @@ class Survey(NamedTuple):
 
     Attributes:
         norm: the median distance of a row from the centre, in spreads.
-        nearness: min(1, 3·norm / distance)⁴ for each row. As a weight it keeps a row from pulling
-            the fit by being far out. It is blind to the labels, as in a Mallows estimator.
+        distances: each row's distance over `norm`; all 1 unless the scaling is robust.
     """
 
     scaling: Scaling
     norm: float
-    nearness: Rows
+    distances: Rows
+
+
+def nearness(distances: Rows) -> Rows:
+    """min(1, 3 / distance)⁴: a weight that keeps a row from pulling the fit by being far out.
+
+    It is blind to the labels, as in a Mallows estimator.
+    """
+    return np.clip(distances / _FAR, 1, 1e7) ** -4
 
 
 def survey(x: Matrix, weights: Rows, groups: Codes | None = None, *, robust: bool) -> Survey:
     """Centre on medians, and scale by the spread within groups. Rows of weight 0 are left out."""
     center, spread, within = _statistics(x, np.flatnonzero(weights), groups)
-    with np.errstate(over="ignore"):  # an infinite distance is a weight of zero
+    with np.errstate(over="ignore"):  # an infinite distance will do
         distances = np.sqrt(np.hstack([(z * z).sum(axis=1) for z in _blocks(x, center, spread)]))
     typical = distances[(weights > 0) & (distances > 0)]
     norm = float(np.median(typical)) if len(typical) else 1.0
     if not robust:
         return Survey(Scaling(center, within, np.full_like(center, np.inf)), norm, weights**0)
-    nearness = np.maximum(distances / (_FAR * norm), 1) ** -4
-    return Survey(Scaling(center, within, _TAIL * spread / within), norm, nearness.clip(1e-30))
+    return Survey(Scaling(center, within, _TAIL * spread / within), norm, distances / norm)
 
 
 def _statistics(x: Matrix, rows: Codes, groups: Codes | None) -> tuple[Columns, Columns, Columns]:

@@ -16,8 +16,6 @@ Setting = float | Sequence[float] | str
 Candidates = Float[np.ndarray, " candidates"]
 
 FOLDS = 3
-# A finite nu must beat uniform sampling by this over √rows: about one standard error of the gap.
-_HANDICAP = 0.1
 
 
 class Grid(NamedTuple):
@@ -44,6 +42,8 @@ class Validated(BaseEstimator):
     # What "auto" stands for. The first of each is taken where no validation is possible.
     _NUS: tuple[float, ...]
     _PENALTIES: tuple[float, ...]
+    # A finite nu must beat uniform sampling by this over √rows, or luck would often pick one.
+    _HANDICAP = 0.1
 
     def _grid(self) -> Grid:
         nus = _read_setting("nu", self.nu, self._NUS)
@@ -55,7 +55,7 @@ class Validated(BaseEstimator):
     def _choose(self, grid: Grid, scores: Sequence[Candidates], rows: float) -> int:
         """Record the mean of the folds' `scores`, and the best candidate."""
         mean = np.mean(scores, axis=0) if len(scores) else np.full(len(grid.nu), np.nan)
-        best = int(np.argmax(mean - np.isfinite(grid.nu) * _HANDICAP / np.sqrt(rows)))
+        best = int(np.argmax(mean - np.isfinite(grid.nu) * self._HANDICAP / np.sqrt(rows)))
         self.validation_ = {**grid._asdict(), "score": mean}
         self.nu_, self.penalty_ = float(grid.nu[best]), float(grid.penalty[best])
         return best
