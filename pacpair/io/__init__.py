@@ -1,0 +1,5 @@
+"""Saved models, in a documented format without pickle. Opening one does not import JAX."""
+
+from pacpair.io._saved import SavedModel, load_model, save_model
+
+__all__ = ["SavedModel", "load_model", "save_model"]

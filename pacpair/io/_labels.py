@@ -1,0 +1,125 @@
+"""Which column is the label, and what its values mean: grades, or choices between two options."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from pacpair.io._numbers import MISSING
+from pacpair.io._outcomes import Spellings, read_outcomes, tally
+from pacpair.io._table import Numbers, Table
+from pacpair.io._words import counted, fold, listing, quoted
+
+Options = tuple[str, str]  # what marks the columns of each, such as "1" and "2"
+
+CHOICES = ("choice", "chosen", "preferred", "preference", "winner")
+_LABELS = ("label", "target", "class", "relevance", *CHOICES, "outcome", "y")
+_LISTED_GRADES = 6
+_ORDERS = [("no", "yes"), ("false", "true"), ("n", "y"), ("negative", "positive"), ("bad", "good")]
+# The marks of two options, and what a third would be marked with.
+_OPTIONS = {
+    ("1", "2"): "3",
+    ("a", "b"): "c",
+    ("left", "right"): "middle",
+    ("first", "second"): "third",
+}
+
+
+def find_label(table: Table) -> str:
+    """The column with a usual name, or else the first or last if it alone has two values."""
+    if named := table.first_of(_LABELS):
+        return named
+    ends = {table.columns[0], table.columns[-1]}
+    binary = [end for end in ends if len(set(table.folded(end)) - {""}) == 2]
+    if len(binary) != 1:
+        raise table.error(
+            f"which column is the label? Give --label with one of {listing(table.columns)}"
+        )
+    return binary[0]
+
+
+def read_grades(table: Table, label: str, order: Sequence[str]) -> Numbers:
+    """Each row's grade, or NaN if it has none. `order` lists the values from low to high."""
+    if not order and table.is_numeric(label):
+        grades = table.numbers(label, "; for labels in words, give --order")
+    else:
+        grades = _ordered(table, label, order)
+    known = np.flatnonzero(~np.isnan(grades))
+    _, firsts, sizes = np.unique(grades[known], return_index=True, return_counts=True)
+    values = table.cells[label].iloc[known[firsts]]
+    if len(values) < 2:
+        content = f"one class only, {listing(values)}" if len(values) else "no values"
+        raise table.error(f"the label {quoted(label)} has {content}; ranking needs two or more")
+    if len(values) <= _LISTED_GRADES:
+        parts = [f"{quoted(v)} ({counted(n, 'row')})" for v, n in zip(values, sizes, strict=True)]
+        meaning = " ranks above ".join(reversed(parts))
+    else:
+        meaning = f"{len(values):,} values, from {quoted(values.iloc[-1])}, which ranks highest, "
+        meaning += f"to {quoted(values.iloc[0])}"
+    table.notes.append(f"Label {quoted(label)}: {meaning}.")
+    return grades
+
+
+def _ordered(table: Table, label: str, order: Sequence[str]) -> Numbers:
+    words = table.folded(label)
+    found = sorted(set(words) - set(MISSING))
+    order = [*map(fold, order)] or next((o for o in _ORDERS if set(found) <= set(o)), [])
+    if not order and len(found) > 1:
+        raise table.error(
+            f"which value of {quoted(label)} ranks higher? Give --order with {listing(found)} "
+            "from low to high, separated by commas"
+        )
+    ranks = {word: rank for rank, word in enumerate(order or found)}
+    grades = pd.Series(words, dtype=object).map(ranks).to_numpy(float)
+    is_unknown = np.isnan(grades) & ~np.isin(words, MISSING)
+    table.refuse(is_unknown, label, f"{{}} is not in --order; the values are {listing(found)}")
+    return grades
+
+
+def find_options(table: Table, columns: Sequence[str]) -> Options | None:
+    """The usual marks under which the most columns pair up, if any do."""
+    options = max(_OPTIONS, key=lambda marks: len(pair_columns(columns, marks)))
+    pairs = pair_columns(columns, options)
+    if pairs and pairs.keys() == pair_columns(columns, (options[0], _OPTIONS[options])).keys():
+        raise table.error(
+            f"the columns describe a third option, {quoted(_OPTIONS[options])}, but a preference "
+            "is between two; give one row per option, and --group"
+        )
+    return options if pairs else None
+
+
+def pair_columns(columns: Sequence[str], options: Options) -> dict[str, list[str]]:
+    """For each feature, its columns for the two options, such as price_a and price_b.
+
+    >>> pair_columns(["A price", "B price", "time_a", "time_b", "area"], ("a", "b"))
+    {'price': ['A price', 'B price'], 'time': ['time_a', 'time_b']}
+    """
+
+    def by_feature(option: str) -> dict[str, str]:
+        mark = re.escape(fold(option))
+        pattern = rf"{mark}[_.-](.+)|(.+?)[_.-]?{mark}"
+        matches = ((re.fullmatch(pattern, fold(column)), column) for column in columns)
+        return {match[1] or match[2]: column for match, column in matches if match}
+
+    first, second = map(by_feature, options)
+    return {name: [column, second[name]] for name, column in first.items() if name in second}
+
+
+def read_choices(table: Table, label: str, options: Options, given: Spellings) -> Numbers:
+    """The chance that the first option is chosen, or NaN where there is no choice."""
+    chances = table.numbers(label) if not any(given) and table.is_numeric(label) else np.zeros(0)
+    # Fractions are chances. Whole numbers are codes: 1 may name either option.
+    if ((chances > 0) & (chances < 1)).any():
+        table.refuse((chances < 0) | (chances > 1), label, "{} is not a chance between 0 and 1")
+    else:
+        stems = ("", label, f"{label} ", "option", "option ")
+        usual = Spellings(*([stem + option for stem in stems] for option in options))
+        chances = read_outcomes(table, label, given, usual)
+    if np.isnan(chances).all():
+        raise table.error(f"the label {quoted(label)} has no values")
+    table.notes.append(
+        f"Label {quoted(label)} chooses between the options {listing(options)}: "
+        f"{tally(chances[~np.isnan(chances)])}."
+    )
+    return chances

@@ -1,0 +1,77 @@
+"""Who won, from the words that files use for it. Integer codes are never guessed."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pacpair.io._table import Numbers, Table, Texts
+from pacpair.io._words import fold, listing
+
+_FIRST = ("left", "first", "home", "model_a", "leftvote")
+_SECOND = ("right", "second", "away", "model_b", "rightvote")
+_TIE = ("tie", "draw", "equal", "tie (bothbad)", "both_bad", "tievote", "bothbad_vote")
+_UNDECIDED = ("", "na", "n/a", "nan", "null")
+
+
+class Spellings(NamedTuple):
+    """How a file says that the first item won, that the second did, and that they tied."""
+
+    first: Sequence[str] = ()
+    second: Sequence[str] = ()
+    tie: Sequence[str] = ()
+
+    def chances(self, words: Texts) -> Numbers:
+        """1, 0 and 0.5 for folded words; NaN for others."""
+        groups = zip(self, (1.0, 0.0, 0.5), strict=True)
+        meanings = {fold(word): chance for group, chance in groups for word in group}
+        return pd.Series(words, dtype=object).map(meanings).to_numpy(float)
+
+
+def read_outcomes(
+    table: Table,
+    column: str,
+    given: Spellings,
+    usual: Spellings,
+    sides: tuple[str, str] | None = None,
+) -> Numbers:
+    """The chance that the first item wins, or NaN where no outcome is recorded.
+
+    Args:
+        given: the user's words, which replace the usual ones for a win.
+        usual: words for a win that the file's columns suggest.
+        sides: the columns of the items' names, if the outcome may be the winner's name.
+    """
+    words, ties = table.folded(column), [*given.tie, *_TIE]
+    if given.first or given.second:
+        usual = given
+    else:
+        usual = Spellings([*usual.first, *_FIRST], [*usual.second, *_SECOND])
+    if twice := {*map(fold, usual.first)} & {*map(fold, usual.second)}:
+        raise ValueError(f"{listing(twice)} cannot mean a win for both sides")
+    readings = [usual._replace(tie=ties).chances(words)]
+    if sides and usual is not given:
+        by_name = Spellings(tie=ties).chances(words)
+        for read in (table.folded, table.text):  # an exact match wins
+            winners = read(column)
+            is_first, is_second = (winners == read(side) for side in sides)
+            by_name = np.where(is_first != is_second, is_first, by_name)
+        readings.append(by_name)
+    chances = min(readings, key=lambda reading: np.isnan(reading).sum())
+
+    is_unknown = np.isnan(chances) & ~np.isin(words, _UNDECIDED)
+    if is_unknown.any():
+        found = pd.Series(table.text(column)).value_counts().index
+        table.refuse(
+            is_unknown,
+            column,
+            f"{{}} is an unknown outcome; the values found are {listing(found)}. "
+            "Say what they mean with --first-wins, --second-wins and --tie",
+        )
+    return chances
+
+
+def tally(chances: Numbers) -> str:
+    second, ties, first = np.bincount(np.sign(chances - 0.5).astype(int) + 1, minlength=3)
+    return f"first wins {first:,}, second wins {second:,}, ties {ties:,}"

@@ -1,0 +1,307 @@
+"""The saved model: one JSON file with what prediction needs. See docs/saved-models.md."""
+
+import abc
+import json
+import os
+import unicodedata
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from jaxtyping import Float
+from scipy import sparse
+
+from pacpair.io._features import Column, Encoding, Matrix
+from pacpair.io._files import read_table
+from pacpair.io._output import write_all
+from pacpair.io._svmlight import LARGEST_INDEX
+from pacpair.io._table import Numbers, Table, from_arrow
+from pacpair.io._votes import Layout, read_matchups
+from pacpair.io._words import counted, fold, listing
+
+FORMAT, VERSION = "pacpair-model", 1
+FILE_NAME = "model.json"
+
+Document = dict[str, Any]
+PathLike = str | os.PathLike[str]
+
+_BLOCK_ROWS = 2**14
+
+
+class SavedModel(abc.ABC):
+    """A model that `load_model` opened. Its `kind` is "ranker", "preference" or "ratings"."""
+
+    kind: str
+
+    def predict(self, data: Any) -> Numbers:
+        """One score per row: a ranker's, or the log-odds that the first of two items wins.
+
+        Args:
+            data: a file or a DataFrame, whose columns are matched by name; or an array, as the
+                estimator's `decision_function` takes it.
+        """
+        if isinstance(data, str | os.PathLike):
+            return self._of_table(read_table([Path(data)]))["score"].to_numpy()
+        if isinstance(data, pd.DataFrame):
+            return self._of_table(_as_table(data))["score"].to_numpy()
+        return self._of_array(data)
+
+    @abc.abstractmethod
+    def _of_table(self, table: Table) -> pd.DataFrame:
+        """Each row's `score`, after the columns that identify it."""
+
+    @abc.abstractmethod
+    def _of_array(self, data: Any) -> Numbers: ...
+
+
+@dataclass
+class _Scorer(SavedModel):
+    kind: str
+    encoding: Encoding
+    id_column: str | None
+    center: Float[np.ndarray, " features"]
+    scale: Float[np.ndarray, " features"]
+    limit: Float[np.ndarray, " features"]
+    weights: list[Float[np.ndarray, "inputs outputs"]]
+    biases: list[Float[np.ndarray, " outputs"]]
+
+    @classmethod
+    def read(cls, document: Document) -> "_Scorer":
+        inputs, kind = document["inputs"], document["kind"]
+        columns = [_read_column(column, 1 + (kind == "preference")) for column in inputs["columns"]]
+        encoding = Encoding(columns, inputs["indices"], inputs["file_width"])
+        if not all(type(k) is int and 0 <= k <= LARGEST_INDEX for k in encoding.indices or []):
+            raise ValueError("an index is out of range")
+        width = len(encoding.features)
+        scaling = document["scaling"]
+        center, scale = (_array(scaling[name], width) for name in ("center", "scale"))
+        limit = _array([np.finfo(float).max if v is None else v for v in scaling["limit"]], width)
+        biases = [_array(bias, len(bias)) for bias in document["biases"]]
+        sizes = [width, *map(len, biases), 1]
+        layers = zip(document["weights"], sizes[:-1], sizes[1:], strict=True)
+        weights = [_array(*layer) for layer in layers]
+        if not (scale > 0).all():
+            raise ValueError("a scale is not positive")
+        return cls(
+            kind, encoding, _optional_text(inputs["id"]), center, scale, limit, weights, biases
+        )
+
+    def _of_table(self, table: Table) -> pd.DataFrame:
+        scores = pd.DataFrame({"score": self._combined(self.encoding(table))})
+        is_named = table.has_header or len(table.columns) == self.encoding.file_width
+        if self.id_column and is_named and (column := table.first_of([self.id_column])):
+            scores.insert(0, "id", table.text(column))
+        return scores
+
+    def _of_array(self, data: Any) -> Numbers:
+        x = data if sparse.issparse(data) else np.asarray(data, float)
+        shape = (*[2] * (self.kind == "preference"), len(self.center))
+        if x.shape[1:] != shape:
+            raise ValueError(f"the array must have shape {('rows', *shape)}; got {x.shape}")
+        x = sparse.csr_array(x.reshape((-1, len(self.center))))
+        if not np.isfinite(x.data).all():
+            raise ValueError("the array must be finite; only tables have empty cells imputed")
+        return self._combined(x)
+
+    def _combined(self, x: Matrix) -> Numbers:
+        starts = range(0, x.shape[0], _BLOCK_ROWS)
+        scores = np.hstack([self._scores(x[start : start + _BLOCK_ROWS]) for start in starts])
+        return scores[::2] - scores[1::2] if self.kind == "preference" else scores
+
+    def _scores(self, x: Matrix) -> Numbers:
+        # Scaling moves zeros, so rows stay sparse as their difference from a row of zeros.
+        rows, origin = sparse.csr_array(x, dtype=float), self._scaled(0.0, slice(None))
+        rows.data = self._scaled(rows.data, rows.indices) - origin[rows.indices]
+        signal = rows @ self.weights[0] + origin @ self.weights[0]
+        for weights, bias in zip(self.weights[1:], self.biases, strict=True):
+            signal = np.maximum(signal + bias, 0) @ weights
+        return signal[:, 0]
+
+    def _scaled(self, values: Any, features: Any) -> Numbers:
+        z, limit = (values - self.center[features]) / self.scale[features], self.limit[features]
+        return np.sign(z) * (np.minimum(abs(z), limit) + np.log1p(np.maximum(abs(z) - limit, 0)))
+
+
+@dataclass
+class _Ratings(SavedModel):
+    kind: str
+    layout: Layout
+    ratings: dict[str, float]
+    advantage: float
+
+    @classmethod
+    def read(cls, document: Document) -> "_Ratings":
+        inputs, names = document["inputs"], _texts(document["names"])
+        first, second = _texts([inputs["first"], inputs["second"]])
+        layout = Layout(
+            first, second, neutral=_optional_text(inputs["neutral"]), home=inputs["home"]
+        )
+        ratings = dict(zip(names, _array(document["ratings"], len(names)), strict=True))
+        return cls("ratings", layout, ratings, float(_array(document["advantage"])))
+
+    def _of_table(self, table: Table) -> pd.DataFrame:
+        layout = self.layout
+        if not table.has_header and len(table.columns) == 2:
+            layout = layout._replace(first=table.columns[0], second=table.columns[1])
+        rows = read_matchups(table, layout)
+        if layout.home is None and (column := table.first_of(["advantage"])):
+            rows["advantage"] = table.numbers(column)
+            table.refuse(rows["advantage"].isna().to_numpy(), column, "the cell is empty")
+        if unknown := sorted({*rows["first"], *rows["second"]} - self.ratings.keys()):
+            count = counted(len(unknown), "unknown name")
+            table.notes.append(f"The mean rating stands in for {count}: {listing(unknown)}.")
+        return rows[["first", "second"]].assign(score=self._of_array(rows.to_numpy()))
+
+    def _of_array(self, data: Any) -> Numbers:
+        rows = np.asarray(data, object)
+        if rows.ndim != 2 or rows.shape[1] not in (2, 3):
+            raise ValueError(f"rows must hold two names and maybe an advantage; got {rows.shape}")
+        first, second = ([self.ratings.get(_name(n), 0.0) for n in side] for side in rows.T[:2])
+        return np.subtract(first, second) + self.advantage * rows[:, 2:].astype(float).sum(axis=1)
+
+
+def load_model(path: PathLike) -> SavedModel:
+    """Open a saved model, from its file or from the folder that holds model.json."""
+    path = Path(path, FILE_NAME) if Path(path).is_dir() else Path(path)
+    try:
+        document = json.loads(path.read_bytes())
+    except (ValueError, RecursionError):
+        raise ValueError(f"{path}: this is not a saved model, or it is truncated") from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ValueError(f"{path}: this is not a saved model")
+    if (version := document.get("version")) != VERSION:
+        raise ValueError(
+            f"{path}: the model has format version {version}, but this pacpair reads up to "
+            f"{VERSION}; install a newer pacpair"
+        )
+    try:
+        reader = {"ranker": _Scorer, "preference": _Scorer, "ratings": _Ratings}[document["kind"]]
+        return reader.read(document)
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{path}: the model is damaged ({error!r})") from None
+
+
+def save_model(estimator: Any, path: PathLike) -> None:
+    """Save a fitted `PairwiseRanker`, `PreferenceModel` or `Leaderboard`, atomically.
+
+    Args:
+        path: the file or, if it exists as a folder, where model.json goes.
+    """
+    from sklearn.utils.validation import check_is_fitted
+
+    from pacpair.estimators import Leaderboard, PairwiseRanker, PreferenceModel
+
+    if not isinstance(estimator, PairwiseRanker | PreferenceModel | Leaderboard):
+        raise TypeError(
+            "only a PairwiseRanker, PreferenceModel or Leaderboard can be saved; "
+            f"got {type(estimator).__name__}"
+        )
+    check_is_fitted(estimator)
+    if isinstance(estimator, Leaderboard):
+        text = ratings_json(estimator, Layout("first", "second"))
+    else:
+        is_preference = isinstance(estimator, PreferenceModel)
+        text = scorer_json(estimator, _plain_encoding(estimator, is_preference), None)
+    path = Path(path, FILE_NAME) if Path(path).is_dir() else Path(path)
+    write_all(path.parent, {path.name: text})
+
+
+def scorer_json(estimator: Any, encoding: Encoding, id_column: str | None) -> str:
+    """The file of a ranker or preference model whose features `encoding` makes."""
+    is_preference = any(len(column.sources) == 2 for column in encoding.columns)
+    return _json(
+        "preference" if is_preference else "ranker",
+        inputs={
+            "columns": [column._asdict() for column in encoding.columns],
+            "indices": encoding.indices,
+            "file_width": encoding.file_width,
+            "id": id_column,
+        },
+        scaling={
+            "center": estimator.center_.tolist(),
+            "scale": estimator.scale_.tolist(),
+            "limit": [None if limit == np.inf else limit for limit in estimator.limit_.tolist()],
+        },
+        weights=[weights.tolist() for weights in estimator.coefs_],
+        biases=[bias.tolist() for bias in estimator.intercepts_],
+    )
+
+
+def ratings_json(board: Any, layout: Layout) -> str:
+    """The file of a leaderboard."""
+    names = [_name(name) for name in board.names_]
+    if len(set(names)) < len(names):
+        raise ValueError("names are saved as text, but two items have the same text")
+    return _json(
+        "ratings",
+        inputs={role: getattr(layout, role) for role in ("first", "second", "home", "neutral")},
+        names=names,
+        ratings=board.strengths_.tolist(),
+        advantage=board.advantage_,
+    )
+
+
+def _json(kind: str, **content: Any) -> str:
+    """One key a line: short enough to skim, and every float exact."""
+    document = {"format": FORMAT, "version": VERSION, "kind": kind, **content}
+    lines = (f'  "{key}": {json.dumps(v, allow_nan=False)}' for key, v in document.items())
+    return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def _plain_encoding(estimator: Any, is_preference: bool) -> Encoding:
+    """Numeric columns, named as in the training frame or else numbered from 1."""
+    count, ends = len(estimator.center_), ["_1", "_2"] if is_preference else [""]
+    is_named = hasattr(estimator, "feature_names_in_")
+    names = estimator.feature_names_in_ if is_named else map(str, range(1, count + 1))
+    columns = [
+        Column(name, [name + end for end in ends], fill)
+        for name, fill in zip(names, estimator.center_.tolist(), strict=True)
+    ]
+    if len({fold(column.name) for column in columns}) < count:
+        raise ValueError("features are matched by name in any case, but two names are alike")
+    return Encoding(columns, file_width=None if is_named or is_preference else count)
+
+
+def _as_table(frame: pd.DataFrame) -> Table:
+    if frame.columns.nlevels == 2:  # (option, feature), as `PreferenceModel` takes them
+        options = list(frame.columns.unique(0))
+        frame = frame.set_axis([f"{f}_{options.index(o) + 1}" for o, f in frame.columns], axis=1)
+    has_header = not isinstance(frame.columns, pd.RangeIndex)
+    names = [str(name) if has_header else "" for name in frame.columns]
+    columns = [c.astype("string") if c.dtype == object else c for _, c in frame.items()]
+    table = from_arrow("the DataFrame", pa.table([pa.array(c) for c in columns], names))
+    table.has_header = has_header
+    return table
+
+
+def _name(name: Any) -> str:
+    return unicodedata.normalize("NFC", str(name).strip())
+
+
+def _read_column(entry: Document, options: int) -> Column:
+    name, *sources = _texts([entry["name"], *entry["sources"]])
+    if len(sources) != options:
+        raise ValueError(f"a column needs {options} sources")
+    if entry["values"] is None:
+        return Column(name, sources, fill=float(_array(entry["fill"])))
+    return Column(name, sources, values=_texts(entry["values"]))
+
+
+def _texts(values: Any) -> list[str]:
+    if not all(isinstance(value, str) for value in values):
+        raise ValueError("a name is not text")
+    return list(values)
+
+
+def _optional_text(value: Any) -> str | None:
+    return None if value is None else _texts([value])[0]
+
+
+def _array(values: Any, *shape: int) -> Any:
+    array = np.array(values, float)
+    if array.shape != shape or not np.isfinite(array).all():
+        raise ValueError(f"expected finite numbers of shape {shape}")
+    return array

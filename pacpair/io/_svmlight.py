@@ -1,0 +1,89 @@
+"""svmlight and LETOR: `label [qid:query] index:value ... [# comment]`.
+
+scikit-learn's reader names no line in its errors, drops the comments that hold the ids, and
+takes only numbers as queries.
+"""
+
+import re
+from array import array
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from scipy import sparse
+
+from pacpair.io._table import Table, Texts, text_cells
+from pacpair.io._words import quoted
+
+LARGEST_INDEX = 2**24
+
+_START = re.compile(r"\s*[-+\d.][^\s,;]*\s+(?:qid:|\d+:[-+\d.eE]+(?:\s+\d+:|\s*#|\s*$))")
+_FEATURE = r"[0-9]+:[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+_ROW = re.compile(rf"(\S+)(?:\s+qid:(\S+))?((?:\s+{_FEATURE})*)")
+_DOCUMENT = re.compile(r"docid\s*=\s*(\S+)")
+
+
+def is_svmlight(head: list[str]) -> bool:
+    """Whether these first lines hold labels with index:value features, and no table's header."""
+    rows = [line for line in head if line.partition("#")[0].strip()]
+    return any(map(_START.match, rows)) and bool(re.match(r"\s*[-+\d.]", rows[0]))
+
+
+def read_svmlight(path: Path, text: Iterable[str]) -> Table:
+    """Columns `label`, `qid` and `id`, the last two if any row has them."""
+    lines, labels, queries, ids = [], [], [], []
+    indices, values, ends = array("i"), array("d"), [0]
+    for line, content in enumerate(text, 1):
+        body, _, comment = content.partition("#")
+        if not body.strip():
+            continue
+        try:
+            label, query, features = _parse(body.strip())
+        except ValueError as error:
+            raise ValueError(f"{path}, line {line}: {error}") from None
+        indices.extend(features)
+        values.extend(features.values())
+        ends.append(len(values))
+        lines.append(line)
+        labels.append(label)
+        queries.append(query)
+        ids.append(found[1] if (found := _DOCUMENT.search(comment)) else comment.strip())
+
+    notes = []
+    sides = [side for end in (".query", ".group") if (side := Path(f"{path}{end}")).is_file()]
+    if sides and not any(queries):
+        queries = _queries(sides[0], len(lines)).tolist()
+        notes.append(f"{path}: the sizes of its groups are from {sides[0]}.")
+    columns = {"label": labels, "qid": queries, "id": ids}
+    columns = {name: cells for name, cells in columns.items() if any(cells)}
+    features = sparse.csr_array((values, indices, ends), (len(lines), LARGEST_INDEX + 1))
+    features.sort_indices()
+    cells = text_cells(str(path), list(columns), columns.values(), lines)
+    return Table(cells, sparse=features, notes=notes)
+
+
+def _parse(body: str) -> tuple[str, str | None, dict[int, float]]:
+    if not (row := _ROW.fullmatch(body)):
+        tokens = re.sub(r"^\S+(\s+qid:\S+)?", "", body).split()
+        token = next(token for token in tokens if not re.fullmatch(_FEATURE, token))
+        raise ValueError(f"{quoted(token)} is not an svmlight feature, such as 3:0.5")
+    parts = row[3].replace(":", " ").split()
+    features = dict(zip(map(int, parts[::2]), map(float, parts[1::2]), strict=True))
+    if 2 * len(features) < len(parts):
+        raise ValueError("a feature's index appears twice")
+    if (index := max(features, default=0)) > LARGEST_INDEX:
+        raise ValueError(f"the index {index:,} is past the limit of {LARGEST_INDEX:,}")
+    if np.inf in map(abs, features.values()):
+        raise ValueError("a value is too large to be a finite number")
+    return row[1], row[2], features
+
+
+def _queries(side: Path, count: int) -> Texts:
+    """A name for each row's group, from a file that lists the sizes of consecutive groups."""
+    words = side.read_text("utf-8-sig", "replace").split()
+    if bad := [word for word in words if not word.isdecimal()]:
+        raise ValueError(f"{side}: {quoted(bad[0])} is not the size of a group")
+    sizes = [int(word) for word in words]
+    if sum(sizes) != count:
+        raise ValueError(f"{side}: its groups hold {sum(sizes):,} rows, but there are {count:,}")
+    return np.array([f"{side}:{k}" for k in range(1, len(sizes) + 1)], object).repeat(sizes)

@@ -1,0 +1,152 @@
+"""Labels, features and the held-out part."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from pacpair.io._examples import Roles, read_examples
+from pacpair.io._files import read_table
+from pacpair.io._outcomes import Spellings
+
+X = np.arange(40.0) + 0.5
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(columns, holdout=0.0, seed=0, **roles):
+        pd.DataFrame(columns).to_csv(path := tmp_path / "rows.csv", index=False)
+        table = read_table([path])
+        return read_examples(table, Roles(**roles), holdout, seed), " ".join(table.notes)
+
+    return read
+
+
+def cycle(*values):
+    return np.resize(np.array(values, object), 40)
+
+
+@pytest.mark.parametrize(
+    ("values", "order", "grades", "said"),
+    [
+        (["-1", "+1"], [], [-1, 1], "'+1' (20 rows) ranks above '-1'"),
+        (["Yes", "no", " YES ", "No"], [], [1, 0, 1, 0], "'Yes' (20 rows) ranks above 'no'"),
+        (["mid", "High", "low"], ["low", " mid", "high"], [1, 2, 0], "'High' (13 rows) ranks"),
+        (["1.0", "0.0"], ["1", "0"], [0, 1], "'0.0' (20 rows) ranks above '1.0'"),
+        (X, [], X, "from '39.5', which ranks highest, to '0.5'"),
+    ],
+)
+def test_labels_become_grades_and_their_order_is_said(read, values, order, grades, said):
+    examples, notes = read({"Label": cycle(*values), "x": X}, order=order)
+    assert examples.training.y.tolist() == cycle(*grades).tolist()
+    assert said in notes
+
+
+@pytest.mark.parametrize("columns", [["sick", "x"], ["x", "sick"]])
+def test_a_lone_binary_column_at_either_end_is_the_label(read, columns):
+    frame = pd.DataFrame({"sick": cycle(0, 1), "x": X})[columns]
+    assert read(frame)[0].roles.label == "sick"
+
+
+def test_columns_are_encoded_imputed_or_set_aside(read):
+    columns = {
+        "": range(40),
+        "ID": [f"{k:03}" for k in range(40)],
+        "size": cycle(1, 2, 9, "", "NA"),
+        "colour": cycle("Red", "blue", "red ", "", "NA"),
+        "zone": cycle(10, 20),
+        "note": [f"remark {k}" for k in range(40)],
+        "secret": X,
+        "label": [*cycle(0, 1)[:-1], ""],
+    }
+    examples, notes = read(columns, ignore=["Secret"], categorical=["zone"])
+    colours = ["colour = blue", "colour = na", "colour = red"]
+    assert examples.encoding.features == ["size", *colours, "zone = 10", "zone = 20"]
+    assert examples.training.x[:5].tolist() == [
+        [1, 0, 0, 1, 1, 0],
+        [2, 1, 0, 0, 0, 1],
+        [9, 0, 0, 1, 1, 0],
+        [2, 0, 0, 0, 0, 1],
+        [2, 0, 1, 0, 1, 0],
+    ]
+    assert examples.training.rows.iloc[7].tolist() == [9, "007", "1"]
+    for said in ("15 in 'size', 8 in 'colour'", "many values: 'note'", "1 row with no label"):
+        assert said in notes
+
+
+def test_held_out_rows_do_not_shape_the_encoding(read):
+    columns = {"x": X, "colour": cycle("red", "blue"), "label": cycle(0, 0, 1)}
+    before, _ = read(columns, holdout=0.25)
+    held = before.held_out.rows.index
+    columns["x"], columns["colour"][held] = np.where(np.isin(range(40), held), 1e6, X), "green"
+    after, notes = read(columns, holdout=0.25)
+    assert after.encoding == before.encoding
+    assert after.encoding.columns[0].fill == np.median(before.training.x[:, 0])
+    assert f"Ignored {len(held)} cells" in notes
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_groups_and_repeated_ids_are_held_out_whole(read, seed):
+    columns = {"x": X, "label": cycle(0, 0, 1)}
+    (training, held, *_), _ = read(columns | {"qid": cycle(*"abcdefgh")}, 0.25, seed)
+    assert (len(training.y), len(held.y)) == (30, 10)
+    assert not set(training.rows["group"]) & set(held.rows["group"])
+
+    (training, held, *_), notes = read(columns | {"id": cycle(*range(20))}, 0.25, seed)
+    assert not set(training.rows["id"]) & set(held.rows["id"])
+    assert held.rows["id"].is_unique
+    assert "Ids repeat" in notes
+
+
+def test_a_rare_label_reaches_both_parts_or_nothing_is_held_out(read):
+    (training, held, *_), _ = read({"x": X, "label": X < 4}, 0.25)
+    assert (training.y.sum(), held.y.sum()) == (3, 1)
+    examples, notes = read({"x": X, "label": X < 1}, 0.25)
+    assert (len(examples.training.y), examples.held_out) == (40, None)
+    assert "too few" in notes
+
+
+@pytest.mark.parametrize(
+    ("names", "choices", "roles", "chances"),
+    [
+        (["price1", "price2"], ["choice1", "Choice2"], {}, [1, 0]),
+        (["price1", "price2"], [2, 1], {}, [0, 1]),
+        (["A price", "B price"], ["a", "tie", "B"], {}, [1, 0.5, 0]),
+        (["price_left", "price_right"], [0.9, 0.5, 0], {}, [0.9, 0.5, 0]),
+        (["price.bus", "price.car"], ["car", "bus"], {"options": ("bus", "car")}, [0, 1]),
+        (["price1", "price2"], [0, 1], {"spellings": Spellings(["0"], ["1"])}, [1, 0]),
+    ],
+)
+def test_two_options_and_a_choice_make_preferences(read, names, choices, roles, chances):
+    columns = {names[1]: -X, "age": X, "choice": cycle(*choices), names[0]: X}
+    examples, notes = read(columns, **roles)
+    assert examples.encoding.features == ["price"]
+    np.testing.assert_array_equal(examples.training.x, np.stack([X, -X], axis=1)[..., None])
+    assert examples.training.y.tolist() == cycle(*chances).tolist()
+    assert "neither option: 'age'" in notes
+
+
+def test_numbered_features_are_not_options(read):
+    assert not read({"x1": X, "x2": -X, "label": cycle(1, 2)})[0].is_preference
+
+
+@pytest.mark.parametrize(
+    ("columns", "roles", "message"),
+    [
+        ({"a": cycle(0, 1), "b": cycle(0, 1)}, {}, "which column is the label"),
+        ({"x": X, "label": cycle("cat", "dog")}, {}, "--order with 'cat', 'dog'"),
+        ({"x": X, "label": cycle("a", "b", "c")}, {"order": ["a", "b"]}, "line 4.*'c' is not in"),
+        ({"x": X, "label": cycle("yes")}, {}, "one class only, 'yes'"),
+        ({"x": X, "label": cycle("")}, {}, "'label' has no values"),
+        ({"x": X, "label": cycle(0, 1), "qid": cycle(0, 1)}, {}, "no group in 'qid' has two"),
+        ({"x": X, "label": cycle(0, 1), "qid": cycle(1, 1, "")}, {}, "line 4.*the cell is empty"),
+        ({"x": [*X[:-1], "inf"], "label": cycle(0, 1)}, {}, "line 41, column 'x': 'inf' is not"),
+        ({"x": [f"{x} kg" for x in X], "label": cycle(0, 1)}, {}, "without units"),
+        ({"id": X, "label": cycle(0, 1)}, {}, "no column is left"),
+        ({"p1": X, "p2": X, "choice": cycle(0, 1)}, {}, "values found are '0', '1'.*--first-wins"),
+        ({"p1": X, "p2": X, "p3": X, "choice": cycle(1, 2)}, {}, "a third option"),
+        ({"p1": X, "p2": X, "choice": cycle(1, 2)}, {"options": ("x", "y")}, "no columns pair up"),
+    ],
+)
+def test_unusable_tables_are_refused(read, columns, roles, message):
+    with pytest.raises(ValueError, match=message):
+        read(columns, **roles)

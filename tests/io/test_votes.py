@@ -1,0 +1,104 @@
+"""Every layout of the same three votes reads alike."""
+
+import pytest
+
+from pacpair.io._files import read_table
+from pacpair.io._outcomes import Spellings
+from pacpair.io._votes import Layout, read_votes
+
+PAIRS = [["NA", "007"], ["007", "7"], ["7", "NA"]]
+
+
+def votes(header, *outcomes):
+    rows = (f"{a},{b},{outcome}\n" for (a, b), outcome in zip(PAIRS, outcomes, strict=True))
+    return f"{header}\n{''.join(rows)}"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, spellings=(), **layout):
+        (path := tmp_path / "votes.csv").write_text(text, "utf-8")
+        table = read_table([path])
+        return read_votes(table, Layout(**layout), Spellings(*spellings)), " ".join(table.notes)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "advantage"),
+    [
+        (votes("model_a,model_b,winner", "model_a", "model_b", "tie (bothbad)"), {}, 0),
+        (votes("Model A , MODEL_B,Winner", " Model A", "MODEL_B ", "both_bad"), {}, 0),
+        (votes("left,right,winner", "Left", "right", "TIE"), {}, 0),
+        (votes("left,right,label", "NA", "7", "tie"), {}, 0),
+        (votes("", "left", "right", "tie"), {}, 0),
+        (votes("home_team,away_team,home_score,away_score", "10,9", "0,1", "2,2"), {}, 1),
+        (votes("HomeTeam,AwayTeam,FTHG,FTAG", "1,0", "0,1", "2,2"), {}, 1),
+        (
+            votes("a,b,p,q", "1,0", "0,1", "0,0"),
+            {"first": "A", "second": "b", "scores": ("p", "q")},
+            0,
+        ),
+        (
+            votes("white,black,result", "white", "black", "draw"),
+            {"first": "white", "second": "black", "winner": "result", "home": True},
+            1,
+        ),
+        (votes("left,right,winner", "1", "2.0", "0"), {"spellings": (["1"], ["2"], ["0"])}, 0),
+    ],
+)
+def test_layouts_read_alike(read, text, flags, advantage):
+    found, _ = read(text, **flags)
+    assert found.x.to_numpy().tolist() == [[*pair, advantage] for pair in PAIRS]
+    assert found.y.tolist() == [1, 0, 0.5]
+
+
+def test_unplayed_matches_are_skipped_and_neutral_ground_has_no_advantage(read):
+    found, notes = read(
+        "home_team,away_team,home_score,away_score,neutral\n"
+        "a,b,1,0,FALSE\nb,c,NA,NA,TRUE\nc,c,1,1,TRUE\nc,a,0,3,True\n,,,,TRUE\n"
+    )
+    assert found.rows.to_numpy().tolist() == [[2, "a", "b", "first"], [5, "c", "a", "second"]]
+    assert found.x["advantage"].tolist() == [1, 0]
+    assert "2 rows with no result" in notes
+    assert "1 row of an item against itself" in notes
+
+
+def test_voters_and_counts(read):
+    text = votes("left,right,winner,Worker,n", "left,01,3", "left,1,1", "tie,01,2")
+    found, _ = read(text, count="n")
+    assert (found.voters.tolist(), found.counts.tolist()) == (["01", "1", "01"], [3, 1, 2])
+    assert read(text, voter="")[0].voters is None
+
+
+def test_an_item_named_like_a_side(read):
+    assert read("left,right,winner\nright,b,right\nb,c,left\n")[0].y.tolist() == [0, 1]
+    assert read("left,right,label\nright,b,right\nb,c,c\n")[0].y.tolist() == [1, 0]
+
+
+def test_names_that_look_alike_are_pointed_out(read):
+    _, notes = read("left,right,winner\nPu'er,C,left\npu’er,C++,tie\n")
+    assert "kept apart: 'Pu'er', 'pu’er'." in notes
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "message"),
+    [
+        (
+            votes("left,right,winner", "left", "error", "left"),
+            {},
+            "line 3, column 'winner': 'error' is an unknown outcome; .* are 'left', 'error'",
+        ),
+        (votes("left,right,winner", "0", "1", "2"), {}, "values found are '0', '1', '2'"),
+        (votes("left,right,label", "NA", "7", "007"), {}, "line 4.*unknown outcome"),
+        (votes("left,right,winner", "", "", ""), {}, "no row has a result"),
+        (votes("left,right,winner", "1", "1", "1"), {"spellings": (["1"], ["1"])}, "both sides"),
+        ("left,right,winner\na,b,left\na,,left\n", {}, "line 3, column 'right': the cell is empty"),
+        ("a,b,c\nx,y,left\n", {}, "fit no known layout"),
+        ("left,right,winner\na,b,left\n", {"winner": "winer"}, "the nearest: 'winner'"),
+        ("left,right,winner,n\na,b,left,-1\n", {"count": "n"}, "'-1' is not a count"),
+    ],
+)
+def test_unusable_votes_are_refused(read, text, flags, message):
+    with pytest.raises(ValueError, match=message):
+        read(text, **flags)
