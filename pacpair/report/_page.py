@@ -1,0 +1,49 @@
+"""A report as one HTML file that loads nothing else."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jinja2
+import pandas as pd
+
+from pacpair.io._words import printable
+
+
+class Section(NamedTuple):
+    """`plots` maps a caption to SVG. With `in_halves`, the plots and table stand side by side."""
+
+    title: str
+    paragraphs: Sequence[str] = ()
+    plots: Mapping[str, str] = {}
+    table: pd.DataFrame | None = None
+    bullets: Sequence[str] = ()
+    in_halves: bool = False
+
+
+def render(
+    summary: Mapping[str, Any], figures: Mapping[str, str], sections: Sequence[Section]
+) -> str:
+    """The page: the result, a row of key `figures`, the sections, and what was read."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("pacpair.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable(value) if isinstance(value, str) else value,
+    )
+    environment.filters["base64"] = lambda text: base64.b64encode(text.encode()).decode()
+    sections = [*sections, Section("What was read", bullets=summary["read"]["notes"])]
+    template = environment.get_template("_page.html")
+    return template.render(summary=summary, figures=figures, sections=sections, shown=shown)
+
+
+def shown(table: pd.DataFrame) -> tuple[list[bool], list[list[str]]]:
+    """Which columns are numbers, and every row as text."""
+
+    def as_text(value: Any) -> str:
+        return f"{value:.3f}" if isinstance(value, float) else printable(str(value))
+
+    is_number = [pd.api.types.is_numeric_dtype(dtype) for dtype in table.dtypes]
+    return is_number, [list(map(as_text, row)) for row in table.itertuples(index=False)]

@@ -1,0 +1,116 @@
+"""The reports' plots, each as SVG."""
+
+import functools
+import io
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from pacpair.io._words import printable, shortened
+from pacpair.report._style import BLUE, GREY, RED, figure
+
+# Text stays text: $ opens no formula, and the browser supplies the glyphs of every script.
+_SETTINGS: Any = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "pacpair"}
+_PANEL = (4.2, 2.7)  # inches
+_WIDE, _ROW = 8.4, 0.2
+_LONGEST_NAME = 40
+
+
+def _svg(draw: Callable[[Axes], None], size: tuple[float, float]) -> str:
+    with (
+        matplotlib.rc_context(_SETTINGS),
+        warnings.catch_warnings(),
+        figure(Path(), size=size, formats=()) as canvas,
+    ):
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        draw(canvas.subplots())
+        canvas.savefig(stream := io.StringIO(), format="svg", metadata={"Date": None})
+    return stream.getvalue()
+
+
+def _panel(draw: Callable[..., None]) -> Callable[..., str]:
+    """A function that draws on axes, as one that returns a half-width plot."""
+    return functools.wraps(draw)(lambda *data: _svg(lambda axes: draw(axes, *data), _PANEL))
+
+
+@_panel
+def validation(axes: Axes, best: pd.Series, chosen: float, measure: str) -> None:
+    """`best` is the validation score of each nu, in falling order of nu."""
+    places = np.arange(len(best))
+    axes.plot(places, best, "o-", color=GREY)
+    is_chosen = best.index == chosen
+    axes.plot(places[is_chosen], best[is_chosen], "o", color=BLUE, markersize=9, label="chosen")
+    axes.set_xticks(places, ["uniform" if nu == np.inf else f"{nu:g}" for nu in best.index])
+    axes.set(xlabel="nu (lower distrusts more)", ylabel=measure)
+    axes.ticklabel_format(axis="y", useOffset=False)
+    room = max((best.max() - best.min()) / 4, 0.01)  # so that noise looks like noise
+    axes.set_ylim(best.min() - room, best.max() + room)
+    axes.margins(x=0.1)
+    axes.legend()
+
+
+@_panel
+def training(axes: Axes, history: Mapping[str, Any], nu: float) -> None:
+    epochs = 1 + np.arange(len(history["risk"]))
+    axes.plot(epochs, history["risk"], color=GREY, label="all pairs alike")
+    if nu < np.inf:
+        axes.plot(epochs, history["q_risk"], color=BLUE, label="weighted by q")
+    axes.set(xlabel="epoch", ylabel="training loss")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.legend()
+
+
+@_panel
+def trust(axes: Axes, margins: Float[np.ndarray, " pairs"], nu: float) -> None:
+    """Where the pairs lie, and where q ∝ exp(-ln(1 + exp(-margin))/nu) puts its weight."""
+    losses = np.logaddexp(0, -margins)
+    q = np.exp((losses.min() - losses) / nu)
+    shown = margins.clip(*np.quantile(margins, [0.002, 0.998]))
+    edges = np.histogram_bin_edges(shown, 40)
+    shares = [np.histogram(shown, edges, weights=w / w.sum())[0] for w in (np.ones_like(q), q)]
+    axes.stairs(shares[0], edges, fill=True, color=GREY, alpha=0.3, label="all pairs alike")
+    axes.stairs(shares[1], edges, color=BLUE, linewidth=1.4, label=f"q at nu = {nu:g}")
+    axes.axvline(0, color=GREY, linewidth=0.6)
+    axes.set(xlabel="margin (below 0, the model disagrees with the label)", ylabel="share of pairs")
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.margins(y=0.25)
+    axes.legend(ncols=2, loc="upper left")
+
+
+def weights(by_feature: pd.Series) -> str:
+    def draw(axes: Axes) -> None:
+        values = by_feature.to_numpy()
+        axes.barh(range(len(values)), values, color=np.where(values > 0, BLUE, RED).tolist())
+        _name_rows(axes, list(by_feature.index))
+        axes.set_xlabel("change in score for one typical spread of the feature")
+
+    return _svg(draw, (_WIDE, 0.8 + _ROW * len(by_feature)))
+
+
+def intervals(ratings: pd.DataFrame, unit: str) -> str:
+    def draw(axes: Axes) -> None:
+        rows = np.arange(len(ratings))
+        axes.hlines(rows, ratings["lower"], ratings["upper"], color=BLUE, alpha=0.45, linewidth=3)
+        axes.plot(ratings["rating"], rows, "o", color=BLUE)
+        _name_rows(axes, list(ratings["name"]))
+        axes.set_xlabel(f"rating ({unit})")
+
+    return _svg(draw, (_WIDE, 0.8 + _ROW * len(ratings)))
+
+
+def _name_rows(axes: Axes, names: Sequence[str]) -> None:
+    axes.set_yticks(range(len(names)), [shortened(printable(n), _LONGEST_NAME) for n in names])
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.tick_params(axis="y", length=0)
+    axes.spines["left"].set_visible(False)
+    axes.grid(axis="x", alpha=0.3)
+    axes.set_axisbelow(True)

@@ -1,0 +1,37 @@
+"""What the reports say and draw. tests/cli checks whole pages."""
+
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+
+from pacpair.report import _plots
+from pacpair.report._reports import certificate_sentence
+
+
+@pytest.mark.parametrize(
+    ("bound", "said"), [(0.12301, "at most 12.4% of new pairs"), (0.5, "shows nothing")]
+)
+def test_a_bound_is_rounded_up_and_a_useless_one_is_called_so(bound, said):
+    summary = {"task": "ranking", "certificate": {"bound": bound, "delta": 0.025}}
+    assert certificate_sentence(summary).startswith("With 97.5% confidence")
+    assert said in certificate_sentence(summary)
+
+
+def test_the_trust_plot_shows_gibbs_weights():
+    axes = Figure().subplots()
+    _plots.trust.__wrapped__(axes, np.repeat([-1.0, 2.0], [100, 300]), 0.5)
+    prior, q = (patch.get_data().values[[0, -1]] for patch in axes.patches)
+    weights = np.array([1, 3]) / (1 + np.exp([1, -2])) ** 2
+    np.testing.assert_allclose(prior, [0.25, 0.75])
+    np.testing.assert_allclose(q, weights / weights.sum())
+
+
+@pytest.mark.filterwarnings("error")
+def test_any_name_is_drawn_as_text():
+    names = ["$x_$", r"$\frac$", "</svg>&", "東京", "bell\a", "long" * 99]
+    svg = _plots.weights(pd.Series(1.0, names))
+    texts = set(ElementTree.XML(svg).itertext())
+    assert {*names[:4], r"bell\x07", ("long" * 10)[:39] + "…"} <= texts
