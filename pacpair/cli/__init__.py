@@ -2,6 +2,9 @@
 
 import click
 
+from pacpair.cli._fit import fit
+from pacpair.cli._predict import predict
+from pacpair.cli._rate import rate
 from pacpair.cli._reproduce import reproduce
 
 
@@ -11,4 +14,5 @@ def main() -> None:
     """Pairwise learning that learns which pairs to trust."""
 
 
-main.add_command(reproduce)
+for command in (fit, predict, rate, reproduce):
+    main.add_command(command)

@@ -1,0 +1,112 @@
+"""`pacpair fit`."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pacpair.cli._options import (
+    FILE,
+    file_options,
+    outcome_options,
+    refusing,
+    take,
+    training_options,
+)
+
+_EXAMPLES = """\b
+Examples:
+  pacpair fit loans.csv --label repaid --out results
+  pacpair fit S1.txt S2.txt S3.txt --out results
+  pacpair fit trips.csv --group traveller --out results
+"""
+
+
+def _read_order(_: Any, __: Any, value: str | None) -> list[str]:
+    return value.split(",") if value else []
+
+
+def _refuse_nan(_: Any, __: Any, value: float) -> float:
+    if math.isnan(value):  # click finds it within any range
+        raise click.BadParameter("nan is not a number")
+    return value
+
+
+@click.command(epilog=_EXAMPLES)
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=FILE)
+@training_options
+@click.option(
+    "--label",
+    metavar="COL",
+    help="The column to rank by, or the choice. By default, one with a name like label or "
+    "choice, or else the first or last if it alone has two values.",
+)
+@click.option("--group", metavar="COL", help="A query or respondent, whose rows stay together.")
+@click.option("--id", metavar="COL", help="A column that names each row and is not a feature.")
+@click.option("--ignore", metavar="COL", multiple=True, help="A column to leave out; repeatable.")
+@click.option(
+    "--categorical", metavar="COL", multiple=True, help="A column of categories; repeatable."
+)
+@click.option(
+    "--order", metavar="LOW,...,HIGH", callback=_read_order, help="The label's values, in order."
+)
+@click.option(
+    "--options",
+    nargs=2,
+    metavar="A B",
+    help="Learn preferences, from pairs of columns such as price_A and price_B.",
+)
+@outcome_options
+@click.option(
+    "--holdout",
+    type=click.FloatRange(0, 0.9),
+    callback=_refuse_nan,
+    default=0.25,
+    help="The share held out for the certificate. With 0, every row gets a suspicion.",
+)
+@click.option(
+    "--delta",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    callback=_refuse_nan,
+    default=0.05,
+    help="The chance that the certificate fails.",
+)
+@click.option(
+    "--hidden",
+    type=click.IntRange(1, 1024),
+    metavar="WIDTH",
+    multiple=True,
+    help="Add a hidden layer to the linear model; repeatable.",
+)
+@file_options
+@refusing
+def fit(
+    files: tuple[Path, ...],
+    out: Path,
+    nu: float | str,
+    seed: int,
+    holdout: float,
+    delta: float,
+    hidden: tuple[int, ...],
+    **flags: Any,
+) -> None:
+    """Learn to rank labelled rows, or to predict choices between two options.
+
+    FILE is CSV, TSV, Excel, Parquet, JSON Lines or svmlight/LETOR. DIR gets model.json,
+    summary.json, suspects.csv (the labels to check) and report.html.
+    """
+    from pacpair.cli._job import Job
+    from pacpair.io._examples import Roles, read_examples
+    from pacpair.io._files import Dialect
+    from pacpair.io._outcomes import Spellings
+
+    spellings = Spellings(flags["first_wins"], flags["second_wins"], flags["tie"])
+    roles = take(Roles, flags)._replace(spellings=spellings)
+    with Job("fit", files, out, seed) as job:
+        examples = job.read(
+            take(Dialect, flags), lambda table: read_examples(table, roles, holdout, seed)
+        )
+        from pacpair.cli._fitting import fit_and_write
+
+        fit_and_write(job, examples, nu=nu, delta=delta, hidden=hidden)

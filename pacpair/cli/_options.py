@@ -1,0 +1,119 @@
+"""The flags that commands share, and the one line in which a command fails."""
+
+import functools
+import io
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+Command = Callable[..., Any]
+
+FILE = click.Path(path_type=Path, readable=False)  # the reader explains what is wrong with it
+_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
+
+
+class Refusal(click.ClickException):
+    exit_code = 2
+
+
+def refusing(command: Command) -> Command:
+    """Report bad input in one line, with exit status 2."""
+
+    @functools.wraps(command)
+    def run(**flags: Any) -> None:
+        from pacpair.io._words import printable
+
+        try:
+            command(**flags)
+        except BrokenPipeError:
+            raise  # click ends quietly, as `| head` expects
+        except OSError as error:
+            file = error.filename2 or error.filename
+            raise Refusal(printable(f"{file}: {error.strerror}" if file else str(error))) from None
+        except ValueError as error:
+            raise Refusal(printable(str(error))) from None
+
+    return run
+
+
+def _read_separator(_: Any, __: Any, value: str | None) -> str | None:
+    separator = value and _SEPARATORS.get(value.lower(), value)
+    if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+        raise click.BadParameter("give one character, 'tab' or 'space'")
+    return separator
+
+
+def _read_encoding(_: Any, __: Any, value: str | None) -> str | None:
+    try:
+        return value and io.TextIOWrapper(io.BytesIO(), value).encoding
+    except LookupError:
+        raise click.BadParameter(f"{value!r} is not a text encoding") from None
+
+
+def _read_nu(_: Any, __: Any, value: str) -> float | str:
+    try:
+        nu = value if value == "auto" else float(value)
+    except ValueError:
+        nu = math.nan
+    if nu != "auto" and not float(nu) > 0:
+        raise click.BadParameter(f"{value!r} is not 'auto', a positive number or 'inf'")
+    return nu
+
+
+def _together(*options: Command) -> Command:
+    return lambda command: functools.reduce(lambda inner, o: o(inner), reversed(options), command)
+
+
+def take(record: Any, flags: dict[str, Any]) -> Any:
+    """A named tuple of the flags that it has fields for."""
+    return record(**{name: flags[name] for name in record._fields if name in flags})
+
+
+training_options = _together(
+    click.option(
+        "--out", type=FILE, metavar="DIR", required=True, help="The folder for the results."
+    ),
+    click.option(
+        "--nu",
+        default="auto",
+        metavar="auto|NUMBER|inf",
+        callback=_read_nu,
+        help="Lower values distrust surprising pairs more; inf trusts all alike; auto validates.",
+    ),
+    click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="The random seed."),
+)
+
+outcome_options = _together(
+    *(
+        click.option(flag, metavar="VALUE", multiple=True, help=f"An outcome that means {meaning}.")
+        for flag, meaning in [
+            ("--first-wins", "that the first won"),
+            ("--second-wins", "that the second won"),
+            ("--tie", "a tie"),
+        ]
+    )
+)
+
+file_options = _together(
+    click.option(
+        "--header",
+        type=click.IntRange(0),
+        metavar="LINE",
+        help="The line of the column names, or 0 if there are none. This flag and those below "
+        "are needed only when a message asks for them.",
+    ),
+    click.option(
+        "--separator", metavar="CHARACTER", callback=_read_separator, help="Or 'tab' or 'space'."
+    ),
+    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
+    click.option(
+        "--encoding",
+        metavar="NAME",
+        callback=_read_encoding,
+        help="For text that is not UTF-8, UTF-16 or Windows-1252.",
+    ),
+    click.option("--sheet", metavar="NAME", help="The sheet of an Excel workbook."),
+)
