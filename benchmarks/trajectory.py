@@ -1,6 +1,5 @@
 """One trajectory, one pair per step, against `SGDClassifier` on differences built for it."""
 
-import os
 from collections.abc import Callable
 from functools import partial
 
@@ -10,8 +9,6 @@ from benchmarks.scale import differences, sgd_classifier
 from benchmarks.timing import Row, race, show
 
 ITEMS, EPOCHS, STEPS, STEP_SIZE = 10_000, 10, 100_000, 0.01
-# XLA compiles a loop to one kernel only if a turn touches few bytes; this raises the limit.
-WIDE_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=65536"
 
 
 def make_data(features: int) -> tuple[np.ndarray, np.ndarray]:
@@ -20,15 +17,21 @@ def make_data(features: int) -> tuple[np.ndarray, np.ndarray]:
     return x, x[:, 0] + rng.standard_normal(ITEMS)
 
 
-def with_pacpair(features: int, flags: str = "") -> Callable[[], float]:
-    os.environ["XLA_FLAGS"] = flags
+def with_pacpair(features: int) -> Callable[[], float]:
     import jax
 
     from pacpair import models, pairs, train
 
     source, model = pairs.ranked(*make_data(features)), models.Linear(features)
-    fit = partial(train, jax.random.key(0), step_size=STEP_SIZE, epochs=EPOCHS, steps=STEPS)
-    return lambda: round(float(fit(model, source).model.weights[0]), 1)
+
+    @jax.jit
+    def fit(source: pairs.Pairs) -> tuple[jax.Array, jax.Array]:
+        run = train(
+            jax.random.key(0), model, source, step_size=STEP_SIZE, epochs=EPOCHS, steps=STEPS
+        )
+        return run.model.weights[0], run.status
+
+    return lambda: round(float(fit(source)[0]), 1)
 
 
 def with_scikit_learn(features: int) -> Callable[[], float]:
@@ -38,19 +41,17 @@ def with_scikit_learn(features: int) -> Callable[[], float]:
 
 def measure() -> list[Row]:
     print("Each result is the one weight that matters.")
-    narrow, narrow_peer, wide, flagged, wide_peer = race(
+    narrow, narrow_peer, wide, wide_peer = race(
         {
             "pacpair, 20": partial(with_pacpair, 20),
             "SGDClassifier, 20": partial(with_scikit_learn, 20),
             "pacpair, 128": partial(with_pacpair, 128),
-            "pacpair, 128, with the flag": partial(with_pacpair, 128, WIDE_LOOPS),
             "SGDClassifier, 128": partial(with_scikit_learn, 128),
         }
     ).values()
     return [
         Row("10^6 single-pair steps, 20 features", narrow, "`SGDClassifier`", narrow_peer),
         Row("The same, 128 features", wide, "`SGDClassifier`", wide_peer),
-        Row("The same, with the XLA flag", flagged, "`SGDClassifier`", wide_peer),
     ]
 
 
