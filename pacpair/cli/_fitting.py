@@ -49,8 +49,8 @@ def fit_and_write(
         summary["held_out"] = _measure(model, held)
         summary |= _certify(model, held, delta)
     if held and (rival := _rival(model)):
-        job.stage("comparing q with uniform sampling")
-        rival.fit(training.x, training.y, training.groups)
+        with job.training("comparing q with uniform sampling"):
+            rival.fit(training.x, training.y, training.groups)
         summary["rival"] = {
             "nu": rival.nu_,
             "penalty": rival.penalty_,
@@ -89,7 +89,7 @@ def _measure(model: Any, part: Part) -> dict[str, float]:
     x, y, groups, _ = part
     scores = model.decision_function(x)
     if isinstance(model, PreferenceModel):
-        is_right = pd.Series((1 + np.sign(scores) * (2 * y - 1)) / 2)[y != 0.5]
+        is_right: Any = pd.Series((1 + np.sign(scores) * (2 * y - 1)) / 2)[y != 0.5]
         if groups is not None:
             is_right = is_right.groupby(groups[y != 0.5]).mean()
         return {"accuracy": float(np.mean(is_right)), "log_loss": -model.score(x, y)}

@@ -96,9 +96,10 @@ class Job:
                 yield
             except RuntimeError as error:
                 raise click.ClickException(printable(f"training failed: {error}")) from None
-        for message in dict.fromkeys(str(warning.message) for warning in caught):
-            self.summary["warnings"].append(message)
-            self.say(f"Warning: {message}", err=True)
+        for message in (str(warning.message) for warning in caught):
+            if message not in self.summary["warnings"]:
+                self.summary["warnings"].append(message)
+                self.say(f"Warning: {message}", err=True)
 
     def record_choice(self, estimator: Any) -> None:
         validation = pd.DataFrame(estimator.validation_).to_dict("records")

@@ -42,7 +42,7 @@ Any other:
     help="Who voted; by default voter, worker or judge. Careless voters lose weight. "
     "With '', all count alike.",
 )
-@click.option("--count", metavar="COL", help="How many times each vote was cast.")
+@click.option("--count", "times", metavar="COL", help="How many times each vote was cast.")
 @click.option(
     "--home/--no-home",
     default=None,

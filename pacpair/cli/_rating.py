@@ -38,7 +38,7 @@ def rate_and_write(job: Job, votes: Votes, *, nu: float | str, elo: bool) -> Non
     suspects = by_suspicion(votes.rows.assign(chance_of_first=chances), board.suspicion_)
     voters = None if votes.voters is None else _voters(board, votes)
     job.write(
-        ratings_json(board, votes.layout),
+        ratings_json(board, votes.layout._replace(home=bool(votes.layout.home))),
         rate_report(job.summary, ratings, suspects, voters),
         {"ratings.csv": ratings, "suspects.csv": suspects, "suspect_voters.csv": voters},
     )

@@ -144,7 +144,7 @@ def _is_id(table: Table, name: str) -> bool:
 
 
 def _has_pairs(y: Numbers, groups: Places | None) -> bool:
-    grades = pd.Series(y).groupby(np.zeros(len(y)) if groups is None else groups)
+    grades: Any = pd.Series(y).groupby(np.zeros(len(y)) if groups is None else groups)
     return bool((grades.max() > grades.min()).any())
 
 
@@ -164,7 +164,7 @@ def _split(
     _, firsts, units = np.unique(units, return_index=True, return_inverse=True)
     # Only the certificate for two labels allows each label its own share.
     is_binary = groups is None and not roles.options and len(np.unique(y)) == 2
-    strata = pd.Series(rng.random(len(firsts))).groupby(y[firsts] * is_binary)
+    strata: Any = pd.Series(rng.random(len(firsts))).groupby(y[firsts] * is_binary)
     is_held = (strata.rank() - 0.5 < share * strata.transform("size")).to_numpy()
     training = everything[~is_held[units]]
     # Rows of one item are not independent, so one of them stands for it.

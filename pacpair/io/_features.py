@@ -72,7 +72,7 @@ class Encoding(NamedTuple):
                 if column.values is None:
                     numbers = table.numbers(source)
                     empty[source] = np.isnan(numbers).sum()
-                    x[:, option, start] = np.where(np.isnan(numbers), column.fill, numbers)  # pyright: ignore[reportArgumentType, reportCallIssue]
+                    x[:, option, start] = np.nan_to_num(numbers, nan=column.fill or 0.0)
                 else:
                     words = table.folded(source)
                     codes = pd.Index(column.values).get_indexer(pd.Index(words))

@@ -178,29 +178,26 @@ def _read_parquet(path: Path) -> Table:
 
 
 def _read_excel(path: Path, dialect: Dialect) -> Table:
-    import openpyxl
-
+    try:
+        # Missing styles and cells that are no dates draw warnings, but neither matters here.
+        with warnings.catch_warnings(action="ignore"), pd.ExcelFile(path, "openpyxl") as book:
+            visible = [s.title for s in book.book.worksheets if s.sheet_state == "visible"]
+            sheets: Any = book.parse(None, header=None, dtype=object, na_filter=False)
+    except Exception as error:  # a damaged archive fails in a dozen ways
+        raise ValueError(f"{path}: this is not a readable Excel workbook ({error})") from None
+    if dialect.sheet is None:
+        title = max(visible or sheets, key=lambda title: len(sheets[title]))
+    elif (title := {fold(title): title for title in sheets}.get(fold(dialect.sheet))) is None:
+        titles = listing(sheets)
+        raise ValueError(f"{path}: there is no sheet {quoted(dialect.sheet)}; it has {titles}")
     mark = dialect.decimal or "."
 
     def as_text(value: Any) -> str:
-        text = "" if value is None else str(value)
-        return text.replace(".", mark) if isinstance(value, float) else text
+        return str(value).replace(".", mark) if isinstance(value, float) else str(value)
 
-    try:
-        with warnings.catch_warnings(action="ignore"):  # of styles, which are not read
-            book = openpyxl.load_workbook(path, data_only=True)
-    except Exception as error:  # a damaged archive fails in a dozen ways
-        raise ValueError(f"{path}: this is not a readable Excel workbook ({error})") from None
-    sheets = {fold(sheet.title): sheet for sheet in book.worksheets}
-    if dialect.sheet is None:
-        sheet = max(sheets.values(), key=lambda s: (s.sheet_state == "visible", s.max_row))
-    elif (sheet := sheets.get(fold(dialect.sheet))) is None:
-        titles = listing(book.sheetnames)
-        raise ValueError(f"{path}: there is no sheet {quoted(dialect.sheet)}; it has {titles}")
-    require_size(str(path), sheet.max_row, sheet.max_column)
-    rows = enumerate((list(map(as_text, row)) for row in sheet.iter_rows(values_only=True)), 1)
-    table = from_rows(str(path), rows, dialect.header)
+    rows = ([*map(as_text, row)] for row in sheets[title].to_numpy())
+    table = from_rows(str(path), enumerate(rows, 1), dialect.header)
     table.decimal = mark
     if len(sheets) > 1 and dialect.sheet is None:
-        table.notes.append(f"{path}: read its longest sheet, {quoted(sheet.title)}; see --sheet.")
+        table.notes.append(f"{path}: read its longest sheet, {quoted(title)}; see --sheet.")
     return table

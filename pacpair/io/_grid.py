@@ -58,7 +58,8 @@ def _find_start(file: str, head: list[Row]) -> tuple[int, bool]:
     """The row at which the table starts, and whether that row names the columns."""
     later = [row.filled for row in head[len(head) // 2 :]]
     used = {k for k in set().union(*later) if 2 * sum(k in filled for filled in later) > len(later)}
-    first_full = next((k for k, row in enumerate(head) if used <= row.filled), 0)
+    places = set(range(max(len(row.cells) for row in head[len(head) // 2 :])))
+    first_full = next((k for k, row in enumerate(head) if used <= row.filled <= places), 0)
     for start in range(first_full, -1, -1):
         row = head[start]
         if 2 * len(row.filled) > len(used) and _is_header(file, row, head[start + 1 :]):

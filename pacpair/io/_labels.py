@@ -6,10 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from pacpair.io._numbers import MISSING
 from pacpair.io._outcomes import Spellings, read_outcomes, tally
 from pacpair.io._table import Numbers, Table
-from pacpair.io._words import counted, fold, listing, quoted
+from pacpair.io._words import NO_VALUE, counted, fold, listing, quoted
 
 Options = tuple[str, str]  # what marks the columns of each, such as "1" and "2"
 
@@ -63,7 +62,7 @@ def read_grades(table: Table, label: str, order: Sequence[str]) -> Numbers:
 
 def _ordered(table: Table, label: str, order: Sequence[str]) -> Numbers:
     words = table.folded(label)
-    found = sorted(set(words) - set(MISSING))
+    found = sorted(set(words) - set(NO_VALUE))
     order = [*map(fold, order)] or next((o for o in _ORDERS if set(found) <= set(o)), [])
     if not order and len(found) > 1:
         raise table.error(
@@ -72,7 +71,7 @@ def _ordered(table: Table, label: str, order: Sequence[str]) -> Numbers:
         )
     ranks = {word: rank for rank, word in enumerate(order or found)}
     grades = pd.Series(words, dtype=object).map(ranks).to_numpy(float)
-    is_unknown = np.isnan(grades) & ~np.isin(words, MISSING)
+    is_unknown = np.isnan(grades) & ~np.isin(words, NO_VALUE)
     table.refuse(is_unknown, label, f"{{}} is not in --order; the values are {listing(found)}")
     return grades
 

@@ -7,12 +7,11 @@ import numpy as np
 import pandas as pd
 
 from pacpair.io._table import Numbers, Table, Texts
-from pacpair.io._words import fold, listing
+from pacpair.io._words import NO_VALUE, fold, listing
 
 _FIRST = ("left", "first", "home", "model_a", "leftvote")
 _SECOND = ("right", "second", "away", "model_b", "rightvote")
 _TIE = ("tie", "draw", "equal", "tie (bothbad)", "both_bad", "tievote", "bothbad_vote")
-_UNDECIDED = ("", "na", "n/a", "nan", "null")
 
 
 class Spellings(NamedTuple):
@@ -60,7 +59,7 @@ def read_outcomes(
         readings.append(by_name)
     chances = min(readings, key=lambda reading: np.isnan(reading).sum())
 
-    is_unknown = np.isnan(chances) & ~np.isin(words, _UNDECIDED)
+    is_unknown = np.isnan(chances) & ~np.isin(words, NO_VALUE)
     if is_unknown.any():
         found = pd.Series(table.text(column)).value_counts().index
         table.refuse(

@@ -166,8 +166,8 @@ def from_arrow(file: str, data: pa.Table) -> Table:
     return Table(text_cells(file, data.column_names, map(as_text, data.columns), lines))
 
 
-def sample(cells: pd.DataFrame) -> pd.Series:
-    """The cells of evenly spaced rows."""
+def sample(cells: Any) -> Any:
+    """The cells of a frame's evenly spaced rows, as one Series."""
     rows = cells.iloc[:: 1 + cells.size // _SAMPLED_CELLS].reset_index(drop=True)
     return pd.concat([column for _, column in rows.items()], ignore_index=True)
 

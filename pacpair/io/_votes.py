@@ -17,6 +17,7 @@ class Layout(NamedTuple):
     """The columns of a file of votes. The outcome is a `winner` or two `scores`.
 
     Attributes:
+        times: how often each vote was cast.
         home: whether the first item has an advantage, except where `neutral` is true.
     """
 
@@ -25,20 +26,19 @@ class Layout(NamedTuple):
     winner: str | None = None
     scores: tuple[str, str] | None = None
     voter: str | None = None
-    count: str | None = None
+    times: str | None = None
     neutral: str | None = None
     home: bool | None = None
 
 
-_LAYOUTS = {
-    "arena battles": Layout("model_a", "model_b", "winner"),
-    "evalica": Layout("left", "right", "winner"),
-    "crowd-kit": Layout("left", "right", "label"),
-    "match results": Layout(
-        "home_team", "away_team", None, ("home_score", "away_score"), home=True
-    ),
-    "football-data": Layout("HomeTeam", "AwayTeam", None, ("FTHG", "FTAG"), home=True),
-}
+_LAYOUTS = [
+    Layout("model_a", "model_b", "winner"),  # arena battles
+    Layout("left", "right", "winner"),  # evalica
+    Layout("left", "right", "label"),  # crowd-kit
+    Layout("home_team", "away_team", scores=("home_score", "away_score"), home=True),
+    Layout("HomeTeam", "AwayTeam", scores=("FTHG", "FTAG"), home=True),
+    Layout("first", "second", "winner"),
+]
 
 
 class Votes(NamedTuple):
@@ -77,9 +77,9 @@ def read_votes(table: Table, given: Layout, spellings: Spellings) -> Votes:
     table.keep(is_kept := ~(is_unplayed | is_mirror))
 
     x, y = read_matchups(table, layout), y[is_kept]
-    counts = table.numbers(layout.count) if layout.count else None
-    if layout.count and counts is not None:
-        table.refuse(~(counts >= 0), layout.count, "{} is not a count")
+    counts = table.numbers(layout.times) if layout.times else None
+    if layout.times and counts is not None:
+        table.refuse(~(counts >= 0), layout.times, "{} is not a count")
     outcome = list(layout.scores or [str(layout.winner)])
     items = pd.unique(x[["first", "second"]].to_numpy().ravel())
     table.notes.append(
@@ -112,35 +112,31 @@ def read_matchups(table: Table, layout: Layout) -> pd.DataFrame:
 
 
 def _complete(table: Table, given: Layout) -> Layout:
-    """The layout, with each column named as the table names it."""
-    for name in filter(None, [given.first, given.second, given.winner, *(given.scores or ())]):
-        table.column(name)
-    flags = {role: value for role, value in given._asdict().items() if value is not None}
+    """The first layout that the flags complete, with its columns named as the table names them."""
     if given.winner and given.scores:
         raise ValueError("give --winner or --scores, not both")
+    flags = {
+        role: value for role, value in _named(table, given)._asdict().items() if value is not None
+    }
     if given.winner or given.scores:
-        flags |= {"winner": given.winner, "scores": given.scores}
-    defaults = {"voter": table.first_of(_VOTERS)} | ({"home": True} if given.neutral else {})
+        flags = {"winner": None, "scores": None} | flags
+    if given.neutral or (given.first and given.second):  # named sides play at home only if told to
+        flags.setdefault("home", bool(given.neutral))
+    flags.setdefault("voter", table.first_of(_VOTERS))
 
-    candidates = [*_LAYOUTS.values(), Layout("first", "second", "winner")]
-    if given.first and given.second:  # named sides play at home only if told to
-        candidates = [layout._replace(home=None) for layout in candidates]
-    if not table.has_header and len(table.columns) == 3:
-        candidates.append(Layout(*table.columns[:3]))
-    layouts = [layout._replace(**defaults | flags) for layout in candidates]
+    is_bare = not table.has_header and len(table.columns) == 3
+    for known in [*_LAYOUTS, *[Layout("1", "2", "3")] * is_bare]:
+        layout = known._replace(**flags)
+        needed = (layout.first, layout.second, *(layout.scores or [layout.winner]))
+        if all(table.first_of([str(name)]) for name in needed):
+            return _named(table, layout)
+    raise table.error(
+        f"the columns {listing(table.columns)} fit no known layout; name the items with "
+        "--first and --second, and the outcome with --winner or --scores"
+    )
 
-    def needed(layout: Layout) -> list[str]:
-        return [str(name) for name in (*layout[:2], *(layout.scores or [layout.winner]))]
 
-    def found(layout: Layout) -> int:
-        return sum(table.first_of([name]) is not None for name in needed(layout))
-
-    layout = max(layouts, key=lambda layout: (found(layout) == len(needed(layout)), found(layout)))
-    if found(layout) < len(needed(layout)):
-        raise table.error(
-            f"the columns {listing(table.columns)} fit no known layout; name the items with "
-            "--first and --second, and the outcome with --winner or --scores"
-        )
-    named = {k: table.column(v) for k, v in layout._asdict().items() if isinstance(v, str) and v}
+def _named(table: Table, layout: Layout) -> Layout:
+    named = {k: table.column(v) for k, v in layout._asdict().items() if v and isinstance(v, str)}
     scores = layout.scores and tuple(map(table.column, layout.scores))
     return layout._replace(**named, scores=scores)

@@ -4,6 +4,8 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+NO_VALUE = ("", "na", "n/a", "nan", "null")  # folded, in a column of labels or outcomes
+
 _LISTED = 12
 _LONGEST = 60
 

@@ -112,7 +112,7 @@ def certificate_sentence(summary: Summary) -> str:
     """The certificate in plain words."""
     if (certificate := summary["certificate"]) is None:
         return f"There is no certificate, because {summary['no_certificate']}."
-    unit = "choices that are not ties" if summary["task"] == "preference" else "pairs"
+    unit = "decided choices" if summary["task"] == "preference" else "pairs"
     sentence = (
         f"With {100 * (1 - certificate['delta']):g}% confidence, the saved model gets at most "
         f"{_rounded_up(certificate['bound'])} of new {unit} wrong"
@@ -136,13 +136,14 @@ def _certificate(summary: Summary) -> list[str]:
 
 
 def _against_uniform(summary: Summary) -> Section:
-    nu, candidates = float(summary["nu"]), pd.DataFrame(summary["validation"], dtype=float)
+    nu = float(summary["nu"])
+    candidates: Any = pd.DataFrame(summary["validation"], dtype=float)
     text = (
         "Uniform sampling trusts every training pair alike. q gives less weight to pairs that the "
         f"model gets wrong, the more so the lower nu is. The saved model uses {sampling_name(nu)}."
     )
     plots, table = {}, None
-    best: Any = candidates.groupby("nu")["score"].max().dropna().iloc[::-1]
+    best = candidates.groupby("nu")["score"].max().dropna().iloc[::-1]
     if len(best) > 1:
         text += " q is chosen only if it leads in validation by more than noise."
         measure = "log-likelihood" if summary["task"] == "preference" else "pairs in order"

@@ -17,6 +17,7 @@ CLEAN = (
     "name,price,label\n" + "Curaçao,1234.5,1\nNA,-0.25,0\n007,3,1\nSão Tomé,,0\nO'Neil,1e-3,1\n" * 2
 )
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+SPACED = CLEAN.replace("São Tomé,", '"São Tomé",NA').replace(",", "   ").replace("\n", " \n")
 HEADER, _, BODY = CLEAN.partition("\n")
 
 
@@ -46,7 +47,7 @@ SAVED = {
     "missing as a word": CLEAN.replace(",,", ",n/a,"),
     "tabs": CLEAN.replace(",", "\t"),
     "bars": CLEAN.replace(",", "|"),
-    "spaces": CLEAN.replace("São Tomé,", '"São Tomé",NA').replace(",", "   ").replace("\n", " \n"),
+    "spaces": SPACED,
     "stray spaces": CLEAN.replace(",", " , "),
     "BOM": CLEAN.encode("utf-8-sig"),
     "UTF-16": CLEAN.encode("utf-16"),
@@ -58,6 +59,7 @@ SAVED = {
     "NUL padding": CLEAN.replace("007", "007\0\0"),
     "empty rows": "\n" + CLEAN.replace("\nNA", "\n\n  \n,,\nNA") + ",,\n\n",
     "title": "Prices, as of May\n\n" + CLEAN,
+    "spaces and a title": "Prices as of last May\n" + SPACED,
     "padded title": "Prices;;\nExported;2024;\n" + EUROPEAN,
     "separator line": "sep=;\n" + EUROPEAN,
     "trailing separators": CLEAN.replace("\n", ",\n"),

@@ -66,7 +66,7 @@ def test_unplayed_matches_are_skipped_and_neutral_ground_has_no_advantage(read):
 
 def test_voters_and_counts(read):
     text = votes("left,right,winner,Worker,n", "left,01,3", "left,1,1", "tie,01,2")
-    found, _ = read(text, count="n")
+    found, _ = read(text, times="n")
     assert (found.voters.tolist(), found.counts.tolist()) == (["01", "1", "01"], [3, 1, 2])
     assert read(text, voter="")[0].voters is None
 
@@ -96,7 +96,7 @@ def test_names_that_look_alike_are_pointed_out(read):
         ("left,right,winner\na,b,left\na,,left\n", {}, "line 3, column 'right': the cell is empty"),
         ("a,b,c\nx,y,left\n", {}, "fit no known layout"),
         ("left,right,winner\na,b,left\n", {"winner": "winer"}, "the nearest: 'winner'"),
-        ("left,right,winner,n\na,b,left,-1\n", {"count": "n"}, "'-1' is not a count"),
+        ("left,right,winner,n\na,b,left,-1\n", {"times": "n"}, "'-1' is not a count"),
     ],
 )
 def test_unusable_votes_are_refused(read, text, flags, message):
