@@ -1,4 +1,4 @@
-"""Picking from arrays, and from pytrees of arrays."""
+"""Small tools for arrays, and for pytrees of arrays."""
 
 from typing import Any
 
@@ -7,6 +7,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int, PyTree
 
 _MANY = 2**16
+
+
+def on_device(values: Any) -> Array:
+    """A copy as a JAX array. `jnp.asarray` would compile a small program for each new shape."""
+    return values if isinstance(values, jax.Array) else jax.device_put(values, may_alias=False)
 
 
 def take(values: Array, index: Int[Array, "*draws"]) -> Array:

@@ -16,7 +16,7 @@ LAYERS = [
     ({"theory"}, set()),
     ({"sweeps"}, {"pandas", "tqdm"}),
     ({"estimators"}, {"sklearn"}),
-    ({"io"}, {"charset_normalizer", "openpyxl", "pyarrow"}),
+    ({"io"}, {"charset_normalizer", "clevercsv", "openpyxl", "pyarrow"}),
     ({"paper", "report"}, {"cycler", "jinja2", "matplotlib"}),
     ({"cli"}, {"click", "joblib"}),
 ]

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int, PyTree
 
-from pacpair._arrays import length
+from pacpair._arrays import length, on_device
 from pacpair._checks import (
     Flag,
     as_array,
@@ -35,7 +35,7 @@ def read_rows(name: str, tree: PyTree) -> tuple[PyTree, Flag]:
         raise ValueError(f"there are no pairs: {name} has no rows")
     tree = jax.tree.map(lambda leaf: narrow(name, leaf), tree)
     is_valid = require_finite(name, tree)
-    return jax.tree.map(jnp.asarray, tree), is_valid
+    return jax.tree.map(on_device, tree), is_valid
 
 
 def narrow(name: str, values: Any) -> Any:

@@ -3,11 +3,11 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int, PyTree
 
-from pacpair._checks import Flag, as_float
+from pacpair._arrays import on_device
+from pacpair._checks import Flag, as_array, as_float
 from pacpair.pairs._random import Alias
 from pacpair.pairs._spans import Relation, Span, Spanned
 
@@ -77,16 +77,16 @@ class Layout:
         weight_below = self.weight_below if self.is_weighted else None
         packed = np.stack(jax.tree.leaves((self.order[position], spans)), axis=1, dtype=np.int32)
         order, packed, row_count, weight_below = jax.tree.map(
-            lambda whole: jnp.asarray(np.asarray(whole, np.int32)),
+            lambda whole: on_device(np.asarray(whole, np.int32)),
             (self.order, packed, len(rows), weight_below),
         )
         return Spanned(
             items=items,
-            is_valid=jnp.asarray(is_valid),
-            labels=jnp.asarray(labels),
+            is_valid=on_device(as_array(is_valid)),
+            labels=on_device(labels),
             order=order,
             rows=packed,
-            row_prior=jnp.asarray(as_float(prior / prior.sum())),
+            row_prior=on_device(as_float(prior / prior.sum())),
             row_alias=Alias.of(prior),
             row_count=row_count,
             weight_below=weight_below,

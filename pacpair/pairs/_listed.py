@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
-from pacpair._arrays import length
+from pacpair._arrays import length, on_device
 from pacpair._checks import Flag, as_array, as_float, namespace, require, require_shape
 from pacpair.pairs._inputs import read_rows, read_weights
 from pacpair.pairs._source import Example, Listed
@@ -52,8 +52,8 @@ def listed(
     return Listed(
         items=items,
         indices=Example(columns, targets, covariates),
-        prior=jnp.asarray(as_float(prior)),
-        is_valid=jnp.asarray(is_valid),
+        prior=on_device(as_float(prior)),
+        is_valid=on_device(as_array(is_valid)),
     )
 
 
@@ -71,7 +71,7 @@ def _read_indices(
         (indices[:, 0] != indices[:, 1]) | is_padding, "a pair compares an item with itself"
     )
     indices = indices.clip(0, item_count - 1).astype(np.int32)
-    return tuple(jnp.asarray(column) for column in indices.T), is_valid
+    return tuple(on_device(column) for column in indices.T), is_valid
 
 
 def _read_targets(targets: Any, count: int) -> tuple[Float[Array, " pairs"], Flag]:
@@ -84,4 +84,4 @@ def _read_targets(targets: Any, count: int) -> tuple[Float[Array, " pairs"], Fla
         "targets must lie in [0, 1], with 0.5 for a tie, or all be -1 or +1",
         targets,
     )
-    return jnp.asarray(namespace(targets).maximum(targets, 0)), is_valid
+    return on_device(namespace(targets).maximum(targets, 0)), is_valid

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
-from pacpair._arrays import take
+from pacpair._arrays import on_device, take
 
 Bits = UInt32[Array, "*draws 2"]
 
@@ -43,7 +43,7 @@ class Alias(NamedTuple):
         other[heavy] = np.append(heavy[1:], heavy[-1])
         keep[heavy] = 1 - (needed[np.searchsorted(needed[:-1], spare)] - spare)
         thresholds = np.clip(keep * 2**32, 0, 2**32 - 1).astype(np.uint32)
-        return cls(jnp.asarray(np.stack([thresholds, other], axis=1)))
+        return cls(on_device(np.stack([thresholds, other], axis=1)))
 
     def draw(self, rows: Int[Array, ""], bits: Bits) -> Int[Array, "*draws"]:
         """`rows` is the length of the table before any padding."""

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from pacpair._arrays import take_rows
+from pacpair._arrays import on_device, take_rows
 from pacpair._categorical import categorical
 from pacpair._checks import namespace, require_count
 
@@ -171,6 +171,6 @@ def pad(tree: PyTree, capacity: Callable[[int], int] | None, mode: str = "edge")
 
     def lengthen(leaf: Array) -> Array:
         widths = [(0, grown(len(leaf), capacity) - len(leaf))] + [(0, 0)] * (leaf.ndim - 1)
-        return jnp.asarray(namespace(leaf).pad(leaf, widths, mode))
+        return on_device(namespace(leaf).pad(leaf, widths, mode))
 
     return jax.tree.map(lengthen, tree)

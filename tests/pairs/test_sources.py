@@ -157,6 +157,16 @@ def test_only_sources_that_ignore_the_data_are_label_blind():
     assert blind == {"all_pairs", "same_class"}
 
 
+def test_building_a_source_compiles_nothing_and_copies_its_input(caplog):
+    x, labels = np.zeros((1013, 16), np.float32), np.arange(1013) % 3
+    with jax.log_compiles():
+        source = pairs.ranked(x, labels, weights=1 + labels).padded()
+        pairs.listed(x, [(0, 1)] * 1011, covariates=np.ones(1011)).padded()
+    assert "Compiling" not in caplog.text
+    x += 1
+    assert not np.any(source.items)
+
+
 def test_signed_labels_are_targets():
     assert pairs.listed(X, [(0, 1), (1, 2)], [-1, 1]).indices.target.tolist() == [0, 1]
 
