@@ -49,7 +49,7 @@ class OnlineRanker(BaseEstimator):
         self,
         *,
         buffer_size: int = 100,
-        step_size: float = 0.5,
+        step_size: float = 0.3,
         nu: float = np.inf,
         penalty: float = 0.0,
         random_state: Any = None,

@@ -79,13 +79,13 @@ class PairwiseRanker(FeatureScorer):
         space = self._prepare(x, weights, None if qid is None else task.groups)
 
         scores = []
-        folds = task.folds(space.rng, weights)
+        folds, units = task.folds(space.rng, weights)
         for fold in range(FOLDS if len(space.grid.nu) > 1 else 0):
             kept, held = weights * (folds != fold), weights * (folds == fold)
             if task.has_pairs(kept).any() and task.has_pairs(held).any():
                 fits = self._fit_all(space, task.pairs(kept, space.nearness))
                 scores.append(_share_in_order(space, fits.models, task.pairs(held)))
-        best = self._choose(space.grid, scores, np.count_nonzero(weights))
+        best = self._choose(space.grid, scores, units)
         fits = self._fit_all(space, task.pairs(weights, space.nearness))
 
         self._keep(*pick((fits.models, fits.history), best))
@@ -170,12 +170,12 @@ class _Task:
         weights = weights * nearness * factors[self.groups]
         return ranked(np.arange(len(weights)), self.grades, groups=self.groups, weights=weights)
 
-    def folds(self, rng: np.random.Generator, weights: Rows) -> Codes:
-        """Whole queries if there are enough; else rows, each label spread evenly."""
-        if np.count_nonzero(is_useful := self.has_pairs(weights)) >= FOLDS:
-            return folds_by_unit(rng, self.groups, is_useful)
-        strata = (self.groups * len(weights) + self.grades) * 2 + (weights > 0)
-        return folds_by_unit(rng, np.arange(len(weights)), strata)
+    def folds(self, rng: np.random.Generator, weights: Rows) -> tuple[Codes, int]:
+        """Each row's fold, and the number of units: queries if there are enough, else rows."""
+        if (queries := (is_useful := self.has_pairs(weights)).sum()) >= FOLDS:
+            return folds_by_unit(rng, self.groups, is_useful), queries
+        strata = np.where(weights > 0, self.groups * len(weights) + self.grades, -1)
+        return folds_by_unit(rng, np.arange(len(weights)), strata), int(np.count_nonzero(weights))
 
     def surprise(self, scores: Rows, weights: Rows) -> Rows:
         """The excess loss of each label's rank, scaled to [0, 1], in a logistic fit to the scores.

@@ -42,7 +42,7 @@ class Validated(BaseEstimator):
     # What "auto" stands for. The first of each is taken where no validation is possible.
     _NUS: tuple[float, ...]
     _PENALTIES: tuple[float, ...]
-    # A finite nu must beat uniform sampling by this over √rows, or luck would often pick one.
+    # A finite nu must beat uniform sampling by this over √units, or luck would often pick one.
     _HANDICAP = 0.1
 
     def _grid(self) -> Grid:
@@ -52,10 +52,10 @@ class Validated(BaseEstimator):
         require_non_negative("penalty", penalties.squeeze())
         return Grid(*(axis.ravel() for axis in np.meshgrid(nus, penalties, indexing="ij")))
 
-    def _choose(self, grid: Grid, scores: Sequence[Candidates], rows: float) -> int:
-        """Record the mean of the folds' `scores`, and the best candidate."""
+    def _choose(self, grid: Grid, scores: Sequence[Candidates], units: float) -> int:
+        """Record the mean of the folds' `scores`, over independent `units`, and the best."""
         mean = np.mean(scores, axis=0) if len(scores) else np.full(len(grid.nu), np.nan)
-        best = int(np.argmax(mean - np.isfinite(grid.nu) * self._HANDICAP / np.sqrt(rows)))
+        best = int(np.argmax(mean - np.isfinite(grid.nu) * self._HANDICAP / np.sqrt(units)))
         self.validation_ = {**grid._asdict(), "score": mean}
         self.nu_, self.penalty_ = float(grid.nu[best]), float(grid.penalty[best])
         return best

@@ -1,0 +1,1 @@
+"""The estimators with their defaults, beside their peers, on public data."""

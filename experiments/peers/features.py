@@ -1,0 +1,107 @@
+"""The jobs on rows of features. Each yields one record per method, metric and fit."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from lightgbm import LGBMRanker
+from sklearn.datasets import load_digits, load_svmlight_file, load_wine
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.neighbors import KNeighborsClassifier, NeighborhoodComponentsAnalysis
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from xgboost import XGBRanker
+
+from experiments.protocol import BINARY_SETS, CORRUPTION_RATES, corrupt, folds, read_binary
+from pacpair.estimators import MetricLearner, PairwiseRanker
+from pacpair.metrics import ndcg
+
+
+class Record(NamedTuple):
+    data: str
+    condition: str
+    metric: str
+    method: str
+    value: float
+
+
+def binary(data: Path, seed: int) -> Iterator[Record]:
+    """AUC on clean test rows, and the AUROC of finding the corrupted training rows."""
+    for name in BINARY_SETS:
+        x, y = read_binary(data, name)
+        for fold, (train, test) in enumerate(folds(y)):
+            for kind in CORRUPTION_RATES:
+                rows, labels, is_bad = corrupt(x[train], y[train], kind, fold + 5 * seed)
+                for method, model in _binary_models(seed).items():
+                    model.fit(rows, labels)
+                    auc = roc_auc_score(y[test], model.decision_function(x[test]))
+                    yield Record(name, kind, "AUC", method, auc)
+                    if is_bad.any():
+                        found = roc_auc_score(is_bad, _suspicion(model, rows, labels))
+                        yield Record(name, kind, "suspicion AUROC", method, found)
+
+
+def _binary_models(seed: int) -> dict[str, Any]:
+    logistic = LogisticRegression(max_iter=1000)
+    thirds = StratifiedKFold(3, shuffle=True, random_state=seed)
+    tuned = GridSearchCV(logistic, {"C": np.logspace(-4, 1, 6)}, scoring="roc_auc", cv=thirds)
+    return {
+        "pacpair": PairwiseRanker(random_state=seed),
+        "pacpair, nu=inf": PairwiseRanker(nu=np.inf, random_state=seed),
+        "pacpair, robust=False": PairwiseRanker(robust=False, random_state=seed),
+        "logistic regression": make_pipeline(StandardScaler(), logistic),
+        "logistic regression, tuned": make_pipeline(StandardScaler(), tuned),
+    }
+
+
+def _suspicion(model: Any, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """A peer's suspicion is anything that rises with its loss."""
+    if isinstance(model, PairwiseRanker):
+        return model.suspicion_
+    return (1 - 2 * y) * model.decision_function(x)
+
+
+def queries(data: Path, seed: int) -> Iterator[Record]:
+    """NDCG@10 on MQ2008's five official folds. The validation part is not used."""
+    paths = [data / "ltr" / f"MQ2008_S{part}.txt" for part in range(1, 6)]
+    parts = [load_svmlight_file(path, n_features=46, query_id=True) for path in paths]
+    parts = [(x.toarray(), y, qid) for x, y, qid in parts]
+    for fold in range(5):
+        *train, _, (test_x, test_y, test_qid) = parts[fold:] + parts[:fold]
+        x, y, qid = map(np.concatenate, zip(*train, strict=True))
+        _, numbers, sizes = np.unique(qid, return_inverse=True, return_counts=True)
+        order = np.argsort(numbers, kind="stable")  # the peers need sorted queries
+        for kind in ("clean", "flip"):
+            labels = corrupt(x, y, kind, fold + 5 * seed)[1]
+            options = {"learning_rate": 0.05, "n_jobs": 1, "random_state": seed}
+            trees = {
+                "XGBoost, depth 3": XGBRanker(objective="rank:pairwise", max_depth=3, **options),
+                "LightGBM, 7 leaves": LGBMRanker(num_leaves=7, verbose=-1, **options),
+            }
+            models = {
+                "pacpair": PairwiseRanker(random_state=seed).fit(x, labels, qid),
+                "pacpair, nu=inf": PairwiseRanker(nu=np.inf, random_state=seed).fit(x, labels, qid),
+            } | {name: m.fit(x[order], labels[order], group=sizes) for name, m in trees.items()}
+            for method, model in models.items():
+                value = ndcg(model.predict(test_x), test_y, groups=test_qid, k=10)
+                yield Record("MQ2008", kind, "NDCG@10", method, value)
+
+
+def neighbours(data: Path, seed: int) -> Iterator[Record]:
+    """The accuracy of three nearest neighbours, which vote with the corrupted labels."""
+    for name, load in (("wine", load_wine), ("digits", load_digits)):
+        x, y = load(return_X_y=True)
+        for fold, (train, test) in enumerate(folds(y)):
+            for kind in ("clean", "flip"):
+                labels = corrupt(x[train], y[train], kind, fold + 5 * seed)[1]
+                maps = {
+                    "pacpair": [MetricLearner(random_state=seed)],
+                    "Euclidean": [StandardScaler()],
+                    "NCA": [StandardScaler(), NeighborhoodComponentsAnalysis(random_state=seed)],
+                }
+                for method, steps in maps.items():
+                    model = make_pipeline(*steps, KNeighborsClassifier(3)).fit(x[train], labels)
+                    yield Record(name, kind, "3-NN accuracy", method, model.score(x[test], y[test]))

@@ -1,0 +1,62 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.metrics import roc_auc_score
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+
+from pacpair.estimators import MetricLearner
+
+
+def blobs(count=400, seed=0):
+    """Three classes along one feature of twenty."""
+    rng = np.random.default_rng(seed)
+    x, y = rng.normal(size=(count, 20)), rng.integers(3, size=count)
+    x[:, 0] += 6 * y
+    return x, np.array(["cat", "dog", "emu"])[y]
+
+
+def accuracy(learner, x, y):
+    return make_pipeline(learner, KNeighborsClassifier(3)).fit(x, y).score(*blobs(seed=1))
+
+
+@pytest.mark.parametrize("settings", [{}, {"n_components": 5}, {"hidden_layer_sizes": (32,)}])
+def test_it_finds_the_feature_that_standardising_drowns(settings):
+    x, y = blobs()
+    learner = MetricLearner(random_state=0, **settings)
+    assert accuracy(learner, x, y) > 0.93
+    assert learner.transform(x).shape == (400, settings.get("n_components", 20))
+
+
+def test_wrong_classes_are_suspected():
+    x, y = blobs()
+    is_bad = np.arange(400) % 10 == 0
+    y[is_bad] = np.where(y[is_bad] == "cat", "dog", "cat")
+    assert roc_auc_score(is_bad, MetricLearner(random_state=0).fit(x, y).suspicion_) > 0.95
+
+
+def test_frames_and_sparse_matrices_equal_arrays():
+    x, y = blobs()
+    learner = MetricLearner(nu=np.inf, penalty=0.1, epochs=4, random_state=0)
+    expected = learner.fit_transform(x, y)
+    np.testing.assert_allclose(learner.fit_transform(sparse.csr_array(x), y), expected, atol=0.02)
+    frame = learner.set_output(transform="pandas").fit_transform(pd.DataFrame(x), pd.Series(y))
+    np.testing.assert_allclose(frame, expected, atol=0.02)
+    assert frame.columns[0] == "metriclearner0"
+
+
+@pytest.mark.slow
+def test_more_rows_than_an_int32_can_pair():
+    x, y = blobs(65_000)
+    learner = MetricLearner(nu=np.inf, penalty=0.1, random_state=0)
+    assert accuracy(learner, x, y) > 0.97
+    assert learner.suspicion_.shape == (65_000,)
+
+
+def test_bad_input_is_named():
+    x, y = blobs()
+    with pytest.raises(ValueError, match="same class"):
+        MetricLearner().fit(x, np.zeros(400))
+    with pytest.raises(ValueError, match="must not exceed"):
+        MetricLearner(n_components=21).fit(x, y)

@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+from scipy import sparse
+
+from pacpair.estimators._network import Network, SparseRows, on_device
+from pacpair.estimators._scaling import nearness, survey
+
+
+def scaling_of(x, groups=None):
+    return survey(x, np.ones(x.shape[0]), groups, robust=True)
+
+
+def test_normal_features_get_their_mean_and_deviation():
+    x = np.random.default_rng(0).normal([5, -1e6], [0.01, 300], size=(5000, 2))
+    center, scale, _ = scaling_of(x).scaling
+    np.testing.assert_allclose(scale, [0.01, 300], rtol=0.04)
+    np.testing.assert_allclose((center - [5, -1e6]) / scale, 0, atol=0.05)
+
+
+def test_gross_outliers_leave_the_scale_alone_and_lose_their_weight():
+    x = np.random.default_rng(0).normal(size=(1000, 3))
+    x[:10, 0] = 1e200
+    scaling, _, distances = scaling_of(x)
+    np.testing.assert_allclose(scaling.scale, 1, rtol=0.12)
+    assert nearness(distances)[:10].max() < 1e-20
+    assert nearness(distances)[10:].min() > 0.5
+    assert np.isfinite(scaling(x)).all()
+
+
+def test_tails_keep_their_order():
+    scaling = scaling_of(np.random.default_rng(0).normal(size=(500, 1))).scaling
+    assert (np.diff(scaling(np.linspace(-50, 50, 999)[:, None])[:, 0]) > 0).all()
+
+
+def test_groups_are_scaled_by_their_inner_spread():
+    rng, groups = np.random.default_rng(0), np.arange(3000) % 100
+    x = rng.normal(size=(3000, 1)) + 1000 * rng.normal(size=(100, 1))[groups]
+    assert scaling_of(x, groups).scaling.scale == pytest.approx([1], rel=0.1)
+
+
+def test_sparse_and_dense_features_get_the_same_values():
+    rng = np.random.default_rng(0)
+    x = rng.lognormal(size=(400, 5)) * (rng.random((400, 5)) < [0, 0.01, 0.4, 0.6, 1])
+    dense, stored = scaling_of(x), scaling_of(sparse.csr_matrix(x))
+    np.testing.assert_allclose(stored.scaling(sparse.csr_matrix(x)).toarray(), dense.scaling(x))
+    np.testing.assert_allclose(stored.distances, dense.distances)
+
+
+def test_one_long_row_does_not_widen_the_others():
+    rng = np.random.default_rng(0)
+    z = sparse.random_array((500, 4000), density=0.001, random_state=rng).tolil()
+    z[0] = 1
+    z, network = z.tocsr().astype(np.float32), Network([rng.normal(size=(4000, 1))], [])
+    columns, values = on_device(z)
+    assert values.shape[1] <= 256
+    found = [network(SparseRows(columns[row], values[row])) for row in range(1, 9)]
+    np.testing.assert_allclose(found, network.outputs(z[1:9]), atol=1e-5)
