@@ -1,5 +1,6 @@
 """Input checks that raise where values are known, and give a flag where they are traced."""
 
+import dataclasses
 from collections.abc import Callable
 from numbers import Integral
 from typing import Any
@@ -75,6 +76,13 @@ def require_count(name: str, value: Any) -> None:
         )
 
 
+def require_scalar(name: str, value: Any) -> None:
+    if np.ndim(value) != 0:
+        raise ValueError(
+            f"{name} must be one number, not shape {np.shape(value)}; use `sweep` or vmap for many"
+        )
+
+
 def require_shape(name: str, value: Any, length: int, unit: str) -> None:
     if np.shape(value) != (length,):
         raise ValueError(
@@ -98,9 +106,12 @@ class Checked(eqx.Module):
 
 
 def check_all(tree: PyTree) -> Flag:
-    """Check every `Checked` part of a pytree."""
+    """Check every `Checked` part of one run's settings."""
     is_valid: Flag = True
     for part in jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Checked)):
         if isinstance(part, Checked):
+            for field in dataclasses.fields(part):
+                if field.type is Scalar:
+                    require_scalar(field.name, getattr(part, field.name))
             is_valid &= part._check()
     return is_valid

@@ -9,7 +9,15 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Int, PyTree
 
-from pacpair._checks import Flag, Scalar, as_float, as_pytree, check_all, require_non_negative
+from pacpair._checks import (
+    Flag,
+    Scalar,
+    as_float,
+    as_pytree,
+    check_all,
+    require_non_negative,
+    require_scalar,
+)
 from pacpair.constraints import L2
 
 Projection = Callable[[PyTree], PyTree]
@@ -32,6 +40,7 @@ def as_penalty(penalty: Any) -> Any:
 
 def check_step_size(step_size: StepSize | None) -> Flag:
     if eqx.is_array(step_size):
+        require_scalar("step_size", step_size)
         return require_non_negative("step_size", step_size)
     return check_all(step_size)
 
@@ -66,6 +75,20 @@ def descend(
 ) -> tuple[PyTree, optax.OptState]:
     updates, state = optimizer.update(gradient, state, parameters)
     return project(optax.apply_updates(parameters, updates), projection), state
+
+
+def update_mean(
+    mean: PyTree, lost: PyTree, iterate: PyTree, share: Scalar
+) -> tuple[PyTree, PyTree]:
+    """mean + share·(iterate - mean), and what that lost to rounding, which the next call repays.
+
+    Without Kahan's correction, a float32 mean stops moving after about a million iterates.
+    """
+    owed = jax.tree.map(
+        lambda m, lost, w: (share * (w - m)).astype(m.dtype) + lost, mean, lost, iterate
+    )
+    moved = jax.tree.map(jnp.add, mean, owed)
+    return moved, jax.tree.map(lambda owed, new, old: owed - (new - old), owed, moved, mean)
 
 
 def ascend(

@@ -39,16 +39,17 @@ def evaluate(loss: Loss, model: Model, v: PyTree, example: Example) -> Scalar:
     return value
 
 
-def for_each(function: Callable[[Example], PyTree], items: PyTree, indices: Example) -> PyTree:
+def for_each(
+    function: Callable[[Example], PyTree], items: PyTree, indices: Example, block: int = BLOCK
+) -> PyTree:
     """Apply `function` to every example, holding the features of one block at a time."""
 
     def apply(index: Example) -> PyTree:
         return function(gather(items, index))
 
-    is_scalar = all(leaf.ndim == 1 for leaf in jax.tree.leaves(items))  # as scores are
-    if len(indices.target) <= BLOCK or is_scalar:
+    if len(indices.target) <= block:
         return jax.vmap(apply)(indices)
-    return jax.lax.map(apply, indices, batch_size=BLOCK)
+    return jax.lax.map(apply, indices, batch_size=block)
 
 
 def weighted_sum(values: Float[Array, " pairs"], weights: Float[Array, " pairs"]) -> Scalar:

@@ -34,6 +34,7 @@ from pacpair._descent import (
     check_step_size,
     descend,
     starting_point,
+    update_mean,
 )
 from pacpair._objective import Loss, as_loss
 from pacpair._status import Status, describe_failures, first_failure, unless
@@ -69,7 +70,7 @@ class History(NamedTuple):
 
 
 class State(NamedTuple):
-    """All that one epoch hands to the next. `average` is the running mean of (model, v)."""
+    """All that one epoch hands to the next. `average` is the mean (w, v), and its rounding."""
 
     key: PRNGKeyArray
     epoch: Int[Array, ""]
@@ -82,13 +83,14 @@ class State(NamedTuple):
 
 
 class Run(NamedTuple):
-    """A finished run. One that failed holds the model of its last good epoch.
+    """A finished run. One that failed holds the last model that was still finite.
 
     Attributes:
         model: w; the mean of the iterates if `average` was set.
         v: the adversary's variable, or None.
         q: the final distribution over `pairs.table()`; None without a table (see `Trust`).
-        risk: the final model's mean loss under the prior; without a table, from a pool.
+        risk: the final model's mean loss under the prior, and under attack if there is one;
+            without a table, from a pool.
         item_counts: how many of the drawn pairs contained each item.
         trainer: the settings that produced the run.
     """
@@ -123,7 +125,7 @@ def train(key: PRNGKeyArray, model: Model, pairs: Pairs, **settings: Any) -> Run
     >>> bool(run.risk < 0.2), run.q.shape
     (True, (1225,))
     """
-    run = _run(Trainer(**settings), key, model, pairs)
+    run = run_epochs(Trainer(**settings), key, model, pairs)
     if not is_traced(run.status) and (failures := describe_failures(run.status)):
         warnings.warn(failures, RuntimeWarning, stacklevel=2)
     return run
@@ -200,7 +202,7 @@ class Trainer(Checked):
             model=eqx.combine(w, structure),
             v=v,
             optimizer_states=(descent.init(w), ascent.init(v) if ascent else ()),
-            average=None if self.average is None else (w, v),
+            average=None if self.average is None else _first_average((w, v)),
             item_counts=jnp.zeros(length(pairs.items), jnp.int32),
             status=unless(is_valid, Status.BAD_INPUT),
         )
@@ -231,7 +233,8 @@ class Trainer(Checked):
     def finish(self, state: State, pairs: Pairs, history: History) -> Run:
         """The run, from the last state and the rows that `step` gave, stacked."""
         if state.average is not None:
-            w, v = state.average
+            last = (eqx.filter(state.model, eqx.is_inexact_array), state.v)
+            w, v = jax.tree.map(lambda mean, like: mean.astype(like.dtype), state.average[0], last)
             state = state._replace(model=eqx.combine(w, state.model), v=v)
         pairs = self._prepared(pairs)
         key, snapshot = self._snapshot(state, pairs)
@@ -299,7 +302,7 @@ class Trainer(Checked):
                 w_gradient = jax.grad(batch_loss)(w, v, examples, weights)
             w, w_state = descend(w, w_gradient, w_state, descent, self.projection)
             if average is not None:
-                average = optax.incremental_update((w, v), average, share)
+                average = update_mean(*average, (w, v), share)
             return (w, v, (w_state, v_state), average), None
 
         shape = (self.steps,) if self.batch_size == 1 else (self.steps, self.batch_size)
@@ -323,8 +326,13 @@ class Trainer(Checked):
         return 1 / jnp.maximum(before + jnp.arange(1, self.steps + 1), 1)
 
 
+def _first_average(iterate: PyTree) -> tuple[PyTree, PyTree]:
+    mean = jax.tree.map(lambda leaf: leaf.astype(jnp.promote_types(leaf.dtype, "float32")), iterate)
+    return mean, jax.tree.map(jnp.zeros_like, mean)
+
+
 @eqx.filter_jit
-def _run(trainer: Trainer, key: PRNGKeyArray, model: Model, pairs: Pairs) -> Run:
+def run_epochs(trainer: Trainer, key: PRNGKeyArray, model: Model, pairs: Pairs) -> Run:
     start, structure = eqx.partition(trainer.init(key, model, pairs), eqx.is_array)
     pairs = trainer._prepared(pairs)
 

@@ -37,7 +37,8 @@ class Trust:
     """On the host: q ∝ prior·exp(-loss/nu) for one model, in memory linear in the items.
 
     Listed pairs, and any source of at most `samples` pairs, are visited in full. Beyond that,
-    sums are estimated from `samples` draws from the prior, made with `key`.
+    sums are estimated from `samples` draws from the prior, made with `key`. Give the source
+    without padding, or the padding items appear, with zeros.
 
     Attributes:
         exact: whether every pair is visited.
@@ -109,13 +110,13 @@ class Trust:
         if not items or not all(0 <= item < count for item in items):
             raise ValueError(f"an index is out of range for {count} items; got {items}")
         part = self._survey.of(self._survey.pairs._starting_at(items[0]))
-        return float(part.probability(jnp.array(items), self._sharpness, self._log_normaliser))
+        return float(part.probability(jnp.array(items), self._gibbs))
 
     def least_trusted(self, k: int) -> RankedPairs:
         """The k pairs of highest loss, whose q is lowest against their prior.
 
         Past `samples` pairs they are the worst of the sample, except for a scorer on `ranked`
-        pairs, where they are still exact if the loss never rises with the margin.
+        pairs, where they are still exact for a `MarginLoss` that never rises.
         """
         return self._extremes(k, 1.0)
 
@@ -124,19 +125,19 @@ class Trust:
         return self._extremes(k, -1.0)
 
     @cached_property
-    def _log_normaliser(self) -> Scalar:
-        log_normaliser = self._survey.log_normaliser(self._sharpness)
-        if not np.isfinite(log_normaliser):
+    def _gibbs(self) -> "_Gibbs":
+        gibbs = self._survey.gibbs(self._sharpness)
+        if not np.isfinite(gibbs.log_normaliser):
             raise ValueError("q is undefined, because the model's loss is not finite")
-        return log_normaliser
+        return gibbs
 
     @cached_property
     def _sums(self) -> "_Sums":
-        return self._survey.sums(self._sharpness, self._log_normaliser)
+        return self._survey.sums(self._gibbs)
 
     def _extremes(self, k: int, sign: float) -> RankedPairs:
         require_count("k", k)
-        self._log_normaliser  # noqa: B018  raises if a loss is not finite
+        self._gibbs  # noqa: B018  raises if a loss is not finite
         survey = self._survey if self.exact else _narrowed(self._survey, k, sign)
         is_sample = survey.blocks is not None
         room = 4 * k if is_sample else min(k, survey.pairs.size)  # a sample repeats some pairs
@@ -146,6 +147,17 @@ class Trust:
         if is_sample:
             rows = np.sort(np.unique(indices[rows], axis=0, return_index=True)[1])[:k]
         return RankedPairs(indices[rows], target[rows], sign * values[rows])
+
+
+class _Gibbs(NamedTuple):
+    """Losses count from the least, or a small nu would leave nothing but rounding."""
+
+    sharpness: Scalar
+    least_loss: Scalar
+    log_normaliser: Scalar
+
+    def log_ratio(self, losses: Float[Array, " pairs"]) -> Float[Array, " pairs"]:
+        return self.sharpness * (self.least_loss - losses) - self.log_normaliser
 
 
 class _Sums(NamedTuple):
@@ -181,34 +193,48 @@ class _Survey(eqx.Module):
         return jax.lax.fori_loop(0, blocks, visit_sample, initial)
 
     @eqx.filter_jit
-    def log_normaliser(self, sharpness: Scalar) -> Scalar:
-        def add(total: Scalar, block: Listed, losses: Array) -> Scalar:
-            return jnp.logaddexp(total, jax.nn.logsumexp(-sharpness * losses, b=block.prior))
+    def gibbs(self, sharpness: Scalar) -> _Gibbs:
+        def add(
+            sofar: tuple[Scalar, Scalar], block: Listed, losses: Array
+        ) -> tuple[Scalar, Scalar]:
+            least, total = sofar
+            new_least = jnp.min(losses, where=block.prior > 0, initial=least)
+            tilted = weighted_sum(jnp.exp(sharpness * (new_least - losses)), block.prior)
+            kept = jnp.where(total > 0, total * jnp.exp(sharpness * (new_least - least)), 0)
+            return new_least, kept + tilted
 
-        return self._fold(add, jnp.log(jnp.zeros(())))
+        least, total = self._fold(add, (jnp.full((), jnp.inf, float), jnp.zeros(())))
+        return _Gibbs(sharpness, least, jnp.log(total))
 
     @eqx.filter_jit
-    def sums(self, sharpness: Scalar, log_normaliser: Scalar) -> _Sums:
-        def add(totals: tuple[Array, Array], block: Listed, losses: Array) -> tuple[Array, Array]:
-            kl, by_item = totals
-            log_ratio = -sharpness * losses - log_normaliser
-            q = jnp.exp(jnp.log(block.prior) + log_ratio)
+    def sums(self, gibbs: _Gibbs) -> _Sums:
+        zeros = jnp.zeros((length(self.pairs.items), 3))
+        # A float32 total would swallow single pairs, so they are gathered in a second array,
+        # which is emptied as often as that costs no more than filling it.
+        period = -(-len(zeros) // BLOCK)
+
+        def add(sofar: tuple[Array, ...], block: Listed, losses: Array) -> tuple[Array, ...]:
+            blocks, kl, totals, recent = sofar
+            log_ratio = gibbs.log_ratio(losses)
+            q = jnp.where(block.prior > 0, block.prior * jnp.exp(log_ratio), 0)
             values = jnp.stack([q, block.prior, block.prior * losses], axis=1)
             for index in block.indices.items:
-                by_item = by_item.at[index].add(values)
-            return kl + weighted_sum(log_ratio, q), by_item
+                recent = recent.at[index].add(values)
+            totals, recent = jax.lax.cond(
+                blocks % period == 0, lambda: (totals + recent, zeros), lambda: (totals, recent)
+            )
+            return blocks + 1, kl + weighted_sum(log_ratio, q), totals, recent
 
-        kl, by_item = self._fold(add, (jnp.zeros(()), jnp.zeros((length(self.pairs.items), 3))))
-        return _Sums(kl, *by_item.T)
+        _, kl, totals, recent = self._fold(add, (jnp.int32(1), jnp.zeros(()), zeros, zeros))
+        return _Sums(kl, *(totals + recent).T)
 
     @eqx.filter_jit
-    def probability(self, items: Array, sharpness: Scalar, log_normaliser: Scalar) -> Scalar:
+    def probability(self, items: Array, gibbs: _Gibbs) -> Scalar:
         def add(total: Scalar, block: Listed, losses: Array) -> Scalar:
             if len(items) != len(block.indices.items):
                 raise ValueError(f"give {len(block.indices.items)} items; got {len(items)}")
             is_match = (jnp.stack(block.indices.items) == items[:, None]).all(axis=0)
-            ratio = jnp.exp(-sharpness * losses - log_normaliser)
-            return total + weighted_sum(ratio, is_match * block.prior)
+            return total + weighted_sum(jnp.exp(gibbs.log_ratio(losses)), is_match * block.prior)
 
         return self._fold(add, jnp.zeros(()))
 

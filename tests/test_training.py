@@ -124,6 +124,20 @@ def test_minibatch_penalty_projection_and_average_match_numpy(key, average, tail
     assert_allclose(run.model.weights, iterates[-tail:].mean(axis=0), atol=1e-5)
 
 
+@pytest.mark.parametrize(("dtype", "steps"), [(jnp.float32, 500_000), (jnp.bfloat16, 1000)])
+def test_a_long_average_neither_drifts_nor_stops(key, dtype, steps):
+    def loss(model, v, example):
+        return jnp.abs(model[0] - 2).astype(float)  # w[0] climbs to 2; w[1] stays
+
+    start = jnp.array([1, -0.7], dtype)
+    step = 2.0 ** -(20 if dtype == jnp.float32 else 7)
+    run = train(key, start, PAIRS, loss=loss, step_size=step, average=1, epochs=4, steps=steps)
+    assert run.model.dtype == dtype
+    assert run.model[1] == start[1]
+    climb = np.minimum(1 + step * np.arange(1, 4 * steps + 1), 2)
+    assert float(run.model[0]) == pytest.approx(climb.mean(), abs=2 * float(jnp.finfo(dtype).eps))
+
+
 def test_any_optax_optimiser_applies_the_gradients(key):
     schedule = optax.linear_schedule(0.1, 0.01, 100)
     run = fit(key, optimizer=optax.adam, step_size=schedule)
@@ -176,6 +190,12 @@ def test_padding_changes_nothing(key, form):
     chex.assert_trees_all_close(padded.history, plain.history, atol=1e-4)
     assert_allclose(padded.q, np.pad(plain.q, (0, 1500)), atol=1e-7)
     assert_array_equal(padded.item_counts, np.pad(plain.item_counts, (0, 1500)))
+
+
+def test_padding_changes_no_pool_summary(key):
+    source, sampler = pairs.ranked(X, X[:, 0]), Gibbs(method="pool")
+    plain, padded = (fit(key, each, sampler=sampler) for each in (source, source.padded()))
+    chex.assert_trees_all_close(padded.history, plain.history, atol=1e-5)
 
 
 def test_new_numbers_and_padded_sizes_cause_no_new_trace(key):
@@ -244,6 +264,8 @@ def test_training_works_in_float64(key):
         (lambda: WeightAscent(-1), "radius must be finite and not negative"),
         (lambda: InputAscent(1, steps=2.5), "steps must be a whole number"),
         (lambda: Trainer(epochs=0, steps=1, step_size=1), "epochs .* positive Python int"),
+        (lambda: Trainer(**SHORT, step_size=[0, 1]), "step_size must be one number"),
+        (lambda: Trainer(**SHORT, step_size=1, sampler=Gibbs([1, 2])), "nu must be one number"),
         (lambda: Trainer(**SHORT), "give either step_size"),
         (lambda: Trainer(**SHORT, step_size=1, optimizer=optax.sgd(1)), "give either step_size"),
         (lambda: Trainer(**SHORT, step_size=-1), "step_size must be finite and not negative"),

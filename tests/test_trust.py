@@ -60,6 +60,19 @@ def test_trust_of_a_run_is_its_q(key):
     assert len(trust.least_trusted(10).loss) == 4
 
 
+def test_sums_over_many_pairs_of_few_items_keep_their_mass():
+    source = pairs.listed(np.array([3.0, 0, -3]), np.tile([(0, 1), (1, 2)], (2**21, 1)))
+    trust = Trust(jnp.asarray, source, nu=1)
+    assert_allclose(trust.item_share, [0.25, 0.5, 0.25], rtol=1e-3)
+    assert_allclose(trust.item_loss, oracles.logistic(3), rtol=1e-3)
+
+
+def test_equal_losses_are_uniform_at_any_nu():
+    trust = Trust(jnp.zeros_like, SOURCE, nu=1e-8)
+    assert trust.kl < 1e-5
+    assert trust.probability(*INDICES[0]) == pytest.approx(1 / len(Q), rel=1e-4)
+
+
 def test_bad_input_names_its_cause():
     with pytest.raises(ValueError, match="nu must be positive"):
         Trust(jnp.asarray, SOURCE, nu=0)

@@ -36,6 +36,7 @@ from pacpair._descent import (
     check_step_size,
     descend,
     starting_point,
+    update_mean,
 )
 from pacpair._objective import Loss, as_loss, weighted_sum
 from pacpair._status import Status, describe_failures, first_failure, unless
@@ -310,12 +311,7 @@ class Learner(Checked):
         k = state.updates.astype(float)
         share = 1 / k if self.average == "plain" else 2 / (k + 1)
         w, mean = eqx.filter((state.model, state.average), eqx.is_inexact_array)
-        # Kahan's sum: after a million updates, a plain float32 mean would stop moving.
-        owed = jax.tree.map(
-            lambda w, mean, lost: share.astype(w.dtype) * (w - mean) + lost, w, mean, state.rounding
-        )
-        moved = jax.tree.map(jnp.add, mean, owed)
-        rounding = jax.tree.map(lambda owed, new, old: owed - (new - old), owed, moved, mean)
+        moved, rounding = update_mean(mean, state.rounding, w, share)
         return state._replace(average=eqx.combine(moved, state.average), rounding=rounding)
 
 

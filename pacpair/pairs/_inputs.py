@@ -47,10 +47,10 @@ def narrow(name: str, values: Any) -> Any:
 
 
 def read_codes(name: str, values: Any, count: int) -> Int[np.ndarray, " items"]:
-    """Ids of any hashable type as 0, 1, 2, ..., which ascend with them if they are numbers."""
+    """Ids of any hashable type as 0, 1, 2, ..., which ascend with an array of numbers."""
     require_known(name, values)
-    if isinstance(values, list | tuple) and not all(isinstance(v, Real) for v in values):
-        values = np.fromiter(values, object)  # or NumPy would split tuples, and turn 7 into "7"
+    if isinstance(values, list | tuple):
+        values = np.fromiter(values, object)  # or NumPy would split tuples, and round large ids
     values = np.asarray(values)
     require_shape(name, values, count, "item")
     if values.dtype != object:

@@ -89,6 +89,7 @@ class Layout:
             row_prior=on_device(as_float(prior / prior.sum())),
             row_alias=Alias.of(prior),
             row_count=row_count,
+            pair_count=on_device(as_float(sizes.sum(dtype=float))),
             weight_below=weight_below,
             relation=relation,
             size=int(sizes.sum(dtype=object if len(spans) > 1 else None)),  # n³ overflows

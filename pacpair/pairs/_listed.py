@@ -70,8 +70,10 @@ def _read_indices(
     is_valid &= require(
         (indices[:, 0] != indices[:, 1]) | is_padding, "a pair compares an item with itself"
     )
-    indices = indices.clip(0, item_count - 1).astype(np.int32)
-    return tuple(on_device(column) for column in indices.T), is_valid
+    first, second, *third = indices.clip(0, item_count - 1).astype(np.int32).T
+    # Padding may pair an item with itself, where a distance has no gradient.
+    second = namespace(indices).where(first == second, (first + 1) % item_count, second)
+    return tuple(map(on_device, (first, second, *third))), is_valid
 
 
 def _read_targets(targets: Any, count: int) -> tuple[Float[Array, " pairs"], Flag]:

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from pacpair._arrays import on_device, take_rows
 from pacpair._categorical import categorical
-from pacpair._checks import namespace, require_count
+from pacpair._checks import namespace, require, require_count
 
 Carry = TypeVar("Carry")
 
@@ -77,6 +77,10 @@ class Pairs(eqx.Module):
         """
 
     @abc.abstractmethod
+    def _count(self) -> Float[Array, ""]:
+        """The number of pairs without padding."""
+
+    @abc.abstractmethod
     def _starting_at(self, item: int) -> "Pairs":
         """On the host: a part to `fold` over that holds every pair whose first item is `item`."""
 
@@ -131,9 +135,9 @@ class Listed(Pairs):
         indices, prior = jax.tree.map(
             lambda leaf: namespace(leaf, rows).asarray(leaf)[rows], (self.indices, self.prior)
         )
-        if len(prior) == 0:
-            raise ValueError("there are no pairs: the subset is empty")
-        return self._listing(indices, prior / prior.sum())
+        is_valid = require(prior.sum() > 0, "there are no pairs: the subset has no weight")
+        subset = self._listing(indices, prior / prior.sum())
+        return subset._replace(is_valid=self.is_valid & is_valid)
 
     def fold(self, function: Callable[[Carry, "Listed"], Carry], initial: Carry) -> Carry:
         if self.size <= BLOCK:
@@ -154,6 +158,9 @@ class Listed(Pairs):
             indices=pad(self.indices, capacity),
             prior=pad(self.prior, capacity, "constant"),
         )
+
+    def _count(self) -> Float[Array, ""]:
+        return jnp.sum(self.prior > 0).astype(self.prior.dtype)
 
     def _starting_at(self, item: int) -> Pairs:
         return self

@@ -55,6 +55,7 @@ class Spanned(Pairs):
     row_prior: Float[Array, " rows"]
     row_alias: Alias
     row_count: Int[Array, ""]
+    pair_count: Float[Array, ""]
     # Whole-number item weights, summed along `order`; a float32 sum would drop the small ones.
     weight_below: Int[Array, " items+1"] | None
     relation: Relation = eqx.field(static=True)
@@ -112,6 +113,9 @@ class Spanned(Pairs):
             row_prior=pad(self.row_prior, capacity, "constant"),
             size=grown(self.size, capacity),
         )
+
+    def _count(self) -> Float[Array, ""]:
+        return self.pair_count
 
     def _starting_at(self, item: int) -> Pairs:
         return self._only_rows(np.flatnonzero(np.asarray(self.rows)[: self.row_count, 0] == item))

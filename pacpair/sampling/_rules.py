@@ -6,7 +6,7 @@ from typing import ClassVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from pacpair._checks import (
     Flag,
@@ -52,7 +52,7 @@ class Gibbs(Sampler):
     """
 
     nu: Scalar = eqx.field(converter=as_float, default=1.0)
-    warmup: Int[Array, ""] = eqx.field(converter=as_float, default=1, kw_only=True)
+    warmup: Scalar = eqx.field(converter=as_float, default=1, kw_only=True)
 
     methods: ClassVar[tuple[str, ...]] = ("table", "rejection", "pool")
 
@@ -124,7 +124,8 @@ class GradientProportional(_Proportional):
 class TopNegatives(Sampler):
     """Partial AUC: only pairs whose negative is among the top `max_fpr` of negatives by score.
 
-    Use it with a scorer on `positive_negative`. Negatives tied at the cut all stay.
+    Use it with a scorer on `positive_negative`. Negatives tied at the cut all stay. A
+    target other than 1 fails the run.
     """
 
     max_fpr: Scalar = eqx.field(converter=as_float)
@@ -134,6 +135,8 @@ class TopNegatives(Sampler):
         return require(is_rate, "max_fpr must lie in (0, 1]", self.max_fpr)
 
     def tilt(self, snapshot: Snapshot, candidates: Listed) -> Float[Array, " pairs"]:
+        if hasattr(snapshot.model, "compare"):
+            raise ValueError("TopNegatives needs a scorer, and this model compares embeddings")
         negatives = candidates.indices.items[1]
         scores = jax.vmap(snapshot.model)(candidates.items).ravel()
         mass = jnp.zeros_like(scores).at[negatives].add(candidates.prior)
@@ -143,4 +146,5 @@ class TopNegatives(Sampler):
         is_top = (midpoint <= self.max_fpr) & (mass[order] > 0)
         highest = jnp.max(scores, where=mass > 0, initial=-jnp.inf)
         cut = jnp.min(scores[order], where=is_top, initial=highest)
-        return jnp.where(scores[negatives] >= cut, 0, -jnp.inf)
+        tilt = jnp.where(scores[negatives] >= cut, 0, -jnp.inf)
+        return jnp.where(candidates.indices.target == 1, tilt, jnp.nan)

@@ -135,7 +135,7 @@ class Sampler(Checked):
         losses = snapshot.losses(candidates)
         kl = divergence(log_ratio, candidates.prior)
         surprise = (
-            -weighted_sum(jnp.log(candidates.prior), q) if is_table else jnp.log(float(pairs.size))
+            -weighted_sum(jnp.log(candidates.prior), q) if is_table else jnp.log(pairs._count())
         )
         summary = Summary(
             risk=weighted_sum(losses, candidates.prior),

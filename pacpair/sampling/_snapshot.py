@@ -13,6 +13,9 @@ from pacpair.constraints import squared_norm
 from pacpair.losses import MarginLoss
 from pacpair.models import Model, compare
 from pacpair.pairs import Example, Listed
+from pacpair.pairs._source import BLOCK
+
+_GRADIENT_ENTRIES = 2**24  # held at once
 
 
 class Snapshot(eqx.Module):
@@ -45,7 +48,9 @@ class Snapshot(eqx.Module):
         if self._embeddings is None or not isinstance(self.loss, MarginLoss):
             return for_each(lambda e: self._loss_of(self.model, e), pairs.items, pairs.indices)
         model = self.adversary.perturb(self.model, self.v)
-        margins = for_each(lambda e: compare(model, e), self._embeddings, pairs.indices)
+        are_scores = all(leaf.ndim == 1 for leaf in jax.tree.leaves(self._embeddings))
+        block = pairs.size if are_scores else BLOCK
+        margins = for_each(lambda e: compare(model, e), self._embeddings, pairs.indices, block)
         return self.loss(margins, pairs.indices.target)
 
     def excess_losses(self, pairs: Listed) -> Float[Array, " pairs"]:
@@ -59,9 +64,12 @@ class Snapshot(eqx.Module):
     def gradient_norms(self, pairs: Listed) -> Float[Array, " pairs"]:
         """The norm of each pair's gradient in the model."""
         gradient = eqx.filter_grad(self._loss_of)
-        return jnp.sqrt(
-            for_each(lambda e: squared_norm(gradient(self.model, e)), pairs.items, pairs.indices)
+        parameters = sum(map(jnp.size, filter(eqx.is_array, jax.tree.leaves(self.model))))
+        block = max(min(_GRADIENT_ENTRIES // parameters, BLOCK), 1)
+        squares = for_each(
+            lambda e: squared_norm(gradient(self.model, e)), pairs.items, pairs.indices, block
         )
+        return jnp.sqrt(squares)
 
     def _loss_of(self, model: Model, example: Example) -> Scalar:
         return self.adversary.evaluate(self.loss, model, self.v, example)

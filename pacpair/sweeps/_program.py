@@ -13,12 +13,11 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, Int, PyTree
 
-from pacpair._checks import all_finite
 from pacpair._parallel import BY_DEVICE, all_devices, sharded, slots
-from pacpair._status import Status, unless
+from pacpair._status import Status, first_failure, unless
 from pacpair.sweeps._result import points
 from pacpair.sweeps._store import Axes, Columns
-from pacpair.training import Run
+from pacpair.training import Run, run_epochs
 
 Tiles = Int[np.ndarray, "*chunks devices seeds points"]  # numbers of runs
 
@@ -31,7 +30,9 @@ class Program:
 
     def __init__(self, function: Callable[..., PyTree], axes: Axes) -> None:
         def run(seed: Array, hyperparameters: dict[str, Array]) -> dict[str, Array]:
-            return _flatten(function(jax.random.key(seed), **hyperparameters), axes)
+            result = function(jax.random.key(seed), **hyperparameters)
+            arrays, self._has_status = _flatten(result, axes)
+            return arrays
 
         self._axes = axes
         self._points = {
@@ -41,6 +42,10 @@ class Program:
         traced, shapes = jax.make_jaxpr(run, return_shape=True)(*self._inputs(0, 0))
         self._jaxpr, self._names = traced.jaxpr, sorted(shapes)
         self._data = jax.tree.map(jnp.asarray, traced.consts)
+
+    @property
+    def hides_failures(self) -> bool:
+        return not self._has_status and _trains(self._jaxpr)
 
     def fingerprint(self) -> str:
         """A hash of the code of one run, its data and the grid, but not of the hardware."""
@@ -124,21 +129,31 @@ def _place(tree: PyTree, layout: PartitionSpec) -> PyTree:
     )
 
 
-def _flatten(result: PyTree, axes: Axes) -> dict[str, Array]:
-    """Name each array by its path, and add the run's status."""
+def _flatten(result: PyTree, axes: Axes) -> tuple[dict[str, Array], bool]:
+    """Each array by its path, with the run's status; and whether the function gave a status."""
     result = jax.tree.map(_without_settings, result, is_leaf=lambda node: isinstance(node, Run))
-    arrays = {
-        jax.tree_util.keystr(path, simple=True, separator=".") or "result": _plain(leaf)
-        for path, leaf in jax.tree.leaves_with_path(eqx.filter(result, eqx.is_array_like))
-    }
+    leaves = jax.tree.leaves_with_path(eqx.filter(result, eqx.is_array_like))
+    names = [jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in leaves]
+    arrays = {name or "result": _plain(leaf) for name, (_, leaf) in zip(names, leaves, strict=True)}
+    if len(arrays) < len(names):
+        raise ValueError(f"two results have the same name, among {', '.join(names)}")
     if not arrays:
         raise ValueError("the function must return arrays, such as {'error': ..., 'status': ...}")
     if clashes := arrays.keys() & axes.keys():
         raise ValueError(f"a result may not share its name with an axis: {', '.join(clashes)}")
-    failures = [a.ravel() for name, a in arrays.items() if name.split(".")[-1] == "status"]
-    if not failures:
-        return arrays | {"status": unless(all_finite(arrays), Status.DIVERGED)}
-    return arrays | {"status": jnp.concatenate(failures).max().astype(jnp.int32)}
+    reported = [a.max() for name, a in arrays.items() if name.split(".")[-1] == "status"]
+    has_nan = jnp.array([jnp.isnan(array).any() for array in arrays.values()]).any()
+    status = first_failure(*reported, unless(~has_nan, Status.DIVERGED))
+    return arrays | {"status": status}, bool(reported)
+
+
+def _trains(jaxpr: Any) -> bool:
+    """Whether the code calls `train`, at any depth."""
+    return any(
+        equation.params.get("name") == run_epochs.__name__
+        or any(map(_trains, jax.tree.leaves(list(equation.params.values()))))
+        for equation in getattr(jaxpr, "eqns", ())
+    )
 
 
 def _without_settings(node: Any) -> Any:
@@ -146,6 +161,8 @@ def _without_settings(node: Any) -> Any:
 
 
 def _plain(array: Any) -> Array:
+    """In a type that NumPy can save."""
     array = jnp.asarray(array)
-    is_key = jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
-    return jax.random.key_data(array) if is_key else array
+    if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
+        return jax.random.key_data(array)
+    return array.astype(jnp.float32) if array.dtype.kind == "V" else array  # such as bfloat16

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 from jaxtyping import ArrayLike, Bool, PyTree
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from pacpair._checks import require, require_count, require_positive
 from pacpair._status import describe_failures
@@ -38,7 +38,7 @@ def sweep(
 
     Args:
         function: pure, and returning a `Run` or any pytree of arrays. Include `run.status` under
-            the name "status"; without one, a run fails only if a result is not finite.
+            the name "status". A run with a NaN among its results has failed too.
         grid: the values of each hyperparameter, which reach the function as traced numbers.
         seeds: how many seeds to run.
         memory: the bytes that a chunk may use on each device, apart from the function's data.
@@ -52,6 +52,12 @@ def sweep(
     require_positive("memory", memory)
     axes = _read_axes(grid, seeds)
     program, store = Program(function, axes), None if directory is None else Store(Path(directory))
+    if program.hides_failures:
+        warnings.warn(
+            "the function calls train but returns no 'status', so failed runs will go unreported; "
+            "return a dict with 'status': run.status",
+            stacklevel=2,
+        )
     saved = store and _resume(store, axes, program.fingerprint())
     is_done, columns = saved or (np.zeros(math.prod(map(len, axes.values())), bool), {})
 

@@ -204,7 +204,7 @@ def _check_same_pairs(run: Run, pairs: Pairs, n: int, loss_range: float) -> None
     """A run does not hold its pairs, so compare what it recorded of them."""
     trainer, history = run.trainer, run.history
     is_table = trainer.sampler.method_for(pairs) == "table"
-    log_size = math.log(n * (n - 1) if is_table else pairs.size)
+    log_size = math.log(n * (n - 1))
     name = "the run's own pairs"
     assume(
         len(run.item_counts) == length(pairs.items)

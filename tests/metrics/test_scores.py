@@ -92,6 +92,10 @@ def test_areas_match_scikit_learn(levels, max_fpr):
         assert area(scores, labels, max_fpr, where=used) == pytest.approx(expected, abs=1e-6)
 
 
+def test_traced_unsigned_scores_keep_their_order():
+    assert jax.jit(metrics.auc)(np.uint8([0, 0, 1, 2]), np.array([0, 0, 1, 1])) == 1
+
+
 def test_large_data_does_not_overflow_or_round():
     rng = np.random.default_rng(0)
     labels = rng.random(200_000) < 0.5

@@ -17,6 +17,7 @@ ONE = [(0, 1)]
         (lambda: pairs.listed(X, []), "no pairs"),
         (lambda: pairs.listed(X, ONE, weights=[0]), "no pairs: every weight is zero"),
         (lambda: pairs.listed(X, ONE).subset(np.array([False])), "no pairs"),
+        (lambda: pairs.listed(X, 2 * ONE, weights=[0, 1]).subset(np.array([0])), "no pairs"),
         (lambda: pairs.listed(X, [(0, 3)]), r"out of range for 3 items; got 3 at \[0, 1\]"),
         (lambda: pairs.listed(X, [(-1, 0)]), "out of range for 3 items; got -1"),
         (lambda: pairs.listed(X, [(0, 2**32 + 1)]), "out of range"),
@@ -61,6 +62,7 @@ def test_bad_input_names_its_cause(build, message):
     "groups",
     [
         [2**63 + 1, 2**63, 2**63 + 1],
+        [2**53 + 1, 2.0**53, 2**53 + 1],
         [("q", 1), ("q", 2), ("q", 1)],
         [7, "7", 7],
         pd.Series(["NA", "007", "NA"], dtype="category"),

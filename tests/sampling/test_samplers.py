@@ -141,6 +141,17 @@ def test_top_negatives_draws_only_the_highest_scoring_ones(key):
     assert oracles.fit_p_value(oracles.rows(draws.indices), expected) > 1e-3
 
 
+def test_top_negatives_needs_the_negative_second(key):
+    assert draw(TopNegatives(0.5), key, pairs.all_pairs(X, LABELS)).status != Status.OK
+
+
+def test_gradient_norms_of_many_ratings_take_little_memory():
+    votes = pairs.listed(np.arange(5000), np.tile([0, 1], (100_000, 1)))
+    snapshot = Snapshot(models.Ratings(5000), None, losses.logistic, Adversary())
+    program = jax.jit(Snapshot.gradient_norms).lower(snapshot, votes).compile()
+    assert program.memory_analysis().temp_size_in_bytes < 4e8
+
+
 def test_a_new_sampler_needs_only_a_tilt(key):
     class Inverse(Sampler):
         def tilt(self, snapshot, candidates):

@@ -139,8 +139,15 @@ def test_failed_runs_are_reported_beside_the_rest():
     assert results.to_frame()["status"].tolist() == ["OK", "DIVERGED", "BAD_INPUT"]
     assert results["model.weights"][0] == pytest.approx(1)
     with pytest.warns(RuntimeWarning, match="DIVERGED"):
-        results = quiet(lambda key, a: jnp.log(a), {"a": [1.0, -1.0]})
+        results = quiet(lambda key, a: {"log": jnp.log(a), "status": 0}, {"a": [1.0, -1.0]})
     assert results["status"].ravel().tolist() == [Status.OK, Status.DIVERGED]
+    with pytest.warns(UserWarning, match="calls train but returns no 'status'"):
+        quiet(lambda key: jax.jit(fit)(key, 0.1).risk, {})
+
+
+def test_half_precision_results_survive_saving(tmp_path):
+    quiet(lambda key, a: a.astype(jnp.bfloat16), {"a": [1.5]}, directory=tmp_path)
+    assert Sweep.load(tmp_path)["result"] == 1.5
 
 
 def test_chunks_fit_the_memory_however_many_runs_there_are():
@@ -166,6 +173,7 @@ def test_chunks_fit_the_memory_however_many_runs_there_are():
         (product, {"seed": [1]}, "may not be named"),
         (product, dict.fromkeys("abcde", range(100)), "past the limit"),
         (lambda key, a: {"a": a}, {"a": [1]}, "share its name"),
+        (lambda key, a: {"z": {"c": a}, "z.c": a}, {"a": [1]}, "the same name"),
         (lambda key, a: None, {"a": [1]}, "must return arrays"),
     ],
 )
