@@ -91,7 +91,7 @@ def fit(
     hidden: tuple[int, ...],
     **flags: Any,
 ) -> None:
-    """Learn to rank labelled rows, or to predict choices between two options.
+    """Learn from labelled rows, or from choices between two options.
 
     FILE is CSV, TSV, Excel, Parquet, JSON Lines or svmlight/LETOR. DIR gets model.json,
     summary.json, suspects.csv (the labels to check) and report.html.

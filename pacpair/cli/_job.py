@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import sys
 import tempfile
 import threading
 import warnings
@@ -65,8 +66,10 @@ class Job:
         self._line.set_description_str(activity)
 
     def say(self, *lines: str, err: bool = False) -> None:
+        encoding = sys.stdout.encoding  # on Windows, a pipe's may lack some of the names
+        text = "\n".join(map(printable, lines)).encode(encoding, "backslashreplace")
         with self._line.external_write_mode():
-            click.echo("\n".join(map(printable, lines)), err=err)
+            click.echo(text.decode(encoding), err=err)
 
     def read(self, dialect: Dialect, interpret: Callable[[Table], Read]) -> Read:
         """Read the files and say what they held. Their text is let go before training starts."""

@@ -14,7 +14,7 @@ from pacpair.cli._options import FILE, file_options, refusing, take
 @file_options
 @refusing
 def predict(model: Path, file: Path, **flags: Any) -> None:
-    """Score the rows of FILE with the model that fit or rate left in DIR.
+    """Score the rows of FILE with the model saved in DIR.
 
     Columns are matched by name, and no label is needed. Standard output gets CSV in FILE's order,
     with a score: higher ranks first. For two options or items, the score is the log-odds that

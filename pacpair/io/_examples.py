@@ -69,18 +69,22 @@ def read_examples(table: Table, given: Roles, holdout: float, seed: int) -> Exam
     table.keep(~np.isnan(y))
     y = y[~np.isnan(y)]
 
-    rows, groups = table.places(), None
+    rows, groups, items = table.places(), None, np.arange(len(y))
     if roles.id:
         rows["id"] = table.text(roles.id)
+        if table.sparse is None:  # an svmlight comment may be any remark
+            items = np.where(rows["id"] == "", items + len(y), pd.factorize(rows["id"])[0])
     if roles.group:
         rows["group"] = table.names(roles.group)
         groups, names = pd.factorize(rows["group"])
         table.notes.append(f"{counted(len(names), 'group')} in {quoted(roles.group)}.")
+        if "file" in rows and len(rows.drop_duplicates(["file", "group"])) > len(names):
+            table.notes.append("Some groups appear in several files, and their rows are joined.")
     rows["label"] = table.cells[label].array
     if not roles.options and not _has_pairs(y, groups):
         raise table.error(f"no group in {quoted(str(roles.group))} has two different labels")
 
-    training, held = _split(rows, y, groups, holdout, np.random.default_rng(seed), roles)
+    training, held = _split(items, y, groups, holdout, np.random.default_rng(seed), roles)
     if holdout and not len(held):
         table.notes.append("There are too few rows or groups to hold any out.")
     if spare := len(y) - len(training) - len(held):
@@ -90,6 +94,11 @@ def read_examples(table: Table, given: Roles, holdout: float, seed: int) -> Exam
         )
     encoding = learn_encoding(table, sources, training, roles.categorical)
     x = encoding(table)
+    if groups is None and (copies := _copies(x.reshape((len(y), -1)), y, training, held)):
+        table.notes.append(
+            f"The training rows contain {copies:,} of the held-out rows. Unless that is "
+            "coincidence, the result is too good: remove the copies, or give them one --id."
+        )
     x = x.reshape(len(y), 2, -1) if roles.options else x
     table.notes.append(_describe(encoding))
 
@@ -102,12 +111,13 @@ def read_examples(table: Table, given: Roles, holdout: float, seed: int) -> Exam
 def _assign(table: Table, given: Roles) -> tuple[Roles, dict[str, list[str]]]:
     """The roles with the table's own names, and the source columns of each feature."""
     label = table.column(given.label) if given.label else _labels.find_label(table)
-    group = table.column(given.group) if given.group else table.first_of(_GROUPS)
-    if group == label:
-        raise table.error(f"{quoted(label)} cannot be both the label and the group")
     ignored, categorical = (
         [*map(table.column, names)] for names in (given.ignore, given.categorical)
     )
+    usual = (name for name in _GROUPS if table.first_of([name]) not in ignored)
+    group = table.column(given.group) if given.group else table.first_of(usual)
+    if group == label:
+        raise table.error(f"{quoted(label)} cannot be both the label and the group")
     free = [name for name in table.columns if name not in (label, group, *ignored)]
     ids = [name for name in free if _is_id(table, name) and name not in categorical]
     if given.id:
@@ -140,7 +150,8 @@ def _assign(table: Table, given: Roles) -> tuple[Roles, dict[str, list[str]]]:
 
 def _is_id(table: Table, name: str) -> bool:
     is_unnamed = table.has_header and name == "1" == table.columns[0] and "2" not in table.columns
-    return is_unnamed or bool(_ID.fullmatch(fold(name)))  # pandas writes its index unnamed
+    is_id = is_unnamed or _ID.fullmatch(fold(name))  # pandas writes its index unnamed
+    return bool(is_id and table.cells[name].ne("").any())
 
 
 def _has_pairs(y: Numbers, groups: Places | None) -> bool:
@@ -149,18 +160,16 @@ def _has_pairs(y: Numbers, groups: Places | None) -> bool:
 
 
 def _split(
-    rows: pd.DataFrame,
+    items: Places,
     y: Numbers,
-    groups: Any,
+    groups: Places | None,
     share: float,
     rng: np.random.Generator,
     roles: Roles,
 ) -> tuple[Places, Places]:
     """The training and held-out rows. Nothing is held out if either part would be useless."""
     everything = np.arange(len(y))
-    units = groups if groups is not None else everything
-    if groups is None and roles.id:
-        units = np.where(rows["id"] == "", everything + len(y), pd.factorize(rows["id"])[0])
+    units = items if groups is None else groups
     _, firsts, units = np.unique(units, return_index=True, return_inverse=True)
     # Only the certificate for two labels allows each label its own share.
     is_binary = groups is None and not roles.options and len(np.unique(y)) == 2
@@ -176,6 +185,13 @@ def _split(
         return _has_pairs(y[at], None if groups is None else groups[at])
 
     return (training, held) if is_useful(training) and is_useful(held) else (everything, held[:0])
+
+
+def _copies(x: Matrix, y: Numbers, training: Places, held: Places) -> int:
+    """How many held-out rows equal a training row, judged by a random projection."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        keys = x @ np.random.default_rng(0).normal(size=x.shape[1]) + y
+    return int(np.isin(keys[held], keys[training]).sum())
 
 
 def _describe(encoding: Encoding) -> str:

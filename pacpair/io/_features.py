@@ -105,7 +105,8 @@ def learn_encoding(
     if table.sparse is not None:
         indices = np.unique(sparse.csr_array(table.sparse[rows]).indices)
         if not 0 < len(indices) <= MOST_FEATURES:
-            raise table.error(f"{len(indices):,} features occur; 1 to {MOST_FEATURES:,} may")
+            count = counted(len(indices), "distinct feature")
+            raise table.error(f"training needs 1 to {MOST_FEATURES:,} features, but finds {count}")
         return Encoding([], indices.tolist())
     columns = [_learn(table, *named, rows, categorical) for named in sources.items()]
     if aside := [name for name, column in zip(sources, columns, strict=True) if column is None]:

@@ -12,7 +12,7 @@ from pacpair.io._table import Table, require_size, text_cells
 from pacpair.io._words import counted, fold
 
 _HEAD_ROWS = 60  # from which the layout is judged
-_BATCH_CELLS = 2**18
+_BATCH_ROWS = 256  # few enough to stay in the cache while they are turned into columns
 _TOTALS = {"total", "totals", "total:", "sum", "grand_total"}
 
 
@@ -107,7 +107,7 @@ def _columns(
         return (cells + [""] * width)[:width]
 
     lines, chunks = [], [[] for _ in range(width)]
-    while batch := list(itertools.islice(rows, 1 + _BATCH_CELLS // width)):
+    while batch := list(itertools.islice(rows, _BATCH_ROWS)):
         lines += [line for line, _ in batch]
         require_size(file, len(lines), width)
         grid = [c if len(c) == width else of_full_width(line, c) for line, c in batch]

@@ -30,7 +30,7 @@ def is_svmlight(head: list[str]) -> bool:
 
 
 def read_svmlight(path: Path, text: Iterable[str]) -> Table:
-    """Columns `label`, `qid` and `id`, the last two if any row has them."""
+    """Columns `label`, `id` and, if any row has one, `qid`."""
     lines, labels, queries, ids = [], [], [], []
     indices, values, ends = array("i"), array("d"), [0]
     for line, content in enumerate(text, 1):
@@ -54,8 +54,7 @@ def read_svmlight(path: Path, text: Iterable[str]) -> Table:
     if sides and not any(queries):
         queries = _queries(sides[0], len(lines)).tolist()
         notes.append(f"{path}: the sizes of its groups are from {sides[0]}.")
-    columns = {"label": labels, "qid": queries, "id": ids}
-    columns = {name: cells for name, cells in columns.items() if any(cells)}
+    columns = {"label": labels, "id": ids} | ({"qid": queries} if any(queries) else {})
     features = sparse.csr_array((values, indices, ends), (len(lines), LARGEST_INDEX + 1))
     features.sort_indices()
     cells = text_cells(str(path), list(columns), columns.values(), lines)
@@ -67,6 +66,8 @@ def _parse(body: str) -> tuple[str, str | None, dict[int, float]]:
         tokens = re.sub(r"^\S+(\s+qid:\S+)?", "", body).split()
         token = next(token for token in tokens if not re.fullmatch(_FEATURE, token))
         raise ValueError(f"{quoted(token)} is not an svmlight feature, such as 3:0.5")
+    if ":" in row[1]:
+        raise ValueError(f"{quoted(row[1])} is not a label; a line starts with one, with no weight")
     parts = row[3].replace(":", " ").split()
     features = dict(zip(map(int, parts[::2]), map(float, parts[1::2]), strict=True))
     if 2 * len(features) < len(parts):

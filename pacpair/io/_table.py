@@ -144,7 +144,7 @@ class Table:
 
 def text_cells(file: str, names: Sequence[str], columns: Iterable[Any], lines: Any) -> pd.DataFrame:
     """`Table.cells`, from Arrow arrays or lists of text."""
-    if not len(lines):
+    if not len(lines) or not names:
         raise ValueError(f"{file}: there are no rows of data")
     series = [pd.Series(column, dtype=pd.StringDtype("pyarrow")).fillna("") for column in columns]
     cells = pd.DataFrame({place: cells.str.strip() for place, cells in enumerate(series)})

@@ -46,15 +46,15 @@ def validation(axes: Axes, best: pd.Series, chosen: float, measure: str) -> None
     """`best` is the validation score of each nu, in falling order of nu."""
     places = np.arange(len(best))
     axes.plot(places, best, "o-", color=GREY)
-    is_chosen = best.index == chosen
-    axes.plot(places[is_chosen], best[is_chosen], "o", color=BLUE, markersize=9, label="chosen")
+    point = (list(best.index).index(chosen), float(best.loc[chosen]))
+    axes.plot(*point, "o", color=BLUE, markersize=9)
+    axes.annotate("chosen", point, (0, 9), textcoords="offset points", ha="center", color=BLUE)
     axes.set_xticks(places, ["uniform" if nu == np.inf else f"{nu:g}" for nu in best.index])
     axes.set(xlabel="nu (lower distrusts more)", ylabel=measure)
     axes.ticklabel_format(axis="y", useOffset=False)
     room = max((best.max() - best.min()) / 4, 0.01)  # so that noise looks like noise
     axes.set_ylim(best.min() - room, best.max() + room)
     axes.margins(x=0.1)
-    axes.legend()
 
 
 @_panel

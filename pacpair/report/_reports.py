@@ -45,7 +45,9 @@ def fit_report(
         Section(
             "Training",
             plots={
-                "The loss at the start of each epoch.": _plots.training(history, nu),
+                "The loss at the start of each epoch, on a sample of the pairs.": _plots.training(
+                    history, nu
+                ),
                 _trust_caption(nu): _plots.trust(margins, nu if nu < np.inf else 1.0),
             },
             in_halves=True,
@@ -155,7 +157,7 @@ def _against_uniform(summary: Summary) -> Section:
             columns[sampling_name(float(rival["nu"]))] = rival["held_out"]
             text += " Small differences on the held-out rows may be chance."
         table = pd.DataFrame(columns).drop(index="auc", errors="ignore")  # it is pairs in order
-        table = table.rename(index=_METRICS).rename_axis("held out").reset_index()
+        table = table.rename(index=_METRICS).T.rename_axis("held out").reset_index()
     return Section("q against uniform sampling", [text], plots, table, in_halves=True)
 
 

@@ -97,6 +97,21 @@ def test_groups_and_repeated_ids_are_held_out_whole(read, seed):
     assert "Ids repeat" in notes
 
 
+def test_svmlight_files_with_and_without_comments_join_their_queries(tmp_path):
+    (tmp_path / "a").write_text("1 qid:1 1:1 # checked\n0 qid:1 1:2 # checked\n" * 4)
+    (tmp_path / "b").write_text("1 qid:1 3:1\n")
+    table = read_table([tmp_path / "a", tmp_path / "b"])
+    assert read_examples(table, Roles(), 0, 0).encoding.indices == [1, 3]
+    assert "several files" in " ".join(table.notes)
+    assert len(read_examples(table, Roles(ignore=["qid"]), 0.5, 0).held_out.y) == 4
+
+
+def test_copies_on_both_sides_of_the_split_are_pointed_out(read):
+    (training, held, *_), notes = read({"x": cycle(*X[:20]), "label": cycle(0, 1)}, 0.25)
+    assert f"contain {np.isin(held.x, training.x).sum()} of the held-out rows" in notes
+    assert "held-out rows" not in read({"x": X, "label": cycle(0, 1)}, 0.25)[1]
+
+
 def test_a_rare_label_reaches_both_parts_or_nothing_is_held_out(read):
     (training, held, *_), _ = read({"x": X, "label": X < 4}, 0.25)
     assert (training.y.sum(), held.y.sum()) == (3, 1)

@@ -164,6 +164,8 @@ def test_a_flag_settles_each_ambiguity(read, content, message, dialect, value):
         ("a.csv", "1," * 10_000 + "1\n", "10,001 columns are past the limit"),
         ("a.jsonl", '{"a": 1}\n{"a": \n', "line 2, character 6: this is not JSON"),
         ("a.jsonl", '{"a": 1}\n3\n', "line 2: a row must be an object"),
+        ("a.jsonl", "{}", "no rows of data"),
+        ("a.svm", "1:0.5 1:1\n", "line 1: '1:0.5' is not a label"),
         ("a.xlsx", "a,b\n1,2\n", "not a readable Excel workbook"),
         ("a.parquet", "PAR1 and no more", "not a readable Parquet file"),
         ("a.xls", "x", "save as CSV or .xlsx"),
