@@ -19,19 +19,23 @@ def read(data: Path) -> tuple[np.ndarray, np.ndarray]:
     return matches[["home_team", "away_team"]].to_numpy(), np.asarray(outcome)
 
 
-def with_pacpair(data: Path) -> Callable[[], str]:
+def with_pacpair(data: Path, **settings: float) -> Callable[[], str]:
     import warnings
 
     from pacpair.estimators import Leaderboard
 
     warnings.simplefilter("ignore", UserWarning)  # a few teams never met the others
     teams, outcomes = read(data)
-    return lambda: Leaderboard(random_state=0).fit(teams, outcomes).ratings_["rating"].idxmax()
+    board = Leaderboard(random_state=0, **settings)
+    return lambda: board.fit(teams, outcomes).ratings_["rating"].idxmax()
 
 
 def with_choix(data: Path) -> Callable[[], str]:
     """choix's fastest route: its dense solver on a matrix of wins, with a draw as half of one."""
     import choix
+    from threadpoolctl import threadpool_limits
+
+    threadpool_limits(1)  # on matrices this small, a second BLAS thread slows it down
 
     teams, outcomes = read(data)
     names, codes = np.unique(teams, return_inverse=True)
@@ -53,9 +57,16 @@ def with_choix(data: Path) -> Callable[[], str]:
 
 def measure(data: Path) -> list[Row]:
     print("Each result is the best team.")
-    contenders = {"pacpair": partial(with_pacpair, data), "choix": partial(with_choix, data)}
-    ours, peer = race(contenders, rounds=3).values()
-    return [Row("Football ratings with intervals", ours, "choix, 100 bootstrap rounds", peer)]
+    contenders = {
+        "pacpair": partial(with_pacpair, data),
+        "pacpair, fixed": partial(with_pacpair, data, nu=np.inf, penalty=1.0),
+        "choix": partial(with_choix, data),
+    }
+    ours, fixed, peer = race(contenders, rounds=3).values()
+    return [
+        Row("Football ratings with intervals", ours, "choix, 100 bootstrap rounds", peer),
+        Row("The same, with nu and the penalty given", fixed, "choix, 100 bootstrap rounds", peer),
+    ]
 
 
 @click.command(help=__doc__)

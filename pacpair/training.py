@@ -45,7 +45,7 @@ from pacpair.pairs import Example, Pairs
 from pacpair.pairs._source import gather
 from pacpair.sampling import Draws, Sampler, Snapshot, Uniform
 
-__all__ = ["History", "Run", "State", "Trainer", "train"]
+__all__ = ["History", "Run", "State", "Trainer"]
 
 
 class History(NamedTuple):
@@ -242,7 +242,7 @@ class Trainer(Checked):
         return Run(
             model=state.model,
             v=snapshot.v,
-            q=tilted.q if self.sampler.method_for(pairs) == "table" else None,
+            q=tilted.q if self.sampler._method_for(pairs) == "table" else None,
             risk=tilted.summary.risk,
             history=history,
             item_counts=state.item_counts,
@@ -251,7 +251,7 @@ class Trainer(Checked):
         )
 
     def _prepared(self, pairs: Pairs) -> Pairs:
-        return pairs.table() if self.sampler.method_for(pairs) == "table" else pairs
+        return pairs.table() if self.sampler._method_for(pairs) == "table" else pairs
 
     def _snapshot(self, state: State, pairs: Pairs) -> tuple[PRNGKeyArray, Snapshot]:
         """The adversary's move, and the sampler's key and view of the result."""
@@ -261,7 +261,9 @@ class Trainer(Checked):
         snapshot = Snapshot(
             state.model, v, self.loss, self.adversary, state.epoch, self.epochs * count
         )
-        return key, snapshot.embedding(pairs.items, self.sampler.candidate_count(pairs, count))
+        return key, snapshot._with_embeddings(
+            pairs.items, self.sampler._candidate_count(pairs, count)
+        )
 
     def _optimizers(self) -> tuple[Any, Any]:
         """For w, and for v if it moves at every step."""

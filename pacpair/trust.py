@@ -67,7 +67,7 @@ class Trust:
         self.exact = isinstance(pairs, Listed) or pairs.size <= samples
         self._sharpness = as_float(1 / as_float(nu))
         snapshot = Snapshot(model, v, as_loss(loss), adversary or Adversary())
-        snapshot = eqx.filter_jit(Snapshot.embedding)(snapshot, pairs.items, pairs.size)
+        snapshot = eqx.filter_jit(Snapshot._with_embeddings)(snapshot, pairs.items, pairs.size)
         blocks = None if self.exact else -(-samples // BLOCK)
         self._survey = _Survey(snapshot, pairs, jax.random.key(0) if key is None else key, blocks)
 

@@ -20,7 +20,9 @@ _zero_one = MarginLoss(lambda m: (1 - jnp.sign(m)) / 2)
 @eqx.filter_jit
 def risk(model: Model, pairs: Pairs, *, loss: Loss = logistic, v: PyTree = None) -> Scalar:
     """The empirical risk R_S: the mean loss under the source's prior, a U-statistic."""
-    snapshot = Snapshot(model, v, as_loss(loss), Adversary()).embedding(pairs.items, pairs.size)
+    snapshot = Snapshot(model, v, as_loss(loss), Adversary())._with_embeddings(
+        pairs.items, pairs.size
+    )
     return _mean(snapshot.losses, pairs)
 
 

@@ -46,14 +46,14 @@ class KLBudget(Sampler):
             is_valid &= require_positive("loss_bound", self.loss_bound)
         return is_valid
 
-    def method_for(self, pairs: Pairs) -> str:
+    def _method_for(self, pairs: Pairs) -> str:
         # How a list was chosen is unknown, and every table is a list.
         if not (pairs.label_blind or isinstance(pairs, Listed)):
             raise ValueError(
                 "KLBudget needs pairs chosen without looking at the data, since that choice "
                 "would spend KL too; use `pairs.all_pairs` without groups"
             )
-        method = super().method_for(pairs)
+        method = super()._method_for(pairs)
         if method != "table" and self.loss_bound is None:
             raise ValueError("without a table KLBudget needs loss_bound, the largest possible loss")
         return method

@@ -33,8 +33,8 @@ class Uniform(Sampler):
     def tilt(self, snapshot: Snapshot, candidates: Listed) -> Float[Array, " pairs"]:
         return jnp.zeros_like(candidates.prior)
 
-    def candidate_count(self, pairs: Pairs, count: int) -> int:
-        return super().candidate_count(pairs, 1)
+    def _candidate_count(self, pairs: Pairs, count: int) -> int:
+        return super()._candidate_count(pairs, 1)
 
     def draw(self, key: PRNGKeyArray, snapshot: Snapshot, pairs: Pairs, count: int) -> Draws:
         tilted = self._tilted(key, snapshot, pairs, count)

@@ -93,22 +93,22 @@ class Sampler(Checked):
     def tilt(self, snapshot: Snapshot, candidates: Listed) -> Float[Array, " pairs"]:
         """ln(q/prior) of each candidate, up to a constant. Candidates are a table or a pool."""
 
-    def method_for(self, pairs: Pairs) -> str:
+    def _method_for(self, pairs: Pairs) -> str:
         """The method in use, with "auto" settled."""
         if self.method != "auto":
             return self.method
         fits = pairs.has_small_table and "table" in self.methods
         return "table" if fits else self.methods[-1]
 
-    def candidate_count(self, pairs: Pairs, count: int) -> int:
+    def _candidate_count(self, pairs: Pairs, count: int) -> int:
         """The size of the table or pool behind an epoch of `count` draws."""
-        if self.method_for(pairs) == "table":
+        if self._method_for(pairs) == "table":
             return pairs.size
         return self.pool_size or max(count, _SMALLEST_POOL)
 
     def draw(self, key: PRNGKeyArray, snapshot: Snapshot, pairs: Pairs, count: int) -> Draws:
         """Draw an epoch's `count` pairs from q."""
-        method = self.method_for(pairs)
+        method = self._method_for(pairs)
         pool_key, key = (key, key) if method == "table" else jax.random.split(key)
         tilted = self._tilted(pool_key, snapshot, pairs, count)
         if method == "rejection":
@@ -125,8 +125,8 @@ class Sampler(Checked):
 
     def _tilted(self, key: PRNGKeyArray, snapshot: Snapshot, pairs: Pairs, count: int) -> "Tilted":
         """q over the table, or over a fresh pool."""
-        is_table = self.method_for(pairs) == "table"
-        size = self.candidate_count(pairs, count)
+        is_table = self._method_for(pairs) == "table"
+        size = self._candidate_count(pairs, count)
         candidates = pairs.table() if is_table else pairs.sample(key, size)
         tilt = self.tilt(snapshot, candidates)
         if tilt.shape != (size,):

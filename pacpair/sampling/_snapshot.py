@@ -34,7 +34,7 @@ class Snapshot(eqx.Module):
     total_draws: int = eqx.field(static=True, default=1)
     _embeddings: PyTree = None
 
-    def embedding(self, items: PyTree, pair_count: int) -> "Snapshot":
+    def _with_embeddings(self, items: PyTree, pair_count: int) -> "Snapshot":
         """Embed each item once, where that is cheaper than once for each of `pair_count` pairs."""
         is_separable = isinstance(self.loss, MarginLoss) and not self.adversary.moves_inputs
         # Reading the items in order is several times cheaper than gathering them.

@@ -100,7 +100,7 @@ def _check_sampler(sampler: Sampler, pairs: Pairs) -> None:
         "unweighted gradients",
         "importance weights make every step depend on every item; pass corrected=False",
     )
-    kind, method = type(sampler), sampler.method_for(pairs)
+    kind, method = type(sampler), sampler._method_for(pairs)
     if kind is Uniform:
         return
     assume(
@@ -203,7 +203,7 @@ def _check_inputs(pairs: Pairs, input_norm: float) -> None:
 def _check_same_pairs(run: Run, pairs: Pairs, n: int, loss_range: float) -> None:
     """A run does not hold its pairs, so compare what it recorded of them."""
     trainer, history = run.trainer, run.history
-    is_table = trainer.sampler.method_for(pairs) == "table"
+    is_table = trainer.sampler._method_for(pairs) == "table"
     log_size = math.log(n * (n - 1))
     name = "the run's own pairs"
     assume(
@@ -215,7 +215,7 @@ def _check_same_pairs(run: Run, pairs: Pairs, n: int, loss_range: float) -> None
         "the run was trained on another number of items, features or pairs",
     )
     risk, spread = map(float, _risk_and_spread(run, pairs, is_table))
-    pool = min(trainer.sampler.candidate_count(pairs, trainer.steps), _PROBE)
+    pool = min(trainer.sampler._candidate_count(pairs, trainer.steps), _PROBE)
     # Bernstein's inequality, at odds that no run with its own pairs will meet.
     noise = 0 if is_table else 10 * spread / math.sqrt(pool) + 15 * loss_range / pool
     assume(

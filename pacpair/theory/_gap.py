@@ -139,10 +139,10 @@ def _log_ratio(run: Run, pairs: Pairs, loss_range: float, delta: float) -> tuple
     log_ratio = trajectory(run).log_ratio
     assert log_ratio is not None  # pools were refused
     spans = tilt_spans(sampler, trainer.epochs, trainer.steps, loss_range)
-    if sampler.method_for(pairs) == "table" or spans is None or not spans.any():
+    if sampler._method_for(pairs) == "table" or spans is None or not spans.any():
         return log_ratio, 0.0
     # Each epoch's pool is fresh, so the errors of its mean tilt add as a martingale (Azuma).
-    pool = sampler.candidate_count(pairs, trainer.steps)
+    pool = sampler._candidate_count(pairs, trainer.steps)
     slack = trainer.steps * math.sqrt(np.sum(spans**2) * -math.log(delta) / (2 * pool))
     return log_ratio + slack, delta
 

@@ -37,7 +37,9 @@ DRAWS = 40_000
 
 @eqx.filter_jit
 def draw(sampler, key, source=SOURCE, count=DRAWS, loss=losses.logistic):
-    snapshot = Snapshot(MODEL, None, loss, Adversary(), epoch=1).embedding(source.items, count)
+    snapshot = Snapshot(MODEL, None, loss, Adversary(), epoch=1)._with_embeddings(
+        source.items, count
+    )
     return sampler.draw(key, snapshot, source, count)
 
 

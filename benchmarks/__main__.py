@@ -1,0 +1,25 @@
+"""Run pacpair beside its peers, and print the table of docs/speed.md."""
+
+from pathlib import Path
+
+import click
+
+from benchmarks import figure3, grid, ratings, scale, time_to_auc, trajectory
+from benchmarks.timing import show
+
+
+@click.command(help=__doc__)
+@click.option(
+    "--data",
+    type=click.Path(exists=True, path_type=Path),
+    help="The folder of public data sets. Without it, the rows that need them are left out.",
+)
+def main(data: Path | None) -> None:
+    rows = [row for part in (figure3, trajectory, scale, time_to_auc) for row in part.measure()]
+    if data:
+        rows += grid.measure(data) + ratings.measure(data)
+    show(rows)
+
+
+if __name__ == "__main__":
+    main()
