@@ -44,6 +44,10 @@ def public_methods(kind: type) -> dict[str, Any]:
     return {name: member for name, member in methods.items() if name not in fields}
 
 
+def is_class_or_function(member: Any) -> bool:
+    return inspect.isclass(member) or inspect.isroutine(inspect.unwrap(member))
+
+
 def call(name: str, member: Any) -> str:
     """`name(arguments)`, without annotations."""
     if not callable(member) or (inspect.isclass(member) and issubclass(member, Exception | int)):
@@ -96,7 +100,7 @@ def sections() -> Iterator[str]:
         yield markdown(module.__doc__)
         for name, member in public_members(module).items():
             yield f"### {name}"
-            if not (inspect.isclass(member) or inspect.isroutine(inspect.unwrap(member))):
+            if not is_class_or_function(member):
                 yield constant_docstrings(module)[name]
                 continue
             yield f"`{call(name, member)}`"
