@@ -25,7 +25,7 @@ _PACPAIR = "from pacpair.cli import main; main()"
 
 
 def measure(name: str, program: str, *arguments: object) -> tuple[float, float]:
-    """Seconds and peak megabytes of a Python program, from its start to its exit."""
+    """CPU seconds and peak megabytes of a Python program, from its start to its exit."""
     start = time.perf_counter()
     command = [sys.executable, "-c", program, *map(str, arguments)]
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
@@ -34,8 +34,9 @@ def measure(name: str, program: str, *arguments: object) -> tuple[float, float]:
         raise click.ClickException(f"{name} failed")
     seconds = time.perf_counter() - start
     megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
-    print(f"{name}: {seconds:.1f} s, peak {megabytes:.0f} MB")
-    return seconds, megabytes
+    busy = usage.ru_utime + usage.ru_stime
+    print(f"{name}: {seconds:.1f} s, {busy:.1f} s of CPU, peak {megabytes:.0f} MB")
+    return busy, megabytes
 
 
 @click.command()
@@ -49,7 +50,7 @@ def main(rows: int, columns: int) -> None:
         print(f"{rows:,} rows of {columns} features: {file.stat().st_size / 1e6:.0f} MB")
         reading, _ = measure("pandas.read_csv", _READ, file)
         fitting, peak = measure("pacpair fit", _PACPAIR, "fit", file, "--out", out)
-        print(f"fit takes {fitting / reading:.1f} times as long as pandas takes to read")
+        print(f"fit takes {fitting / reading:.1f} times the CPU time of pandas.read_csv")
         print(json.loads((out / "summary.json").read_bytes())["result"])
     if rows * columns <= 32_000_000 and peak > _LIMIT:
         raise click.ClickException(f"fit needed more than {_LIMIT} MB")

@@ -12,7 +12,7 @@ from pacpair.io._table import Table, require_size, text_cells
 from pacpair.io._words import counted, fold
 
 _HEAD_ROWS = 60  # from which the layout is judged
-_BATCH_ROWS = 256  # few enough to stay in the cache while they are turned into columns
+_BATCH_CELLS = 2**18  # smaller batches are quicker, but fragment the memory
 _TOTALS = {"total", "totals", "total:", "sum", "grand_total"}
 
 
@@ -94,7 +94,7 @@ def _is_header(file: str, row: Row, below: list[Row]) -> bool:
 
 def _columns(
     file: str, first: Row, rows: Iterator[tuple[int, list[str]]]
-) -> tuple[list[int], list[pa.ChunkedArray]]:
+) -> tuple[list[int], Iterator[pa.ChunkedArray]]:
     """The rows' lines and their columns. Only separators at the end of a line may differ."""
     width, needed = len(first.cells), max(first.filled) + 1
 
@@ -107,13 +107,14 @@ def _columns(
         return (cells + [""] * width)[:width]
 
     lines, chunks = [], [[] for _ in range(width)]
-    while batch := list(itertools.islice(rows, _BATCH_ROWS)):
+    while batch := list(itertools.islice(rows, 1 + _BATCH_CELLS // width)):
         lines += [line for line, _ in batch]
         require_size(file, len(lines), width)
         grid = [c if len(c) == width else of_full_width(line, c) for line, c in batch]
         for column, cells in zip(chunks, zip(*grid, strict=True), strict=True):
             column.append(pa.array(cells, pa.large_string()))
-    return lines, [pa.chunked_array(column, pa.large_string()) for column in chunks]
+    # Each column is let go once it has been taken, so that the table is never held twice.
+    return lines, (pa.chunked_array(chunks.pop(0), pa.large_string()) for _ in range(width))
 
 
 def _ends_in_total(cells: pd.DataFrame) -> bool:

@@ -146,7 +146,7 @@ def text_cells(file: str, names: Sequence[str], columns: Iterable[Any], lines: A
     """`Table.cells`, from Arrow arrays or lists of text."""
     if not len(lines) or not names:
         raise ValueError(f"{file}: there are no rows of data")
-    series = [pd.Series(column, dtype=pd.StringDtype("pyarrow")).fillna("") for column in columns]
+    series = (pd.Series(column, dtype=pd.StringDtype("pyarrow")).fillna("") for column in columns)
     cells = pd.DataFrame({place: cells.str.strip() for place, cells in enumerate(series)})
     cells.columns = pd.Index([name.strip() or str(k) for k, name in enumerate(names, 1)], object)
     cells.index = pd.MultiIndex.from_product([[file], np.asarray(lines)], names=["file", "line"])
