@@ -98,7 +98,6 @@ class FeatureModel(Validated):
         require_count("epochs", self.epochs)
         require_non_negative("attack_radius", self.attack_radius)
         scaling, norm, distances = survey(x, weights, groups, robust=self.robust)
-        self.center_, self.scale_, self.limit_ = scaling
         z = scaling(x)
         items, adversary = on_device(z), None
         if self.attack_radius:
@@ -106,6 +105,7 @@ class FeatureModel(Validated):
                 raise ValueError("attack_radius moves every feature, so X must be dense")
             # One long step ends on the sphere, which for a linear scorer is the worst case.
             adversary = InputAscent(self.attack_radius, steps=1, step_size=1e6)
+        self.center_, self.scale_, self.limit_ = scaling
         return Workspace(generator(self.random_state), grid, z, items, norm, distances, adversary)
 
     def _hidden(self) -> list[int]:

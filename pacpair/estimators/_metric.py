@@ -86,7 +86,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FeatureMo
         )
         self.n_components = n_components
 
-    def fit(self, X: Any, y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: Any, y: Any, *, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to class labels. A pair weighs the product of its rows' `sample_weight`."""
         x, labels = validate_data(self, X, y, ensure_min_samples=2, **FEATURES)
         weights = read_sample_weight(sample_weight, len(labels))

@@ -65,14 +65,14 @@ class OnlineRanker(BaseEstimator):
         tags.input_tags.sparse = tags.target_tags.required = True
         return tags
 
-    def fit(self, X: Any, y: ArrayLike) -> Self:
+    def fit(self, X: Any, y: Any) -> Self:
         """Start afresh, and pass over the rows in order. Shuffle a file that is sorted by label."""
         x, labels = validate_data(self, X, y, y_numeric=True, ensure_min_samples=2, **FEATURES)
         if np.all(labels == labels[0]):
             raise ValueError(f"there is no comparable pair: {ALL_TIED} (one class)")
         return self._learn(x, labels, is_first=True)
 
-    def partial_fit(self, X: Any, y: ArrayLike) -> Self:
+    def partial_fit(self, X: Any, y: Any) -> Self:
         """Learn from the next rows of the stream. They may be few, or all of one label."""
         is_first = not hasattr(self, "state_")
         x, labels = validate_data(self, X, y, y_numeric=True, reset=is_first, **FEATURES)

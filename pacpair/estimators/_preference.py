@@ -84,7 +84,7 @@ class PreferenceModel(Comparing, FeatureScorer):
             groups: an id per comparison, such as its respondent. Validation holds out whole ones.
             sample_weight: one per comparison.
         """
-        x = validate_data(self, _items(X), **FEATURES)
+        x: Any = validate_data(self, _items(X), **FEATURES)
         count = x.shape[0] // 2
         targets, weights = read_outcomes(y, count), read_sample_weight(sample_weight, count)
         items = fingerprints(x).reshape(count, 2)
@@ -107,7 +107,7 @@ class PreferenceModel(Comparing, FeatureScorer):
                 margins[:, is_held] = (held[::2] - held[1::2])[..., 0].T
             factors = stretch(margins, softened(targets), trust)
             scores = [-cross_entropy(factors[:, None] * margins, targets) @ trust / trust.sum()]
-        best = self._choose(space.grid, scores, np.count_nonzero(weights))
+        best = self._choose(space.grid, scores, int(np.count_nonzero(weights)))
         fits = fit_all(trust)
 
         self._keep(*pick((fits.models, fits.history), best))

@@ -61,7 +61,7 @@ class PairwiseRanker(FeatureScorer):
     __metadata_request__score: ClassVar = {"qid": True}
 
     def fit(
-        self, X: Any, y: ArrayLike, qid: Any = None, *, sample_weight: ArrayLike | None = None
+        self, X: Any, y: Any, qid: Any = None, *, sample_weight: ArrayLike | None = None
     ) -> Self:
         """Fit to rows in any order.
 

@@ -122,23 +122,22 @@ def fit(
     curvature = np.ones(slots + 1)
     curvature[used] = 0.75 * votes.design().power(2).T @ votes.counts
     curvature[curvature == 0] = 1
-    numbers = jax.tree.map(as_float, (grid, curvature, votes.counts.sum()))
+    grid, bounds, total = jax.tree.map(as_float, (grid, curvature, votes.counts.sum()))
 
-    parameters, histories = np.zeros((len(grid.nu), slots + 1)), []
+    parameters, histories, moved = np.zeros((len(grid.nu), slots + 1)), [], np.inf
     for _ in range(rounds or _MOST_ROUNDS):
-        fits = _round(as_float(parameters), pairs, *numbers, voters).on_host()
+        fits = _round(as_float(parameters), pairs, grid, bounds, total, voters).on_host()
         moved, parameters = abs(fits.models - parameters).max(), fits.models
         histories.append(fits.history)
         if moved < _TOLERANCE:
             break
-    else:
-        if rounds is None:
-            warnings.warn(
-                f"the ratings were still moving, by up to {moved:.3f} in the last "
-                f"{_EPOCHS * _STEPS} steps; raise the penalty or nu",
-                ConvergenceWarning,
-                stacklevel=3,
-            )
+    if rounds is None and moved >= _TOLERANCE:
+        warnings.warn(
+            f"the ratings were still moving, by up to {moved:.3f} in the last "
+            f"{_EPOCHS * _STEPS} steps; raise the penalty or nu",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
     return parameters[:, used].astype(float), joined(histories)
 
 
@@ -167,7 +166,7 @@ def _round(
         parameters = jnp.concatenate([run.model.model.ratings, run.model.coefficients])
         return Fits.of(run)._replace(models=parameters)
 
-    return jax.vmap(fit)(starts, *grid)
+    return jax.vmap(fit)(starts, *map(jnp.asarray, grid))
 
 
 def _as_model(parameters: Array) -> WithCovariates:

@@ -76,7 +76,9 @@ def survey(x: Matrix, weights: Rows, groups: Codes | None = None, *, robust: boo
     typical = distances[(weights > 0) & (distances > 0)]
     norm = float(np.median(typical)) if len(typical) else 1.0
     if not robust:
-        return Survey(Scaling(center, within, np.full_like(center, np.inf)), norm, weights**0)
+        return Survey(
+            Scaling(center, within, np.full_like(center, np.inf)), norm, np.ones(len(weights))
+        )
     return Survey(Scaling(center, within, _TAIL * spread / within), norm, distances / norm)
 
 

@@ -115,7 +115,7 @@ def sweep(
         )
         return Fits.of(run)
 
-    return jax.vmap(fit)(starts, *grid)
+    return jax.vmap(fit)(starts, *map(jnp.asarray, grid))
 
 
 def _decayed(first: Scalar, steps: int, step: Array) -> Scalar:

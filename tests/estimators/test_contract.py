@@ -1,7 +1,6 @@
 """What scikit-learn, and every user, expects of all five."""
 
 import pickle
-import re
 from functools import partial
 
 import jax
@@ -85,8 +84,7 @@ def test_folds_of_other_sizes_do_not_compile_again(kind, caplog):
         assert "Compiling" in caplog.text
         caplog.clear()
         kind(random_state=1).fit(x[13:], y[13:])
-    # "stage" only copies an array to the device.
-    assert set(re.findall(r"Compiling (\S+)", caplog.text)) <= {"jit(stage)"}
+    assert "Compiling" not in caplog.text
 
 
 @pytest.mark.parametrize("kind", BATCH)
