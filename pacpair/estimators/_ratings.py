@@ -143,7 +143,7 @@ def fit(
 
 @eqx.filter_jit
 def _round(
-    starts: Array, pairs: Any, grid: Grid, curvature: Array, total: Scalar, voters: Array | None
+    starts: Array, pairs: Any, grid: Grid, curvature: Array, total: Scalar, voters: Any
 ) -> Fits:
     """Nesterov's method on the whole table, with a step for each parameter."""
 
