@@ -38,7 +38,7 @@ def margin(model: Model, example: Example) -> Scalar:
     """
     if type(model) is Linear and len(example.items) == 2:
         # One product is faster than two, and loses nothing to cancellation.
-        first, second = (jnp.asarray(x, model.weights.dtype) for x in example.items)
+        first, second = (jnp.asarray(x, jnp.result_type(model.weights)) for x in example.items)
         return model(first - second)
     return compare(model, example._replace(items=tuple(map(model, example.items))))
 

@@ -211,8 +211,8 @@ class Trainer(Checked):
     def step(self, state: State, pairs: Pairs) -> tuple[State, History]:
         """One epoch: recompute q, draw all the epoch's pairs, and descend on them in turn."""
         pairs = self._prepared(pairs)
-        key, snapshot = self._snapshot(state, pairs)
-        draws = self.sampler.draw(key, snapshot, pairs, self.steps * self.batch_size)
+        key, snapshot = self._snapshot(state, pairs, self._draws)
+        draws = self.sampler.draw(key, snapshot, pairs, self._draws)
         moved = self._descend(state._replace(v=snapshot.v), pairs.items, draws)
         drawn_items = jnp.concatenate(draws.indices.items)
         moved = moved._replace(item_counts=state.item_counts.at[drawn_items].add(1))
@@ -237,8 +237,8 @@ class Trainer(Checked):
             w, v = jax.tree.map(lambda mean, like: mean.astype(like.dtype), state.average[0], last)
             state = state._replace(model=eqx.combine(w, state.model), v=v)
         pairs = self._prepared(pairs)
-        key, snapshot = self._snapshot(state, pairs)
-        tilted = self.sampler._tilted(key, snapshot, pairs, self.steps * self.batch_size)
+        key, snapshot = self._snapshot(state, pairs, self._final_draws)
+        tilted = self.sampler._tilted(key, snapshot, pairs, self._final_draws)
         return Run(
             model=state.model,
             v=snapshot.v,
@@ -250,16 +250,24 @@ class Trainer(Checked):
             trainer=self,
         )
 
+    @property
+    def _draws(self) -> int:
+        return self.steps * self.batch_size
+
+    @property
+    def _final_draws(self) -> int:
+        """The last pool is not drawn from: it only estimates the final risk."""
+        return min(self._draws, 2**14)
+
     def _prepared(self, pairs: Pairs) -> Pairs:
         return pairs.table() if self.sampler._method_for(pairs) == "table" else pairs
 
-    def _snapshot(self, state: State, pairs: Pairs) -> tuple[PRNGKeyArray, Snapshot]:
+    def _snapshot(self, state: State, pairs: Pairs, count: int) -> tuple[PRNGKeyArray, Snapshot]:
         """The adversary's move, and the sampler's key and view of the result."""
         attack_key, key = (jax.random.fold_in(state.key, 2 * state.epoch + k) for k in (1, 0))
         v = self.adversary.begin_epoch(attack_key, self.loss, state.model, state.v, pairs)
-        count = self.steps * self.batch_size
         snapshot = Snapshot(
-            state.model, v, self.loss, self.adversary, state.epoch, self.epochs * count
+            state.model, v, self.loss, self.adversary, state.epoch, self.epochs * self._draws
         )
         return key, snapshot._with_embeddings(
             pairs.items, self.sampler._candidate_count(pairs, count)

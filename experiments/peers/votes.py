@@ -135,7 +135,7 @@ def simulated(data: Path, seed: int) -> Iterator[Record]:
             model = PreferenceModel(nu=nu, random_state=seed).fit(x[:2000], flipped)
             error = np.mean(model.predict(x[2000:]) != y[2000:])
             yield Record("linear preferences", "flip", "error on clean pairs", method, error)
-    for items, count in [(10, 200), (20, 1000), (50, 1000)] * 8:
+    for items, count in [(10, 200)] * 40 + [(20, 1000), (50, 1000)] * 8:  # few items vary more
         truth = rng.normal(size=items)
         sides = np.array([rng.choice(items, 2, replace=False) for _ in range(count)])
         y = truth[sides] @ [1, -1] + rng.logistic(size=count) > 0

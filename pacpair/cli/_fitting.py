@@ -11,6 +11,7 @@ from sklearn.base import clone
 from pacpair import metrics, pairs
 from pacpair.cli._job import Job, by_suspicion
 from pacpair.estimators import PairwiseRanker, PreferenceModel
+from pacpair.estimators._comparisons import errors
 from pacpair.io._examples import Examples, Part
 from pacpair.io._saved import scorer_json
 from pacpair.io._table import Numbers
@@ -89,7 +90,7 @@ def _measure(model: Any, part: Part) -> dict[str, float]:
     x, y, groups, _ = part
     scores = model.decision_function(x)
     if isinstance(model, PreferenceModel):
-        is_right: Any = pd.Series((1 + np.sign(scores) * (2 * y - 1)) / 2)[y != 0.5]
+        is_right: Any = pd.Series(1 - errors(scores, y))[y != 0.5]
         if groups is not None:
             is_right = is_right.groupby(groups[y != 0.5]).mean()
         return {"accuracy": float(np.mean(is_right)), "log_loss": -model.score(x, y)}

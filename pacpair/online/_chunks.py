@@ -19,24 +19,15 @@ from pacpair._checks import (
     require_shape,
 )
 from pacpair.online._buffers import Slots
-from pacpair.pairs._inputs import narrow
+from pacpair.pairs._inputs import read_arrays
 
 _BLOCK_ROWS = 2**12
 _BLOCK_VALUES = 2**17
 
 
-def as_arrays(items: PyTree) -> PyTree:
-    """Numeric arrays in JAX's precision. A list is an array, not a pytree."""
-    items = jax.tree.map(as_array, items, is_leaf=lambda node: isinstance(node, list))
-    for leaf in jax.tree.leaves(items):
-        if not (jnp.issubdtype(leaf.dtype, jnp.number) or leaf.dtype == bool):
-            raise ValueError(f"items must be dense arrays of numbers; got dtype {leaf.dtype}")
-    return jax.tree.map(lambda leaf: narrow("items", leaf), items)
-
-
 def read_chunk(items: PyTree, labels: Any, slots: Slots) -> tuple[PyTree, Any, Flag]:
     """Finite items and labels, in the shapes and types that `slots` holds."""
-    items, labels = as_arrays(items), as_array(labels)
+    items, labels = read_arrays("items", items), as_array(labels)
     if jax.tree.structure(items) != (expected := jax.tree.structure(slots.items)):
         raise ValueError(f"items must form {expected}; got {jax.tree.structure(items)}")
     for leaf, held in zip(jax.tree.leaves(items), jax.tree.leaves(slots.items), strict=True):

@@ -43,9 +43,10 @@ from pacpair._status import Status, describe_failures, first_failure, unless
 from pacpair.losses import MarginLoss, logistic
 from pacpair.models import Model
 from pacpair.online._buffers import Buffer, FullHistory, Slots
-from pacpair.online._chunks import as_arrays, blocks, read_chunk
+from pacpair.online._chunks import blocks, read_chunk
 from pacpair.online._instant import Pairing, has_weight, pair_losses, pair_weights
 from pacpair.online._leader import Leader
+from pacpair.pairs._inputs import read_arrays
 
 
 class State(NamedTuple):
@@ -152,14 +153,14 @@ class Learner(Checked):
 
     def init(self, key: PRNGKeyArray, model: Model, item: PyTree) -> State:
         """The state before the first item. Of `item`, only the shape and type are read."""
-        return self._init(key, model, as_arrays(item))
+        return self._init(key, model, read_arrays("items", item))
 
     def step(self, state: State, item: PyTree, label: Real[ArrayLike, ""]) -> tuple[State, Scalar]:
         """Learn from one item, and give the loss l_t that it met before the model moved.
 
         This is the body for a `jax.lax.scan` that records a run. Failure sets `status`.
         """
-        chunk = jax.tree.map(lambda leaf: leaf[None], (as_arrays(item), as_array(label)))
+        chunk = jax.tree.map(lambda leaf: leaf[None], (read_arrays("items", item), as_array(label)))
         return self._step(state, *self._read(state, *chunk))
 
     def feed(self, state: State, items: PyTree, labels: Real[ArrayLike, " items"]) -> State:

@@ -18,9 +18,9 @@ from pacpair.constraints import L2, Ball, squared_norm
 from pacpair.losses import MarginLoss
 from pacpair.models import Bilinear, KernelSum, Linear, Model, Ratings
 from pacpair.online._buffers import Slots
-from pacpair.online._chunks import as_arrays
 from pacpair.online._learner import Learner, State
 from pacpair.online._schedules import InverseSqrt, InverseTime
+from pacpair.pairs._inputs import read_arrays
 
 Values = Float[np.ndarray, "*horizons"]
 Point = Float[np.ndarray, " parameters"]
@@ -72,7 +72,7 @@ def regret(
     if not isinstance(ball := learner.projection, Ball | None):
         raise ValueError("the best model in hindsight needs a Ball as projection, or none")
     radius = np.inf if ball is None else float(ball.radius)
-    items = as_arrays(items)
+    items = read_arrays("items", items)
     horizons = np.asarray(length(items) if horizons is None else horizons)
     if horizons.size == 0 or horizons.dtype.kind not in "iu":
         raise ValueError(f"horizons must be numbers of items; got {horizons}")

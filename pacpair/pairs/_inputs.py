@@ -21,24 +21,29 @@ from pacpair._checks import (
 )
 
 
-def read_rows(name: str, tree: PyTree) -> tuple[PyTree, Flag]:
-    """A pytree of finite numeric arrays of one length. A list is an array, not a pytree."""
+def read_arrays(name: str, tree: PyTree) -> PyTree:
+    """Numeric arrays in JAX's precision. A list is an array, not a pytree."""
     tree = jax.tree.map(as_array, tree, is_leaf=lambda node: isinstance(node, list))
-    leaves = jax.tree.leaves(tree)
-    for leaf in leaves:
+    for leaf in jax.tree.leaves(tree):
         if not (jnp.issubdtype(leaf.dtype, jnp.number) or leaf.dtype == bool):
             raise ValueError(f"{name} must be dense arrays of numbers; got dtype {leaf.dtype}")
+    return jax.tree.map(lambda leaf: _narrow(name, leaf), tree)
+
+
+def read_rows(name: str, tree: PyTree) -> tuple[PyTree, Flag]:
+    """A pytree of finite arrays of one length, on the device."""
+    tree = read_arrays(name, tree)
+    leaves = jax.tree.leaves(tree)
     if len({leaf.shape[:1] for leaf in leaves}) != 1 or leaves[0].ndim == 0:
         shapes = [leaf.shape for leaf in leaves]
         raise ValueError(f"{name} must be arrays with the same number of rows; got {shapes}")
     if length(tree) == 0:
         raise ValueError(f"there are no pairs: {name} has no rows")
-    tree = jax.tree.map(lambda leaf: narrow(name, leaf), tree)
     is_valid = require_finite(name, tree)
     return jax.tree.map(on_device, tree), is_valid
 
 
-def narrow(name: str, values: Any) -> Any:
+def _narrow(name: str, values: Any) -> Any:
     with np.errstate(over="ignore"):  # the check for finite values reports it
         narrowed = values.astype(jax.dtypes.canonicalize_dtype(values.dtype), copy=False)
     if not is_traced(values) and np.issubdtype(values.dtype, np.integer):

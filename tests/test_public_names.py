@@ -1,0 +1,31 @@
+"""A released name keeps working, so removing one must be impossible to do by accident."""
+
+from pathlib import Path
+
+import click
+
+from pacpair.cli import main
+from scripts import reference
+
+
+def public_names():
+    for module in reference.public_modules():
+        for name, member in reference.public_members(module).items():
+            is_code = reference.is_class_or_function(member)
+            yield f"{module.__name__}.{reference.call(name, member) if is_code else name}"
+            if isinstance(member, type):
+                for part, method in reference.public_methods(member).items():
+                    yield f"{module.__name__}.{name}.{reference.call(part, method)}"
+    for name, command in main.commands.items():
+        for option in command.params:
+            if isinstance(option, click.Option):
+                yield f"pacpair {name} {' '.join(option.opts + option.secondary_opts)}"
+
+
+def test_public_names_are_pinned():
+    pinned = (Path(__file__).parent / "public_names.txt").read_text().splitlines()
+    assert sorted(public_names()) == pinned
+
+
+def test_the_reference_is_current():
+    assert reference.PAGE.read_text(encoding="utf-8") == reference.render()
