@@ -83,7 +83,8 @@ def measure() -> list[Row]:
             "SGD-Q, 10^5 items": partial(with_pacpair, 10**5, 1.0),
             "uniform SGD, 10^6 items": partial(with_pacpair, 10**6, None),
             "SGDClassifier": partial(with_scikit_learn, 10**6),
-        }
+        },
+        rounds=21,  # the small case takes a few hundredths of a second, and varies
     ).values()
     return [
         Row("SGD-Q, 2·10^6 pairs from 10^6 × 32", large, "`SGDClassifier`", peer),

@@ -312,7 +312,8 @@ class Trainer(Checked):
                 w_gradient = jax.grad(batch_loss)(w, v, examples, weights)
             w, w_state = descend(w, w_gradient, w_state, descent, self.projection)
             if average is not None:
-                average = update_mean(*average, (w, v), share)
+                mean, lost = average
+                average = update_mean(mean, lost, (w, v), share)
             return (w, v, (w_state, v_state), average), None
 
         shape = (self.steps,) if self.batch_size == 1 else (self.steps, self.batch_size)

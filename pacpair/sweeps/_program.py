@@ -28,6 +28,8 @@ class Program:
     Left inside, large data would be copied into the compiled code as constants.
     """
 
+    _has_status: bool
+
     def __init__(self, function: Callable[..., PyTree], axes: Axes) -> None:
         def run(seed: Array, hyperparameters: dict[str, Array]) -> dict[str, Array]:
             result = function(jax.random.key(seed), **hyperparameters)
