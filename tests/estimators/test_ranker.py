@@ -4,6 +4,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from scipy import sparse
 from sklearn import config_context
 from sklearn.metrics import roc_auc_score
@@ -116,7 +117,12 @@ def test_qid_is_routed_to_fit_and_to_scorers():
     pipeline = make_pipeline(StandardScaler(), PairwiseRanker(random_state=0))
     options = {"cv": GroupKFold(2), "params": {"qid": qid, "groups": qid}, "error_score": "raise"}
     with config_context(enable_metadata_routing=True):
-        assert cross_val_score(pipeline, x, grades, **options).min() > 0.95
+        assert cross_val_score(pipeline[-1], x, grades, **options).min() > 0.95
+        if sklearn.__version__.startswith("1.6."):  # its default scorer ignores a Pipeline's routes
+            with pytest.warns(UserWarning, match="score got none"):
+                cross_val_score(pipeline, x, grades, **options)
+        else:
+            assert cross_val_score(pipeline, x, grades, **options).min() > 0.95
         assert cross_val_score(pipeline, x, grades, scoring=ndcg_scorer(5), **options).min() > 0.95
     ranker = fitted(x, grades, qid)
     with config_context(enable_metadata_routing=True):
