@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pacpair._checks import as_float, require_count, require_non_negative
 from pacpair.adversary import InputAscent
-from pacpair.estimators._network import Network, SparseRows, on_device, random_network, room_for
+from pacpair.estimators._network import Network, SparseRows, padded_rows, random_network, room_for
 from pacpair.estimators._scaling import Codes, Matrix, Rows, Scaling, nearness, survey
 from pacpair.estimators._selection import Grid, Setting, Validated, generator
 from pacpair.estimators._sweep import Fits, for_each_candidate, new_key, of_fixed_shape, pick, sweep
@@ -99,7 +99,7 @@ class FeatureModel(Validated):
         require_non_negative("attack_radius", self.attack_radius)
         scaling, norm, distances = survey(x, weights, groups, robust=self.robust)
         z = scaling(x)
-        items, adversary = on_device(z), None
+        items, adversary = padded_rows(z), None
         if self.attack_radius:
             if isinstance(items, SparseRows):
                 raise ValueError("attack_radius moves every feature, so X must be dense")

@@ -56,7 +56,7 @@ def room_for(count: int) -> int:
     return max(1 << int(count).bit_length(), _FEWEST_SLOTS)
 
 
-def on_device(z: Matrix) -> Float[Array, "room features"] | SparseRows:
+def padded_rows(z: Matrix) -> Float[Array, "room features"] | SparseRows:
     """The rows, padded. A sparse matrix stays sparse unless dense rows would be smaller."""
     count, features = z.shape
     if sparse.issparse(z):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from pacpair.estimators._network import Network, SparseRows, on_device
+from pacpair.estimators._network import Network, SparseRows, padded_rows
 from pacpair.estimators._scaling import nearness, survey
 
 
@@ -51,7 +51,7 @@ def test_one_long_row_does_not_widen_the_others():
     z = sparse.random_array((500, 4000), density=0.001, random_state=rng).tolil()
     z[0] = 1
     z, network = z.tocsr().astype(np.float32), Network([rng.normal(size=(4000, 1))], [])
-    columns, values = on_device(z)
+    columns, values = padded_rows(z)
     assert values.shape[1] <= 256
     found = [network(SparseRows(columns[row], values[row])) for row in range(1, 9)]
     np.testing.assert_allclose(found, network.outputs(z[1:9]), atol=1e-5)
