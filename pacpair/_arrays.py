@@ -2,9 +2,13 @@
 
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Int, PyTree
+
+Model = Any  # an Equinox module, or any other callable pytree
 
 _MANY = 2**16
 
@@ -36,6 +40,11 @@ def take_rows(tree: PyTree, rows: Int[Array, "*pairs"]) -> PyTree:
 
 def length(tree: PyTree) -> int:
     return len(jax.tree.leaves(tree)[0])
+
+
+def squared_norm(tree: PyTree) -> Any:
+    """Of the float arrays together."""
+    return optax.tree.norm(eqx.filter(tree, eqx.is_inexact_array), squared=True)
 
 
 def select(condition: Array, if_true: PyTree, if_false: PyTree) -> PyTree:

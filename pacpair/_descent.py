@@ -5,7 +5,6 @@ from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Int, PyTree
 
@@ -87,7 +86,7 @@ def update_mean(
     owed = jax.tree.map(
         lambda m, lost, w: (share * (w - m)).astype(m.dtype) + lost, mean, lost, iterate
     )
-    moved = jax.tree.map(jnp.add, mean, owed)
+    moved = optax.tree.add(mean, owed)
     return moved, jax.tree.map(lambda owed, new, old: owed - (new - old), owed, moved, mean)
 
 
@@ -100,7 +99,7 @@ def ascend(
     projection: Projection,
 ) -> PyTree:
     """v ← Project(v + step_size · gradient(v)), from v = 0 in the shape of `like`."""
-    start = jax.tree.map(jnp.zeros_like, eqx.filter(like, eqx.is_inexact_array))
+    start = optax.tree.zeros_like(eqx.filter(like, eqx.is_inexact_array))
     optimizer = optax.scale(step_size)
 
     def step(_: Array, v: PyTree) -> PyTree:

@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
+from pacpair._arrays import Model
 from pacpair._checks import Scalar, as_pytree
 from pacpair.losses import MarginLoss
-from pacpair.models import Model, margin
+from pacpair.models import margin
 from pacpair.pairs import Example, Listed
 from pacpair.pairs._source import BLOCK, gather
 

@@ -4,10 +4,11 @@ from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
+import optax
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
+from pacpair._arrays import Model
 from pacpair._checks import (
     Checked,
     Flag,
@@ -29,7 +30,6 @@ from pacpair._descent import (
 )
 from pacpair._objective import Loss, evaluate, risk_gradient
 from pacpair.constraints import Ball
-from pacpair.models import Model
 from pacpair.pairs import Example, Pairs
 
 __all__ = ["Adversary", "InputAscent", "Simultaneous", "WeightAscent"]
@@ -127,7 +127,7 @@ class WeightAscent(_InnerAscent):
         require_count("samples", self.samples)
 
     def init(self, model: Model) -> PyTree:
-        return jax.tree.map(jnp.zeros_like, eqx.filter(model, eqx.is_inexact_array))
+        return optax.tree.zeros_like(eqx.filter(model, eqx.is_inexact_array))
 
     def begin_epoch(
         self, key: PRNGKeyArray | None, loss: Loss, model: Model, v: PyTree, pairs: Pairs
@@ -139,7 +139,7 @@ class WeightAscent(_InnerAscent):
         def gradient(v: PyTree) -> PyTree:
             def add(total: PyTree, block: Any) -> PyTree:
                 part = risk_gradient(loss, self.perturb(model, v), block)
-                return jax.tree.map(jnp.add, total, part)
+                return optax.tree.add(total, part)
 
             return pairs.fold(add, zero)
 

@@ -5,14 +5,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import PyTree
 
+from pacpair._arrays import squared_norm
 from pacpair._checks import Checked, Flag, Scalar, as_float, require, require_non_negative
 
 __all__ = ["L2", "Ball"]
-
-
-def squared_norm(tree: PyTree) -> Scalar:
-    leaves = filter(eqx.is_inexact_array, jax.tree.leaves(tree))
-    return sum((jnp.sum(leaf**2) for leaf in leaves), jnp.zeros(()))
 
 
 class Ball(Checked):

@@ -8,13 +8,13 @@ from jaxtyping import Float, PyTree
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from pacpair._arrays import Model
 from pacpair._checks import as_float, require_count, require_non_negative
 from pacpair.adversary import InputAscent
 from pacpair.estimators._network import Network, SparseRows, padded_rows, random_network, room_for
 from pacpair.estimators._scaling import Codes, Matrix, Rows, Scaling, nearness, survey
 from pacpair.estimators._selection import Grid, Setting, Validated, generator
 from pacpair.estimators._sweep import Fits, for_each_candidate, new_key, of_fixed_shape, pick, sweep
-from pacpair.models import Model
 from pacpair.pairs import Pairs
 
 FEATURES: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}

@@ -177,7 +177,7 @@ def _as_model(parameters: Array) -> WithCovariates:
 
 def _nesterov(step_sizes: Any) -> optax.GradientTransformation:
     def scaled(gradient: PyTree, _: PyTree) -> PyTree:
-        return jax.tree.map(jnp.multiply, gradient, step_sizes())
+        return optax.tree.mul(gradient, step_sizes())
 
     return optax.chain(optax.stateless(scaled), optax.sgd(1.0, momentum=0.9, nesterov=True))
 

@@ -9,12 +9,12 @@ import numpy as np
 import optax
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
+from pacpair._arrays import Model
 from pacpair._checks import Scalar, as_float
 from pacpair._status import describe_failures
 from pacpair.adversary import Adversary
 from pacpair.constraints import L2
 from pacpair.estimators._selection import Grid
-from pacpair.models import Model
 from pacpair.pairs import Pairs
 from pacpair.pairs._spans import Spanned
 from pacpair.sampling import Draws, Gibbs, Snapshot
@@ -123,4 +123,4 @@ def _decayed(first: Scalar, steps: int, step: Array) -> Scalar:
 
 
 def _pull(strength: Scalar, anchor: Model, model: Model) -> Scalar:
-    return L2(strength)(jax.tree.map(jnp.subtract, model, anchor))
+    return L2(strength)(optax.tree.sub(model, anchor))

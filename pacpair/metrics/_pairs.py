@@ -6,11 +6,12 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
+from pacpair._arrays import Model
 from pacpair._checks import Scalar
 from pacpair._objective import Loss, as_loss, weighted_sum
 from pacpair.adversary import Adversary, InputAscent, WeightAscent
 from pacpair.losses import MarginLoss, logistic
-from pacpair.models import Model, margin
+from pacpair.models import margin
 from pacpair.pairs import Example, Listed, Pairs
 from pacpair.sampling import Snapshot
 

@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from pacpair._arrays import Model
 from pacpair._objective import Loss, evaluate
 from pacpair.losses import MarginLoss
-from pacpair.models import Linear, Model, compare
+from pacpair.models._margin import margins_against
 from pacpair.online._buffers import Slots
 from pacpair.pairs import Example
 
@@ -35,10 +36,4 @@ def pair_losses(loss: Loss, pairing: Pairing, model: Model, new: Slots, slots: S
         return jax.vmap(
             lambda item, target: evaluate(loss, model, None, Example((new.items, item), target))
         )(slots.items, targets)
-    first = model(new.items)
-    if type(model) is Linear:  # as a matrix product, this and its gradient are much faster
-        return loss(first - jnp.matmul(slots.items, model.weights, precision="highest"), targets)
-    margins = jax.vmap(lambda item, target: compare(model, Example((first, model(item)), target)))(
-        slots.items, targets
-    )
-    return loss(margins, targets)
+    return loss(margins_against(model, new.items, slots.items), targets)

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Int, PyTree
 
+from pacpair._arrays import squared_norm
 from pacpair._checks import Checked, Flag, Scalar, as_float, require, require_positive
 from pacpair._descent import Projection, descend
-from pacpair.constraints import squared_norm
 
 
 class _Search(NamedTuple):
@@ -78,4 +78,4 @@ class Leader(Checked):
 
 
 def _distance(a: PyTree, b: PyTree) -> Scalar:
-    return jnp.sqrt(squared_norm(jax.tree.map(jnp.subtract, a, b)))
+    return optax.tree.norm(optax.tree.sub(a, b))

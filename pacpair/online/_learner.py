@@ -12,7 +12,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, PyTree, Real
 
-from pacpair._arrays import select, take_rows
+from pacpair._arrays import Model, select, take_rows
 from pacpair._checks import (
     Checked,
     Flag,
@@ -41,7 +41,6 @@ from pacpair._descent import (
 from pacpair._objective import Loss, as_loss, weighted_sum
 from pacpair._status import Status, describe_failures, first_failure, unless
 from pacpair.losses import MarginLoss, logistic
-from pacpair.models import Model
 from pacpair.online._buffers import Buffer, FullHistory, Slots
 from pacpair.online._chunks import blocks, read_chunk
 from pacpair.online._instant import Pairing, has_weight, pair_losses, pair_weights
@@ -212,7 +211,7 @@ class Learner(Checked):
             status=unless(is_valid, Status.BAD_INPUT),
             key=key,
             optimizer_state=self._descent().init(w) if self.leader is None else (),
-            rounding=jax.tree.map(jnp.zeros_like, w),
+            rounding=optax.tree.zeros_like(w),
         )
 
     @eqx.filter_jit

@@ -12,11 +12,11 @@ import optax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree, Real
 
-from pacpair._arrays import length, take_rows
+from pacpair._arrays import Model, length, squared_norm, take_rows
 from pacpair._checks import Scalar, require, require_non_negative
-from pacpair.constraints import L2, Ball, squared_norm
+from pacpair.constraints import L2, Ball
 from pacpair.losses import MarginLoss
-from pacpair.models import Bilinear, KernelSum, Linear, Model, Ratings
+from pacpair.models import Bilinear, KernelSum, Linear, Ratings
 from pacpair.online._buffers import Slots
 from pacpair.online._learner import Learner, State
 from pacpair.online._schedules import InverseSqrt, InverseTime

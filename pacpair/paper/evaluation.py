@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jaxtyping import Array, Float
 
 from pacpair._checks import Flag, Scalar
@@ -56,7 +57,7 @@ def errors(model: Plane, items: Points, attack: WeightAscent, under_attack: Flag
 
         def gradient(v: Plane) -> Plane:
             moving = mean_times_difference(jax.nn.sigmoid(gaps(attack.perturb(model, v))))
-            return jax.tree.map(jnp.subtract, moving, fixed)
+            return optax.tree.sub(moving, fixed)
 
         attacked = attack.perturb(model, attack._ascend(gradient, model))
         worst_drop = attack.radius * jnp.hypot(*model.weights)

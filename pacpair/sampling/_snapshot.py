@@ -5,13 +5,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
 
-from pacpair._arrays import length
+from pacpair._arrays import Model, length, squared_norm
 from pacpair._checks import Scalar
 from pacpair._objective import Loss, for_each
 from pacpair.adversary import Adversary
-from pacpair.constraints import squared_norm
 from pacpair.losses import MarginLoss
-from pacpair.models import Model, compare
+from pacpair.models._margin import compare
 from pacpair.pairs import Example, Listed
 from pacpair.pairs._source import BLOCK
 
@@ -50,7 +49,9 @@ class Snapshot(eqx.Module):
         model = self.adversary.perturb(self.model, self.v)
         are_scores = all(leaf.ndim == 1 for leaf in jax.tree.leaves(self._embeddings))
         block = pairs.size if are_scores else BLOCK
-        margins = for_each(lambda e: compare(model, e), self._embeddings, pairs.indices, block)
+        margins = for_each(
+            lambda e: compare(model, e.items, e.covariates), self._embeddings, pairs.indices, block
+        )
         return self.loss(margins, pairs.indices.target)
 
     def excess_losses(self, pairs: Listed) -> Float[Array, " pairs"]:

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import KW_ONLY
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from pacpair._arrays import length, select
+from pacpair._arrays import Model, length, select
 from pacpair._checks import (
     Checked,
     Flag,
@@ -40,74 +40,10 @@ from pacpair._objective import Loss, as_loss
 from pacpair._status import Status, describe_failures, first_failure, unless
 from pacpair.adversary import Adversary, Simultaneous
 from pacpair.losses import MarginLoss, logistic
-from pacpair.models import Model
 from pacpair.pairs import Example, Pairs
 from pacpair.pairs._source import gather
 from pacpair.sampling import Draws, Sampler, Snapshot, Uniform
-
-__all__ = ["History", "Run", "State", "Trainer"]
-
-
-class History(NamedTuple):
-    """One row per epoch: the q that it drew from, and the model with which it started.
-
-    The first five fields are those of `sampling.Summary`.
-
-    Attributes:
-        log_ratio: Σ ln(q/prior) over the epoch's draws; see `sampling.Draws`.
-        status: the run's `Status` once the epoch had ended.
-        draws: with `keep_draws`, the epoch's pairs in order, with indices in place of the items.
-    """
-
-    risk: Float[Array, "*epochs"]
-    q_risk: Float[Array, "*epochs"]
-    entropy: Float[Array, "*epochs"]
-    kl: Float[Array, "*epochs"]
-    effective_size: Float[Array, "*epochs"]
-    log_ratio: Float[Array, "*epochs"] | None
-    status: Int[Array, "*epochs"]
-    draws: Example | None
-
-
-class State(NamedTuple):
-    """All that one epoch hands to the next. `average` is the mean (w, v), and its rounding."""
-
-    key: PRNGKeyArray
-    epoch: Int[Array, ""]
-    model: Model
-    v: PyTree
-    optimizer_states: tuple[optax.OptState, optax.OptState]
-    average: tuple[PyTree, PyTree] | None
-    item_counts: Int[Array, " items"]
-    status: Int[Array, ""]
-
-
-class Run(NamedTuple):
-    """A finished run. One that failed holds the last model that was still finite.
-
-    Attributes:
-        model: w; the mean of the iterates if `average` was set.
-        v: the adversary's variable, or None.
-        q: the final distribution over `pairs.table()`; None without a table (see `Trust`).
-        risk: the final model's mean loss under the prior, and under attack if there is one;
-            without a table, from a pool.
-        item_counts: how many of the drawn pairs contained each item.
-        trainer: the settings that produced the run.
-    """
-
-    model: Model
-    v: PyTree
-    q: Float[Array, " pairs"] | None
-    risk: Scalar
-    history: History
-    item_counts: Int[Array, " items"]
-    status: Int[Array, ""]
-    trainer: "Trainer"
-
-    def raise_if_failed(self) -> None:
-        """On the host, for one run or many: raise a RuntimeError that names each failure."""
-        if failures := describe_failures(self.status):
-            raise RuntimeError(failures)
+from pacpair.training._records import History, Run, State
 
 
 def train(key: PRNGKeyArray, model: Model, pairs: Pairs, **settings: Any) -> Run:
@@ -129,6 +65,19 @@ def train(key: PRNGKeyArray, model: Model, pairs: Pairs, **settings: Any) -> Run
     if not is_traced(run.status) and (failures := describe_failures(run.status)):
         warnings.warn(failures, RuntimeWarning, stacklevel=2)
     return run
+
+
+@eqx.filter_jit
+def run_epochs(trainer: "Trainer", key: PRNGKeyArray, model: Model, pairs: Pairs) -> Run:
+    start, structure = eqx.partition(trainer.init(key, model, pairs), eqx.is_array)
+    pairs = trainer._prepared(pairs)
+
+    def epoch(arrays: State, _: None) -> tuple[State, History]:
+        state, row = trainer.step(eqx.combine(arrays, structure), pairs)
+        return eqx.filter(state, eqx.is_array), row
+
+    end, history = jax.lax.scan(epoch, start, length=trainer.epochs)
+    return trainer.finish(eqx.combine(end, structure), pairs, history)
 
 
 class Trainer(Checked):
@@ -339,17 +288,4 @@ class Trainer(Checked):
 
 def _first_average(iterate: PyTree) -> tuple[PyTree, PyTree]:
     mean = jax.tree.map(lambda leaf: leaf.astype(jnp.promote_types(leaf.dtype, "float32")), iterate)
-    return mean, jax.tree.map(jnp.zeros_like, mean)
-
-
-@eqx.filter_jit
-def run_epochs(trainer: Trainer, key: PRNGKeyArray, model: Model, pairs: Pairs) -> Run:
-    start, structure = eqx.partition(trainer.init(key, model, pairs), eqx.is_array)
-    pairs = trainer._prepared(pairs)
-
-    def epoch(arrays: State, _: None) -> tuple[State, History]:
-        state, row = trainer.step(eqx.combine(arrays, structure), pairs)
-        return eqx.filter(state, eqx.is_array), row
-
-    end, history = jax.lax.scan(epoch, start, length=trainer.epochs)
-    return trainer.finish(eqx.combine(end, structure), pairs, history)
+    return mean, optax.tree.zeros_like(mean)

@@ -1,0 +1,64 @@
+"""Models that give each item one score."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from pacpair._checks import Scalar, require_count
+
+Vector = Float[Array, " features"]
+
+
+def require_width(x: Any, width: int) -> None:
+    if jnp.shape(x) != (width,):
+        raise ValueError(f"the model takes {width} features, but got shape {jnp.shape(x)}")
+
+
+class Linear(eqx.Module):
+    """The scorer f(x) = w·x, from w = 0. An intercept would cancel in every margin."""
+
+    weights: Vector
+
+    def __init__(self, features: int) -> None:
+        require_count("features", features)
+        self.weights = jnp.zeros(features)
+
+    def __call__(self, x: Vector) -> Scalar:
+        require_width(x, len(self.weights))
+        return x @ self.weights
+
+
+class Ratings(eqx.Module):
+    """One score per item, from zero. The source's `items` are the ids, `np.arange(count)`."""
+
+    ratings: Float[Array, " items"]
+
+    def __init__(self, count: int) -> None:
+        require_count("count", count)
+        self.ratings = jnp.zeros(count)
+
+    def __call__(self, item: Int[Array, ""]) -> Scalar:
+        # An unknown id fails the run, where plain indexing would rate it as the last item.
+        return self.ratings.at[item].get(
+            mode="fill", fill_value=jnp.nan, wrap_negative_indices=False
+        )
+
+
+def mlp(
+    key: PRNGKeyArray, features: int, *, width: int = 32, depth: int = 1, outputs: int | None = None
+) -> eqx.nn.MLP:
+    """A ReLU network: a scorer or, with `outputs`, an embedding for `Metric`.
+
+    All its leaves are arrays, so plain `jax.jit` and `jax.vmap` can take and return it.
+    """
+    return eqx.nn.MLP(
+        features, outputs or "scalar", width, depth, _ReLU(), eqx.nn.Identity(), key=key
+    )
+
+
+class _ReLU(eqx.Module):
+    def __call__(self, x: Array) -> Array:
+        return jax.nn.relu(x)

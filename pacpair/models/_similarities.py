@@ -1,0 +1,86 @@
+"""Models that say how alike two items are."""
+
+from collections.abc import Callable, Sequence
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, PyTree
+
+from pacpair._arrays import Model
+from pacpair._checks import Scalar, require_count
+from pacpair.models._scorers import Vector, require_width
+
+
+class Metric(eqx.Module):
+    """The margin threshold - ‖g(x_i) - g(x_j)‖² of an embedding g. The threshold is learned."""
+
+    embedding: Model
+    threshold: Scalar
+
+    def __init__(self, embedding: Model, *, threshold: Float[ArrayLike, ""] = 1.0) -> None:
+        self.embedding = embedding
+        self.threshold = jnp.asarray(threshold, jnp.result_type(float))
+
+    def __call__(self, x: PyTree) -> Float[Array, " outputs"]:
+        return self.embedding(x)
+
+    def compare(self, a: Float[Array, " outputs"], b: Float[Array, " outputs"]) -> Scalar:
+        return self.threshold - jnp.sum((a - b) ** 2)
+
+
+def mahalanobis(
+    features: int, *, rank: int | None = None, threshold: Float[ArrayLike, ""] = 1.0
+) -> Metric:
+    """The `Metric` of g(x) = Lx, so M = LᵀL. L is `embedding.matrix`, and starts as identity."""
+    require_count("features", features)
+    return Metric(_LinearMap(jnp.eye(rank or features, features)), threshold=threshold)
+
+
+class _LinearMap(eqx.Module):
+    matrix: Float[Array, "rank features"]
+
+    def __call__(self, x: Vector) -> Float[Array, " rank"]:
+        require_width(x, self.matrix.shape[1])
+        return self.matrix @ x
+
+
+class Bilinear(eqx.Module):
+    """The similarity x_iᵀ W x_j - threshold, from zero. Only W's symmetric part counts."""
+
+    matrix: Float[Array, "features features"]
+    threshold: Scalar
+
+    def __init__(self, features: int) -> None:
+        require_count("features", features)
+        self.matrix = jnp.zeros((features, features))
+        self.threshold = jnp.zeros(())
+
+    def __call__(self, x: Vector) -> tuple[Vector, Vector]:
+        require_width(x, len(self.matrix))
+        return x, self.matrix @ x
+
+    def compare(self, a: tuple[Vector, Vector], b: tuple[Vector, Vector]) -> Scalar:
+        return (a[0] @ b[1] + b[0] @ a[1]) / 2 - self.threshold
+
+
+class KernelSum(eqx.Module):
+    """The similarity Σ_k μ_k·K_k(x_i, x_j) - threshold over fixed base kernels, from μ = 0.
+
+    The sum stays a kernel under `projection=optax.projections.projection_non_negative`.
+    """
+
+    weights: Float[Array, " kernels"]
+    threshold: Scalar
+    kernels: tuple[Callable[[PyTree, PyTree], Scalar], ...] = eqx.field(static=True)
+
+    def __init__(self, kernels: Sequence[Callable[[PyTree, PyTree], Scalar]]) -> None:
+        require_count("the number of kernels", len(kernels))
+        self.weights = jnp.zeros(len(kernels))
+        self.threshold = jnp.zeros(())
+        self.kernels = tuple(kernels)
+
+    def __call__(self, x: PyTree) -> PyTree:
+        return x
+
+    def compare(self, a: PyTree, b: PyTree) -> Scalar:
+        return self.weights @ jnp.stack([kernel(a, b) for kernel in self.kernels]) - self.threshold

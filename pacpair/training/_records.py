@@ -1,0 +1,78 @@
+"""What the batch loop hands on, and what it returns."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import optax
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+
+from pacpair._arrays import Model
+from pacpair._checks import (
+    Scalar,
+)
+from pacpair._status import describe_failures
+from pacpair.pairs import Example
+
+if TYPE_CHECKING:
+    from pacpair.training._loop import Trainer
+
+
+class History(NamedTuple):
+    """One row per epoch: the q that it drew from, and the model with which it started.
+
+    The first five fields are those of `sampling.Summary`.
+
+    Attributes:
+        log_ratio: Σ ln(q/prior) over the epoch's draws; see `sampling.Draws`.
+        status: the run's `Status` once the epoch had ended.
+        draws: with `keep_draws`, the epoch's pairs in order, with indices in place of the items.
+    """
+
+    risk: Float[Array, "*epochs"]
+    q_risk: Float[Array, "*epochs"]
+    entropy: Float[Array, "*epochs"]
+    kl: Float[Array, "*epochs"]
+    effective_size: Float[Array, "*epochs"]
+    log_ratio: Float[Array, "*epochs"] | None
+    status: Int[Array, "*epochs"]
+    draws: Example | None
+
+
+class State(NamedTuple):
+    """All that one epoch hands to the next. `average` is the mean (w, v), and its rounding."""
+
+    key: PRNGKeyArray
+    epoch: Int[Array, ""]
+    model: Model
+    v: PyTree
+    optimizer_states: tuple[optax.OptState, optax.OptState]
+    average: tuple[PyTree, PyTree] | None
+    item_counts: Int[Array, " items"]
+    status: Int[Array, ""]
+
+
+class Run(NamedTuple):
+    """A finished run. One that failed holds the last model that was still finite.
+
+    Attributes:
+        model: w; the mean of the iterates if `average` was set.
+        v: the adversary's variable, or None.
+        q: the final distribution over `pairs.table()`; None without a table (see `Trust`).
+        risk: the final model's mean loss under the prior, and under attack if there is one;
+            without a table, from a pool.
+        item_counts: how many of the drawn pairs contained each item.
+        trainer: the settings that produced the run.
+    """
+
+    model: Model
+    v: PyTree
+    q: Float[Array, " pairs"] | None
+    risk: Scalar
+    history: History
+    item_counts: Int[Array, " items"]
+    status: Int[Array, ""]
+    trainer: "Trainer"
+
+    def raise_if_failed(self) -> None:
+        """On the host, for one run or many: raise a RuntimeError that names each failure."""
+        if failures := describe_failures(self.status):
+            raise RuntimeError(failures)
