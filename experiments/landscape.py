@@ -26,7 +26,7 @@ def trial(key: PRNGKeyArray, noise: Array, nu: Array, step_size: Array) -> dict[
     """Gaussian items ranked by their first feature, with a share `noise` of the pairs reversed."""
     item_key, pair_key, flip_key, run_key = jax.random.split(key, 4)
     x = jax.random.normal(item_key, (ITEMS, FEATURES))
-    clean = pairs.all_pairs(x, x[:, 0]).draw(pair_key, PAIRS)
+    clean = pairs.all_pairs(x, x[:, 0]).sample(pair_key, PAIRS).indices
     targets = jnp.abs(clean.target - (jax.random.uniform(flip_key, (PAIRS,)) < noise))
     source = pairs.listed(x, jnp.stack(clean.items, axis=1), targets)
     settings = {"sampler": sampling.Gibbs(nu), "step_size": step_size, "epochs": 15, "steps": 300}

@@ -47,7 +47,7 @@ def learners(count: int) -> Iterator[tuple[str, str, online.Learner]]:
 def regrets(count: int, seeds: int) -> pd.DataFrame:
     tables = []
     for (losses, name, learner), seed in product(learners(count), range(seeds)):
-        x, y = (part[: learner.buffer.capacity] for part in stream(seed, count))
+        x, y = (part[: LEADER_ITEMS if learner.leader else count] for part in stream(seed, count))
         horizons = np.geomspace(16, len(y), round(np.log2(len(y) / 8))).round().astype(int)
         found = online.regret(learner, jax.random.key(seed), MODEL, x, y, horizons=horizons)
         bound = online.regret_bound(

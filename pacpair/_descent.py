@@ -17,11 +17,9 @@ from pacpair._checks import (
     require_non_negative,
     require_scalar,
 )
-from pacpair.constraints import L2
 
 Projection = Callable[[PyTree], PyTree]
 StepSize = Scalar | optax.Schedule
-Optimizer = optax.GradientTransformation | Callable[[Any], optax.GradientTransformation]
 
 
 def as_step_size(value: Any) -> Any:
@@ -33,24 +31,11 @@ def as_optional_function(function: Any) -> Any:
     return None if function is None else as_pytree(function)
 
 
-def as_penalty(penalty: Any) -> Any:
-    return as_optional_function(penalty) if penalty is None or callable(penalty) else L2(penalty)
-
-
 def check_step_size(step_size: StepSize | None) -> Flag:
     if eqx.is_array(step_size):
         require_scalar("step_size", step_size)
         return require_non_negative("step_size", step_size)
     return check_all(step_size)
-
-
-def build_optimizer(optimizer: Optimizer, step_size: StepSize | None) -> Any:
-    if callable(optimizer) == (step_size is None):
-        raise ValueError(
-            "give either step_size, alone or with a constructor such as optimizer=optax.adam, "
-            "or a ready-made optimizer such as optax.adam(0.01)"
-        )
-    return optimizer(step_size) if callable(optimizer) else optimizer
 
 
 def starting_point(model: PyTree, projection: Projection | None) -> tuple[PyTree, PyTree]:

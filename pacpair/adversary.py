@@ -36,27 +36,26 @@ __all__ = ["Adversary", "InputAscent", "Simultaneous", "WeightAscent"]
 
 
 class Adversary(Checked):
-    """No adversary, and the hooks that the others override."""
+    """The base of the three below. By itself it ascends nothing."""
 
-    moves_inputs: ClassVar[bool] = False
+    _moves_inputs: ClassVar[bool] = False
 
-    def init(self, model: Model) -> PyTree:
-        """The first v."""
+    def _first_v(self, model: Model) -> PyTree:
         return None
 
-    def begin_epoch(
+    def _begin_epoch(
         self, key: PRNGKeyArray | None, loss: Loss, model: Model, v: PyTree, pairs: Pairs
     ) -> PyTree:
         """The v at which the epoch's q and first gradient are taken."""
         return v
 
-    def perturb(self, model: Model, v: PyTree) -> Model:
+    def _perturb(self, model: Model, v: PyTree) -> Model:
         """The model as the loss sees it."""
         return model
 
-    def evaluate(self, loss: Loss, model: Model, v: PyTree, example: Example) -> Scalar:
+    def _evaluate(self, loss: Loss, model: Model, v: PyTree, example: Example) -> Scalar:
         """The loss of one example under attack."""
-        return evaluate(loss, self.perturb(model, v), v, example)
+        return evaluate(loss, self._perturb(model, v), v, example)
 
 
 def _as_floats(tree: PyTree) -> PyTree:
@@ -86,7 +85,7 @@ class Simultaneous(Adversary):
     def _check(self) -> Flag:
         return check_all(self.projection) & check_step_size(self.step_size)
 
-    def init(self, model: Model) -> PyTree:
+    def _first_v(self, model: Model) -> PyTree:
         return self.start if self.projection is None else self.projection(self.start)
 
 
@@ -126,30 +125,30 @@ class WeightAscent(_InnerAscent):
     def __check_init__(self) -> None:
         require_count("samples", self.samples)
 
-    def init(self, model: Model) -> PyTree:
+    def _first_v(self, model: Model) -> PyTree:
         return optax.tree.zeros_like(eqx.filter(model, eqx.is_inexact_array))
 
-    def begin_epoch(
+    def _begin_epoch(
         self, key: PRNGKeyArray | None, loss: Loss, model: Model, v: PyTree, pairs: Pairs
     ) -> PyTree:
-        if key is not None and not pairs.has_small_table:
+        if key is not None and not pairs._has_small_table:
             pairs = pairs.sample(key, self.samples)
-        zero = self.init(model)
+        zero = self._first_v(model)
 
         def gradient(v: PyTree) -> PyTree:
             def add(total: PyTree, block: Any) -> PyTree:
-                part = risk_gradient(loss, self.perturb(model, v), block)
+                part = risk_gradient(loss, self._perturb(model, v), block)
                 return optax.tree.add(total, part)
 
             return pairs.fold(add, zero)
 
         return self._ascend(gradient, zero)
 
-    def perturb(self, model: Model, v: PyTree) -> Model:
+    def _perturb(self, model: Model, v: PyTree) -> Model:
         return eqx.apply_updates(model, v)
 
-    def evaluate(self, loss: Loss, model: Model, v: PyTree, example: Example) -> Scalar:
-        return evaluate(loss, self.perturb(model, v), None, example)
+    def _evaluate(self, loss: Loss, model: Model, v: PyTree, example: Example) -> Scalar:
+        return evaluate(loss, self._perturb(model, v), None, example)
 
 
 class InputAscent(_InnerAscent):
@@ -159,9 +158,9 @@ class InputAscent(_InnerAscent):
     of (x_i + δ/2, x_j - δ/2). A triplet's third item stays in place.
     """
 
-    moves_inputs: ClassVar[bool] = True
+    _moves_inputs: ClassVar[bool] = True
 
-    def attack(self, loss: Loss, model: Model, example: Example) -> Example:
+    def _attack(self, loss: Loss, model: Model, example: Example) -> Example:
         """The example after the ascent."""
         first, second, *rest = example.items
         if not any(map(eqx.is_inexact_array, jax.tree.leaves(first))):
@@ -175,8 +174,8 @@ class InputAscent(_InnerAscent):
         gradient = jax.grad(lambda shift: evaluate(loss, model, None, moved(shift)))
         return moved(self._ascend(gradient, first))
 
-    def evaluate(self, loss: Loss, model: Model, v: PyTree, example: Example) -> Scalar:
+    def _evaluate(self, loss: Loss, model: Model, v: PyTree, example: Example) -> Scalar:
         # Danskin's theorem: the gradient of a maximum needs no gradient of the maximiser.
         parameters, structure = eqx.partition(model, eqx.is_inexact_array)
         frozen = eqx.combine(jax.lax.stop_gradient(parameters), structure)
-        return evaluate(loss, model, None, self.attack(loss, frozen, example))
+        return evaluate(loss, model, None, self._attack(loss, frozen, example))

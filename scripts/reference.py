@@ -14,6 +14,19 @@ import pacpair
 
 PAGE = Path(__file__).parent.parent / "docs" / "api.md"
 
+# pacpair builds these and users only read them, so they may gain fields.
+RECEIVED = {
+    "Adversary",
+    "History",
+    "Listed",
+    "Pairs",
+    "Run",
+    "SavedModel",
+    "Snapshot",
+    "State",
+    "Sweep",
+}
+
 
 def public_modules() -> list[ModuleType]:
     members = (getattr(pacpair, name) for name in pacpair.__all__)
@@ -25,23 +38,43 @@ def public_members(module: ModuleType) -> dict[str, Any]:
     return {name: member for name, member in members.items() if not inspect.ismodule(member)}
 
 
-def public_methods(kind: type) -> dict[str, Any]:
-    """Methods and properties, with those inherited from pacpair's private classes."""
+def own_classes(kind: type) -> list[type]:
+    """The class and its private bases in pacpair, the most basic first."""
     exported = [member for each in public_modules() for member in public_members(each).values()]
+    return [
+        base
+        for base in reversed(kind.__mro__)
+        if base.__module__.startswith("pacpair")
+        and (base is kind or not any(base is member for member in exported))
+    ]
+
+
+def public_methods(kind: type) -> dict[str, Any]:
+    """Methods and properties."""
     methods = {}
-    for base in reversed(kind.__mro__):
-        is_listed = base is not kind and any(base is member for member in exported)
-        if base.__module__.startswith("pacpair") and not is_listed:
-            for name in vars(base):
-                member = getattr(kind, name, None)
-                is_code = callable(member) or isinstance(
-                    member, property | functools.cached_property
-                )
-                # scikit-learn generates the set_*_request methods.
-                if is_code and not re.fullmatch(r"_.*|set_\w+_request", name):
-                    methods[name] = member
+    for name in (name for base in own_classes(kind) for name in vars(base)):
+        member = getattr(kind, name, None)
+        is_code = callable(member) or isinstance(member, property | functools.cached_property)
+        # scikit-learn generates the set_*_request methods.
+        if is_code and not re.fullmatch(r"_.*|set_\w+_request", name):
+            methods[name] = member
     fields = getattr(kind, "__dataclass_fields__", {})
     return {name: member for name, member in methods.items() if name not in fields}
+
+
+def public_attributes(kind: type) -> dict[str, str]:
+    """What the docstrings of a class and its private bases list under "Attributes"."""
+    found = {}
+    for base in own_classes(kind):
+        section = re.search(
+            r"^Attributes:\n((?: .*\n?)*)", inspect.cleandoc(base.__doc__ or ""), re.M
+        )
+        found |= re.findall(r"^ {4}([\w, ]+): (.*)", unwrapped(section[1]), re.M) if section else []
+    return found
+
+
+def unwrapped(section: str) -> str:
+    return re.sub(r"\n {8}", " ", section)
 
 
 def is_class_or_function(member: Any) -> bool:
@@ -50,7 +83,8 @@ def is_class_or_function(member: Any) -> bool:
 
 def call(name: str, member: Any) -> str:
     """`name(arguments)`, without annotations."""
-    if not callable(member) or (inspect.isclass(member) and issubclass(member, Exception | int)):
+    is_simple = inspect.isclass(member) and issubclass(member, Exception | int)
+    if not callable(member) or is_simple or name in RECEIVED:
         return name
     words = []
     for parameter in inspect.signature(member).parameters.values():
@@ -76,9 +110,11 @@ def markdown(docstring: str | None) -> str:
     for text in inspect.cleandoc(docstring or "").split("\n\n"):
         if text.startswith(">>>"):
             text = f"```pycon\n{text}\n```"
-        elif re.match(r"[A-Z]\w+:\n", text):
-            text = re.sub(r"\n {8}", " ", text)
-            text = re.sub(r"\n {4}([\w, ]+): ", r"\n- `\1`: ", text).replace(":\n", ":\n\n", 1)
+        elif text.startswith("Attributes:"):
+            continue  # they are listed together with the inherited ones
+        elif text.startswith("Args:"):
+            text = re.sub(r"\n {4}([\w, ]+): ", r"\n- `\1`: ", unwrapped(text))
+            text = text.replace(":\n", ":\n\n", 1)
         paragraphs.append(text)
     return "\n\n".join(paragraphs)
 
@@ -92,9 +128,21 @@ def constant_docstrings(module: ModuleType) -> dict[str, str]:
     }
 
 
+def parts(kind: type) -> Iterator[str]:
+    if attributes := public_attributes(kind):
+        yield "Attributes:"
+        yield "\n".join(f"- `{names}`: {meaning}" for names, meaning in attributes.items())
+    for name, method in public_methods(kind).items():
+        yield f"**`.{call(name, method)}`** {markdown(method.__doc__)}".strip()
+
+
 def sections() -> Iterator[str]:
     yield "# API reference"
-    yield "Only these names are public. `python scripts/reference.py` writes this page."
+    yield (
+        "Only these names are public. A class that is shown without arguments is built by pacpair: "
+        "read it by attribute, since it may gain fields. `python scripts/reference.py` writes this "
+        "page."
+    )
     for module in public_modules():
         yield f"## {module.__name__}"
         yield markdown(module.__doc__)
@@ -105,9 +153,8 @@ def sections() -> Iterator[str]:
                 continue
             yield f"`{call(name, member)}`"
             yield markdown(member.__doc__)
-            for part, method in public_methods(member).items() if inspect.isclass(member) else ():
-                if method.__doc__:
-                    yield f"**`.{call(part, method)}`** {markdown(method.__doc__)}"
+            if inspect.isclass(member):
+                yield from parts(member)
 
 
 def render() -> str:

@@ -17,7 +17,7 @@ LAYERS = [
     ({"sweeps"}, {"pandas", "tqdm"}),
     ({"estimators"}, {"sklearn"}),
     ({"io"}, {"charset_normalizer", "clevercsv", "openpyxl", "pyarrow"}),
-    ({"paper", "report"}, {"cycler", "jinja2", "matplotlib"}),
+    ({"paper", "report"}, {"jinja2", "matplotlib"}),
     ({"cli"}, {"click", "joblib"}),
 ]
 
@@ -54,6 +54,7 @@ def test_no_module_imports_from_above():
     ("statement", "absent"),
     [
         ("import pacpair.cli", "jax"),
+        ("from pacpair.io import load_model", "jax sklearn"),
         ("from pacpair import train, metrics, sweep, trust", "pandas sklearn matplotlib"),
     ],
 )

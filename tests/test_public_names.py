@@ -1,5 +1,6 @@
 """A released name keeps working, so removing one must be impossible to do by accident."""
 
+import re
 from pathlib import Path
 
 import click
@@ -16,6 +17,9 @@ def public_names():
             if isinstance(member, type):
                 for part, method in reference.public_methods(member).items():
                     yield f"{module.__name__}.{name}.{reference.call(part, method)}"
+                parts = getattr(member, "__members__", None) or reference.public_attributes(member)
+                for part in re.findall(r"\w+", " ".join(parts)):
+                    yield f"{module.__name__}.{name}.{part}"
     for name, command in main.commands.items():
         for option in command.params:
             if isinstance(option, click.Option):
@@ -25,6 +29,17 @@ def public_names():
 def test_public_names_are_pinned():
     pinned = (Path(__file__).parent / "public_names.txt").read_text().splitlines()
     assert sorted(public_names()) == pinned
+
+
+def test_public_modules_define_nothing_else_that_looks_public():
+    strays = [
+        f"{module.__name__}.{name}"
+        for module in reference.public_modules()
+        for name, member in vars(module).items()
+        if getattr(member, "__module__", None) == module.__name__
+        if not name.startswith("_") and name not in module.__all__
+    ]
+    assert not strays
 
 
 def test_the_reference_is_current():

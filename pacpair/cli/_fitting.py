@@ -13,7 +13,7 @@ from pacpair.cli._job import Job, by_suspicion
 from pacpair.estimators import PairwiseRanker, PreferenceModel
 from pacpair.estimators._comparisons import errors
 from pacpair.io._examples import Examples, Part
-from pacpair.io._saved import scorer_json
+from pacpair.io._saving import scorer_json
 from pacpair.io._table import Numbers
 from pacpair.io._words import counted
 from pacpair.report._reports import certificate_sentence, fit_report, sampling_name
@@ -131,6 +131,6 @@ def _margins(scores: Numbers, part: Part) -> Numbers:
     if part.x.ndim == 3:
         return np.where(part.y < 0.5, -scores, scores)
     source = pairs.ranked(np.arange(len(scores)), part.y, groups=part.groups, equal="groups")
-    draw = jax.jit(lambda source: source.draw(jax.random.key(0), _PLOTTED_PAIRS))
+    draw = jax.jit(lambda source: source.sample(jax.random.key(0), _PLOTTED_PAIRS).indices)
     higher, lower = map(np.asarray, draw(source).items)
     return scores[higher] - scores[lower]

@@ -7,13 +7,13 @@ import pandas as pd
 
 from pacpair.cli._job import Job, by_suspicion
 from pacpair.estimators import Leaderboard
-from pacpair.io._saved import ratings_json
+from pacpair.estimators._leaderboard import ELO_POINTS
+from pacpair.io._saving import ratings_json
 from pacpair.io._votes import Votes
 from pacpair.io._words import counted, printable, shortened
 from pacpair.report._reports import rate_report
 
 _PRINTED = 100
-_ELO_POINTS = 400 / np.log(10)  # in one unit of log-odds
 
 
 def rate_and_write(job: Job, votes: Votes, *, nu: float | str, elo: bool) -> None:
@@ -24,7 +24,7 @@ def rate_and_write(job: Job, votes: Votes, *, nu: float | str, elo: bool) -> Non
     job.stage("writing the report")
     ratings = (board.elo_ratings() if elo else board.ratings_).round(6).reset_index()
     total = len(votes.y) if votes.counts is None else float(votes.counts.sum())
-    advantage = board.advantage_ * (_ELO_POINTS if elo else 1)
+    advantage = board.advantage_ * (ELO_POINTS if elo else 1)
     job.summary["read"] |= votes.layout._asdict()
     job.summary |= {
         "items": len(ratings),
@@ -49,8 +49,7 @@ def rate_and_write(job: Job, votes: Votes, *, nu: float | str, elo: bool) -> Non
 
 
 def _voters(board: Leaderboard, votes: Votes) -> pd.DataFrame:
-    table = board.voter_suspicion_.to_frame()
-    table["weight"] = pd.Series(board.voter_weights_, board.voters_)
+    table = board.voter_suspicion_.to_frame().assign(weight=board.voter_weights_)
     counts = np.ones(len(votes.y), int) if votes.counts is None else votes.counts
     table["votes"] = pd.Series(counts).groupby(votes.voters).sum()
     return table.round(6).reset_index()

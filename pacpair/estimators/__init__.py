@@ -1,20 +1,6 @@
 """scikit-learn estimators: rankers, preference models, leaderboards and metrics."""
 
-from pacpair.estimators._comparisons import tie_aware_accuracy, tie_aware_log_likelihood
-from pacpair.estimators._leaderboard import Leaderboard
-from pacpair.estimators._metric import MetricLearner
-from pacpair.estimators._online import OnlineRanker
-from pacpair.estimators._preference import PreferenceModel
-from pacpair.estimators._ranker import PairwiseRanker
-from pacpair.estimators._scorers import ndcg_scorer
+import lazy_loader
 
-__all__ = [
-    "Leaderboard",
-    "MetricLearner",
-    "OnlineRanker",
-    "PairwiseRanker",
-    "PreferenceModel",
-    "ndcg_scorer",
-    "tie_aware_accuracy",
-    "tie_aware_log_likelihood",
-]
+# Names load on first use, so that a saved model can use the NumPy parts without importing JAX.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -12,19 +12,11 @@ from sklearn.base import ClassifierMixin
 from pacpair._checks import require_count
 from pacpair.estimators._calibration import cross_entropy, excess_loss
 from pacpair.estimators._scaling import Rows
-from pacpair.pairs._listed import _read_targets
+from pacpair.pairs._inputs import read_targets
 
 
 def read_outcomes(y: Any, count: int) -> Rows:
-    """The chance that the first item wins."""
-    try:
-        outcomes = np.asarray(y, float)
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"y must be 1 if the first wins, 0 if not, 0.5 for a tie: {error}"
-        ) from error
-    _read_targets(outcomes, count)
-    return np.maximum(outcomes, 0)
+    return np.asarray(read_targets(y, count)[0])
 
 
 def errors(margins: Rows, targets: Rows) -> Rows:

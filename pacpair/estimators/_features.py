@@ -1,4 +1,4 @@
-"""What the estimators of features share: settings, scaling, the network and its sweep."""
+"""What the estimators of features share: settings, scaling, the network and its training."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,10 +11,18 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from pacpair._arrays import Model
 from pacpair._checks import as_float, require_count, require_non_negative
 from pacpair.adversary import InputAscent
+from pacpair.estimators._candidates import (
+    Fits,
+    for_each_candidate,
+    new_key,
+    of_fixed_shape,
+    pick,
+    train_candidates,
+)
+from pacpair.estimators._feature_map import FeatureMap, Outputs
 from pacpair.estimators._network import Network, SparseRows, padded_rows, random_network, room_for
 from pacpair.estimators._scaling import Codes, Matrix, Rows, Scaling, nearness, survey
 from pacpair.estimators._selection import Grid, Setting, Validated, generator
-from pacpair.estimators._sweep import Fits, for_each_candidate, new_key, of_fixed_shape, pick, sweep
 from pacpair.pairs import Pairs
 
 FEATURES: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
@@ -35,10 +43,10 @@ class Workspace(NamedTuple):
     def nearness(self) -> Rows:
         return nearness(self.distances)
 
-    def sweep(self, starts: Model, pairs: Pairs, *, room: int = 0, **settings: Any) -> Fits:
+    def train(self, starts: Model, pairs: Pairs, *, room: int = 0, **settings: Any) -> Fits:
         """Train every candidate on a source that was built on row numbers."""
         room = room or room_for(self.z.shape[0])
-        return sweep(
+        return train_candidates(
             new_key(self.rng),
             starts,
             of_fixed_shape(pairs, self.items, room),
@@ -114,9 +122,14 @@ class FeatureModel(Validated):
     def _keep(self, network: Network, history: dict[str, Any]) -> None:
         self.coefs_, self.intercepts_, self.history_ = network.weights, network.biases, history
 
-    def _outputs(self, x: Matrix) -> Float[np.ndarray, "rows outputs"]:
-        blocks = Scaling(self.center_, self.scale_, self.limit_).blocks(x)
-        return np.vstack([Network(self.coefs_, self.intercepts_).outputs(z) for z in blocks])
+    @property
+    def _map(self) -> FeatureMap:
+        scaling = Scaling(self.center_, self.scale_, self.limit_)
+        return FeatureMap(scaling, self.coefs_, self.intercepts_)
+
+    def _outputs(self, X: Any) -> Outputs:
+        x = self._read(X)  # first, as it explains a model that is not fitted
+        return self._map(x)
 
     def _read(self, X: Any) -> Matrix:
         check_is_fitted(self)
@@ -139,7 +152,7 @@ class FeatureScorer(FeatureModel):
         start.weights[-1][:] = 0
         # Adam moves every weight at once, so the step shrinks as the rows lengthen.
         step_size = (0.15 if self._hidden() else 0.6) / max(space.norm, 2)
-        return space.sweep(
+        return space.train(
             for_each_candidate(start, space.grid),
             pairs,
             epochs=self.epochs,

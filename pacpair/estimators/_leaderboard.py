@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from pacpair._checks import require, require_finite, require_shape
 from pacpair.estimators import _ratings
 from pacpair.estimators._calibration import cross_entropy, excess_loss
+from pacpair.estimators._candidates import pick
 from pacpair.estimators._comparisons import Comparing, errors, read_outcomes
 from pacpair.estimators._fingerprints import Fingerprints, fingerprints, refuse_training_set
 from pacpair.estimators._ratings import Votes
@@ -28,10 +29,11 @@ from pacpair.estimators._selection import (
     generator,
     read_sample_weight,
 )
-from pacpair.estimators._sweep import pick
 from pacpair.theory import Certificate, certify_comparisons
 
 Names = Shaped[np.ndarray, "*rows"]  # of any hashable objects
+
+ELO_POINTS = 400 / np.log(10)  # in one unit of log-odds
 
 _LISTED_NAMES = 8
 
@@ -50,11 +52,8 @@ class Leaderboard(Comparing, Validated):
         confidence: the level of the intervals.
 
     Attributes:
-        names_, strengths_, standard_errors_, votes_: the arrays behind `ratings_`.
         advantage_: the log-odds that one unit of advantage adds.
         suspicion_: each training vote's loss above the least that its outcome allows.
-        voters_, voter_dissent_, voter_weights_: the voters, the values of `voter_suspicion_`,
-            and what each one's votes were multiplied by. They are empty without `voter`.
 
     >>> games = [("ann", "bob"), ("bob", "cy"), ("cy", "ann")]
     >>> board = Leaderboard(random_state=0).fit(games, [1, 1, 0.5], sample_weight=[4, 4, 2])
@@ -115,15 +114,16 @@ class Leaderboard(Comparing, Validated):
         if self.calibrate:
             parameters = trusted.calibrated(parameters, self.penalty_)
 
-        self.names_, self.strengths_ = names, parameters[:-1] - parameters[:-1].mean()
-        self.standard_errors_ = _ratings.standard_errors(trusted, parameters, self.penalty_)
-        self.votes_ = np.bincount(sides.ravel(), counts.repeat(2))
+        # Arrays, not tables, so that a pickle does not depend on pandas' version.
+        self._names, self._strengths = names, parameters[:-1] - parameters[:-1].mean()
+        self._standard_errors = _ratings.standard_errors(trusted, parameters, self.penalty_)
+        self._votes = np.bincount(sides.ravel(), counts.repeat(2))
         self.advantage_ = float(parameters[-1] / unit)
-        self.voters_, self.voter_weights_ = voter_names, voter_weights
-        self.voter_dissent_ = np.zeros(0)
+        self._voters, self._voter_weights = voter_names, voter_weights
+        self._voter_dissent = np.zeros(0)
         if voter is not None:
-            self.voter_dissent_ = _ratings.voter_dissent(votes, voters, parameters)
-        self.fingerprints_ = _fingerprints(sides, advantages, targets)
+            self._voter_dissent = _ratings.voter_dissent(votes, voters, parameters)
+        self._seen = _fingerprints(sides, advantages, targets)
         self.suspicion_ = excess_loss(votes.margins(parameters), targets)
         return self
 
@@ -144,30 +144,35 @@ class Leaderboard(Comparing, Validated):
     @property
     def ratings_(self) -> pd.DataFrame:
         """By name, best first: `rating` in log-odds, its `lower` and `upper` ends, and `votes`."""
-        rating, reach = self.strengths_, ndtri((1 + self.confidence) / 2) * self.standard_errors_
+        rating, reach = self._strengths, ndtri((1 + self.confidence) / 2) * self._standard_errors
         columns = {"rating": rating, "lower": rating - reach, "upper": rating + reach}
-        is_whole = np.all(self.votes_ % 1 == 0)
-        columns["votes"] = self.votes_.astype(int) if is_whole else self.votes_
-        table = pd.DataFrame(columns, _index(self.names_, "name"))
+        is_whole = np.all(self._votes % 1 == 0)
+        columns["votes"] = self._votes.astype(int) if is_whole else self._votes
+        table = pd.DataFrame(columns, _index(self._names, "name"))
         return table.sort_values("rating", ascending=False, kind="stable")
 
     @property
     def voter_suspicion_(self) -> pd.Series:
         """By voter, worst first: a z-score of voting against the ratings. A coin gets about 0."""
-        series = pd.Series(self.voter_dissent_, _index(self.voters_, "voter"), name="suspicion")
+        series = pd.Series(self._voter_dissent, _index(self._voters, "voter"), name="suspicion")
         return series.sort_values(ascending=False, kind="stable")
+
+    @property
+    def voter_weights_(self) -> pd.Series:
+        """By voter: what each one's votes were multiplied by. It is empty without `voter`."""
+        return pd.Series(self._voter_weights, _index(self._voters, "voter"), name="weight")
 
     def elo_ratings(self, *, base: float = 1000.0) -> pd.DataFrame:
         """`ratings_` on the Elo scale, base + 400·rating / ln 10."""
         check_is_fitted(self)
         table, columns = self.ratings_, ["rating", "lower", "upper"]
-        table[columns] = base + 400 / np.log(10) * table[columns]
+        table[columns] = base + ELO_POINTS * table[columns]
         return table
 
     def score_items(self, names: Iterable[Hashable]) -> Rows:
         """The rating of each name; 0 for one that was not seen."""
         places = self._places(np.fromiter(names, object))
-        return np.append(self.strengths_, 0)[places]
+        return np.append(self._strengths, 0)[places]
 
     def decision_function(self, X: Any) -> Rows:
         """The log-odds that the first item wins."""
@@ -185,11 +190,11 @@ class Leaderboard(Comparing, Validated):
         margins = self.decision_function(X)
         (pairs, advantages), targets = _read_votes(X), read_outcomes(y, len(margins))
         sides = self._places(pairs.ravel()).reshape(-1, 2)
-        refuse_training_set(self.fingerprints_, _fingerprints(sides, advantages, targets))
+        refuse_training_set(self._seen, _fingerprints(sides, advantages, targets))
         is_decided, groups = targets != 0.5, None
         if voter is not None:
             voters, names = _read_voters(voter, len(margins))
-            if known := [name for name in names if name in _index(self.voters_)]:
+            if known := [name for name in names if name in _index(self._voters)]:
                 raise ValueError(
                     f"certify needs held-out voters, but {_some(known)} voted in training"
                 )
@@ -198,9 +203,9 @@ class Leaderboard(Comparing, Validated):
         return certify_comparisons(wrong, groups=groups, fixed_items=True, delta=delta)
 
     def _places(self, names: Names) -> Codes:
-        """Each name's place in `names_`, or -1."""
+        """Each name's place among those of training, or -1."""
         check_is_fitted(self, "suspicion_")
-        return _index(self.names_).get_indexer(_index(names))
+        return _index(self._names).get_indexer(_index(names))
 
 
 def _index(names: Names, title: str | None = None) -> pd.Index:

@@ -12,6 +12,7 @@ from sklearn.utils.extmath import randomized_svd
 from sklearn.utils.validation import validate_data
 
 from pacpair._checks import as_float, require_count
+from pacpair.estimators._candidates import for_each_candidate, joined, pick
 from pacpair.estimators._features import FEATURES, FeatureModel, Workspace
 from pacpair.estimators._network import Network, random_network, room_for
 from pacpair.estimators._scaling import Codes, Rows
@@ -22,10 +23,9 @@ from pacpair.estimators._selection import (
     folds_by_unit,
     read_sample_weight,
 )
-from pacpair.estimators._sweep import for_each_candidate, joined, pick
 from pacpair.models import Metric
 from pacpair.pairs import listed
-from pacpair.pairs._classes import _read_classes
+from pacpair.pairs._inputs import read_classes
 
 Points = Float[np.ndarray, "rows components"]
 
@@ -90,7 +90,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FeatureMo
         """Fit to class labels. A pair weighs the product of its rows' `sample_weight`."""
         x, labels = validate_data(self, X, y, ensure_min_samples=2, **FEATURES)
         weights = read_sample_weight(sample_weight, len(labels))
-        classes, rows = _read_classes(labels, len(labels)), np.flatnonzero(weights)
+        classes, rows = read_classes(labels, len(labels)), np.flatnonzero(weights)
         if len(np.unique(classes[rows])) < 2:
             raise ValueError("there is no comparable pair: the rows with weight are of one class")
         space = self._prepare(x, weights)
@@ -106,12 +106,12 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FeatureMo
         best = self._choose(space.grid, scores, len(rows))
 
         self._keep(*pick(self._fit_all(space, start, classes, weights, rows), best))
-        self.suspicion_ = _disagreement(self._outputs(x), classes, _sample(space, rows))
+        self.suspicion_ = _disagreement(self._map(x), classes, _sample(space, rows))
         return self
 
     def transform(self, X: Any) -> Points:
         """g(x), in which Euclidean distance is the learned one."""
-        return self._outputs(self._read(X))
+        return self._outputs(X)
 
     @property
     def _n_features_out(self) -> int:
@@ -153,7 +153,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FeatureMo
                 np.equal(*classes[sides.T]),
                 weights=(weights * space.nearness)[sides].prod(axis=1),
             )
-            models, history, _ = space.sweep(
+            models, history, _ = space.train(
                 models,
                 pairs,
                 room=room,

@@ -1,4 +1,4 @@
-"""The model behind the feature-based estimators, in JAX for training and in NumPy afterwards."""
+"""The model that the feature-based estimators train, and the rows as it takes them."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy import sparse
 
+from pacpair.estimators._feature_map import forward
 from pacpair.estimators._scaling import Matrix
 
 _FEWEST_SLOTS = 1024
@@ -38,10 +39,7 @@ class Network(eqx.Module):
 
     def outputs(self, z: Matrix) -> Float[np.ndarray, "rows outputs"]:
         """On the host, for every row at once."""
-        signal = z @ self.weights[0]
-        for weights, bias in zip(self.weights[1:], self.biases, strict=True):
-            signal = np.maximum(signal + bias, 0) @ weights
-        return signal
+        return forward(z, self.weights, self.biases)
 
 
 def random_network(rng: np.random.Generator, sizes: Sequence[int], input_norm: float) -> Network:

@@ -2,6 +2,7 @@
 
 from typing import Any, Self
 
+import jax
 import numpy as np
 from jaxtyping import ArrayLike
 from scipy import sparse
@@ -9,14 +10,15 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from pacpair.estimators._candidates import new_key
+from pacpair.estimators._feature_map import FeatureMap
 from pacpair.estimators._features import FEATURES
 from pacpair.estimators._scaling import Matrix, Rows, survey
 from pacpair.estimators._selection import generator
-from pacpair.estimators._sweep import new_key
 from pacpair.metrics import misranking_rate
 from pacpair.models import Linear
 from pacpair.online import InverseSqrt, Learner, RSx
-from pacpair.pairs._ranking import ALL_TIED
+from pacpair.pairs._inputs import ALL_TIED
 
 _OPENING = 256  # the rows that fix the scaling
 _BLOCK_VALUES = 2**22
@@ -33,9 +35,6 @@ class OnlineRanker(BaseEstimator):
         step_size: c, for a step of c/√t on the scaled features.
         nu: multiply each pair's weight by exp(-loss/nu).
         penalty: λ, for λ/2·‖w‖².
-
-    Attributes:
-        state_: the `online.State` of the learner.
 
     >>> x = np.random.default_rng(0).normal(size=(600, 2))
     >>> ranker = OnlineRanker(random_state=0)
@@ -69,12 +68,12 @@ class OnlineRanker(BaseEstimator):
         """Start afresh, and pass over the rows in order. Shuffle a file that is sorted by label."""
         x, labels = validate_data(self, X, y, y_numeric=True, ensure_min_samples=2, **FEATURES)
         if np.all(labels == labels[0]):
-            raise ValueError(f"there is no comparable pair: {ALL_TIED} (one class)")
+            raise ValueError(f"{ALL_TIED} (one class)")
         return self._learn(x, labels, is_first=True)
 
     def partial_fit(self, X: Any, y: Any) -> Self:
         """Learn from the next rows of the stream. They may be few, or all of one label."""
-        is_first = not hasattr(self, "state_")
+        is_first = not self.__sklearn_is_fitted__()
         x, labels = validate_data(self, X, y, y_numeric=True, reset=is_first, **FEATURES)
         return self._learn(x, labels, is_first=is_first)
 
@@ -93,26 +92,34 @@ class OnlineRanker(BaseEstimator):
             opening = x[:_OPENING].copy(), labels[:_OPENING].copy()
             scaling = survey(opening[0], np.ones(len(opening[1])), robust=True).scaling
             key = new_key(generator(self.random_state))
-            state = learner.init(key, Linear(x.shape[1]), np.zeros(x.shape[1]))
+            # NumPy arrays and a plain key keep a pickle free of JAX's internals.
+            state = learner.init(jax.random.key_data(key), Linear(x.shape[1]), np.zeros(x.shape[1]))
         else:
-            opening, scaling, state = self._opening, self._scaling, self.state_
+            opening, scaling, state = self._opening, self._scaling, self._state
         for rows in gen_batches(len(labels), max(_BLOCK_VALUES // x.shape[1], 1)):
             z = scaling(x[rows])
             state = learner.feed(state, z.toarray() if sparse.issparse(z) else z, labels[rows])
         state.raise_if_failed()
-        self._opening, self._scaling, self.state_ = opening, scaling, state
+        self._opening, self._scaling, self._state = opening, scaling, jax.device_get(state)
         return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_state")
+
+    @property
+    def _map(self) -> FeatureMap:
+        weights = np.asarray(self._state.average.weights, float)
+        return FeatureMap(self._scaling, [weights[:, None]], [])
 
     @property
     def coef_(self) -> Rows:
         """The weight per unit of each raw feature."""
-        return np.asarray(self.state_.average.weights, float) / self._scaling.scale
+        return self._map.weights[0][:, 0] / self._scaling.scale
 
     def decision_function(self, X: Any) -> Rows:
         """One score per row; higher ranks first."""
-        check_is_fitted(self, "state_")
-        blocks = self._scaling.blocks(validate_data(self, X, reset=False, **FEATURES))
-        return np.hstack([z @ np.asarray(self.state_.average.weights, float) for z in blocks])
+        check_is_fitted(self)
+        return self._map(validate_data(self, X, reset=False, **FEATURES))[:, 0]
 
     def predict(self, X: Any) -> Rows:
         """The scores of `decision_function`, not ranks or classes."""

@@ -12,12 +12,12 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
 from pacpair.estimators._calibration import cross_entropy, excess_loss, softened, stretch
+from pacpair.estimators._candidates import pick
 from pacpair.estimators._comparisons import Comparing, errors, read_outcomes
 from pacpair.estimators._features import FEATURES, FeatureScorer
 from pacpair.estimators._fingerprints import fingerprints, refuse_training_rows
 from pacpair.estimators._scaling import Codes, Rows
 from pacpair.estimators._selection import FOLDS, Setting, folds_by_unit, read_sample_weight
-from pacpair.estimators._sweep import pick
 from pacpair.pairs import listed
 from pacpair.pairs._inputs import read_codes
 from pacpair.theory import Certificate, certify_comparisons, certify_pair_list
@@ -113,13 +113,13 @@ class PreferenceModel(Comparing, FeatureScorer):
         self._keep(*pick((fits.models, fits.history), best))
         if self.calibrate:
             self.coefs_[-1] *= factors[best]
-        self.fingerprints_ = items
+        self._seen = items
         self.suspicion_ = excess_loss(self._margins(x), targets)
         return self
 
     def score_items(self, X: Any) -> Rows:
         """The score f of single items, from X of shape (items, features)."""
-        return self._outputs(self._read(X))[:, 0]
+        return self._outputs(X)[:, 0]
 
     def decision_function(self, X: Any) -> Rows:
         """The log-odds that the first item wins: f(first) - f(second)."""
@@ -136,12 +136,12 @@ class PreferenceModel(Comparing, FeatureScorer):
         """
         x = self._read(_items(X))
         items = fingerprints(x).reshape(-1, 2)
-        refuse_training_rows(self.fingerprints_.sum(axis=1), items.sum(axis=1))
+        refuse_training_rows(self._seen.sum(axis=1), items.sum(axis=1))
         targets = read_outcomes(y, len(items))
         wrong, is_tie = errors(self._margins(x), targets), targets == 0.5
         ids = np.unique(items, return_inverse=True)[1].reshape(-1, 2)
         ids[ids[:, 0] == ids[:, 1], 1] += ids.size  # equal features on both sides are two items
-        is_known = bool(np.isin(items, self.fingerprints_).any())
+        is_known = bool(np.isin(items, self._seen).any())
         if groups is None and not is_known and len(np.unique(ids)) < ids.size:
             return certify_pair_list(wrong, ids, tied=is_tie if is_tie.any() else None, delta=delta)
         if groups is not None:
@@ -149,7 +149,7 @@ class PreferenceModel(Comparing, FeatureScorer):
         return certify_comparisons(wrong[~is_tie], groups=groups, fixed_items=is_known, delta=delta)
 
     def _margins(self, x: Any) -> Rows:
-        scores = self._outputs(x)[:, 0]
+        scores = self._map(x)[:, 0]
         return scores[::2] - scores[1::2]
 
 

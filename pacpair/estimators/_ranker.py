@@ -13,16 +13,15 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.utils.validation import validate_data
 
 from pacpair.estimators._calibration import excess_loss, softened
+from pacpair.estimators._candidates import new_key, of_fixed_shape, pick
 from pacpair.estimators._features import FEATURES, FeatureScorer, Workspace
 from pacpair.estimators._fingerprints import fingerprints, refuse_training_rows
 from pacpair.estimators._network import Network, room_for
 from pacpair.estimators._scaling import Codes, Rows
 from pacpair.estimators._selection import FOLDS, Candidates, folds_by_unit, read_sample_weight
-from pacpair.estimators._sweep import new_key, of_fixed_shape, pick
 from pacpair.metrics import misranking_rate
 from pacpair.pairs import Example, Pairs, ranked
-from pacpair.pairs._inputs import read_grades, read_groups
-from pacpair.pairs._ranking import ALL_TIED
+from pacpair.pairs._inputs import ALL_TIED, read_grades, read_groups
 from pacpair.theory import Certificate, certify_ranking
 from pacpair.trust import Trust
 
@@ -75,7 +74,7 @@ class PairwiseRanker(FeatureScorer):
         task = _Task(read_grades(labels, count), read_groups(qid, count))
         weights = read_sample_weight(sample_weight, count)
         if not task.has_pairs(weights).any():
-            raise ValueError(f"there is no comparable pair: {ALL_TIED} (one class)")
+            raise ValueError(f"{ALL_TIED} (one class)")
         space = self._prepare(x, weights, None if qid is None else task.groups)
 
         scores = []
@@ -89,14 +88,14 @@ class PairwiseRanker(FeatureScorer):
         fits = self._fit_all(space, task.pairs(weights, space.nearness))
 
         self._keep(*pick((fits.models, fits.history), best))
-        self.has_queries_, self.fingerprints_ = qid is not None, fingerprints(x)
-        surprise = task.surprise(self._outputs(x)[:, 0], weights * space.nearness)
+        self._has_queries, self._seen = qid is not None, fingerprints(x)
+        surprise = task.surprise(self._map(x)[:, 0], weights * space.nearness)
         self.suspicion_ = np.maximum(surprise, np.log(np.clip(space.distances / 2, 1, 2)))
         return self
 
     def decision_function(self, X: Any) -> Rows:
         """One score per row; higher ranks first. A row's score does not depend on its query."""
-        return self._outputs(self._read(X))[:, 0]
+        return self._outputs(X)[:, 0]
 
     def predict(self, X: Any) -> Rows:
         """The scores of `decision_function`, not ranks or classes."""
@@ -107,7 +106,7 @@ class PairwiseRanker(FeatureScorer):
     ) -> float:
         """The share of comparable pairs in order, which for two labels is the AUC."""
         scores = self.decision_function(X)
-        if self.has_queries_ and qid is None:
+        if self._has_queries and qid is None:
             warnings.warn(
                 "the ranker was fitted with qid, but score got none and compares rows across "
                 "queries; in a search, enable scikit-learn's metadata routing",
@@ -122,10 +121,10 @@ class PairwiseRanker(FeatureScorer):
         for two labels, and otherwise of all pairs.
         """
         x = self._read(X)
-        refuse_training_rows(self.fingerprints_, fingerprints(x))
-        if self.has_queries_ and qid is None:
+        refuse_training_rows(self._seen, fingerprints(x))
+        if self._has_queries and qid is None:
             raise ValueError("the ranker was fitted with qid, so certify needs qid too")
-        return certify_ranking(self._outputs(x)[:, 0], y, groups=qid, delta=delta)
+        return certify_ranking(self._map(x)[:, 0], y, groups=qid, delta=delta)
 
     def least_trusted(self, X: Any, y: ArrayLike, k: int = 10, *, qid: Any = None) -> pd.DataFrame:
         """The k pairs of highest loss, so lowest q. Row `first` is labelled above `second`."""
@@ -203,7 +202,7 @@ def _share_in_order(space: Workspace, networks: Network, pairs: Pairs) -> Candid
 
 @eqx.filter_jit
 def _draw(pairs: Pairs, key: PRNGKeyArray) -> Example:
-    return pairs.draw(key, _VALIDATION_PAIRS)
+    return pairs._draw(key, _VALIDATION_PAIRS)
 
 
 def _itself(score: Any) -> Any:

@@ -15,10 +15,10 @@ from sklearn.exceptions import ConvergenceWarning
 
 from pacpair._checks import Scalar, as_float
 from pacpair.estimators._calibration import cross_entropy, stretch
+from pacpair.estimators._candidates import Fits, Weighted, joined, of_fixed_shape
 from pacpair.estimators._network import room_for
 from pacpair.estimators._scaling import Codes, Rows
 from pacpair.estimators._selection import Grid
-from pacpair.estimators._sweep import Fits, Weighted, joined, of_fixed_shape
 from pacpair.models import Ratings, WithCovariates
 from pacpair.pairs import Listed, listed
 from pacpair.sampling import Snapshot

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 from scipy import sparse
-from sklearn.utils import gen_batches
 
 Matrix = Any  # floats of shape (rows, features): a NumPy array or a CSR matrix
 Columns = Float[np.ndarray, " features"]
@@ -121,7 +120,8 @@ def _centered(x: Any, center: Columns) -> Any:
 
 
 def _blocks(x: Matrix, center: Columns, scale: Columns) -> Iterator[Matrix]:
-    for rows in gen_batches(x.shape[0], _BLOCK_ROWS):
+    for start in range(0, x.shape[0], _BLOCK_ROWS):
+        rows = slice(start, start + _BLOCK_ROWS)
         if sparse.issparse(x):
             z = _centered(sparse.csr_array(x[rows]), center)
             z.data /= scale[z.indices]

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from pacpair.estimators._scaling import Matrix
 from pacpair.io import _labels
-from pacpair.io._features import Encoding, Matrix, learn_encoding
+from pacpair.io._features import Encoding, learn_encoding
 from pacpair.io._outcomes import Spellings
 from pacpair.io._table import Numbers, Places, Table
 from pacpair.io._words import counted, fold, listing, quoted

@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from pacpair.estimators._scaling import Matrix
 from pacpair.io._table import Places, Table, require_size, sample
 from pacpair.io._words import counted, listing, lookalikes, quoted
-
-Matrix = Any  # floats of shape (rows, features): a NumPy array or a CSR matrix
 
 MOST_VALUES = 50  # of a text column, unless it is declared categorical
 MOST_FEATURES = 500_000

@@ -1,4 +1,4 @@
-"""The saved model: one JSON file with what prediction needs. See docs/saved-models.md."""
+"""Opening a saved model, and predicting with it. docs/saved-models.md gives the format."""
 
 import abc
 import json
@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from jaxtyping import Float
 from scipy import sparse
 
-from pacpair.io._features import Column, Encoding, Matrix
+from pacpair.estimators._feature_map import FeatureMap
+from pacpair.estimators._scaling import Matrix, Scaling
+from pacpair.io._features import Column, Encoding
 from pacpair.io._files import read_table
-from pacpair.io._output import write_all
 from pacpair.io._svmlight import LARGEST_INDEX
 from pacpair.io._table import Numbers, Table, from_arrow
 from pacpair.io._votes import Layout, read_matchups
-from pacpair.io._words import counted, fold, listing
+from pacpair.io._words import counted, listing
 
 FORMAT, VERSION = "pacpair-model", 1
 FILE_NAME = "model.json"
@@ -28,11 +28,13 @@ FILE_NAME = "model.json"
 Document = dict[str, Any]
 PathLike = str | os.PathLike[str]
 
-_BLOCK_ROWS = 2**14
-
 
 class SavedModel(abc.ABC):
-    """A model that `load_model` opened. Its `kind` is "ranker", "preference" or "ratings"."""
+    """A model that `load_model` opened.
+
+    Attributes:
+        kind: "ranker", "preference" or "ratings".
+    """
 
     kind: str
 
@@ -62,11 +64,7 @@ class _Scorer(SavedModel):
     kind: str
     encoding: Encoding
     id_column: str | None
-    center: Float[np.ndarray, " features"]
-    scale: Float[np.ndarray, " features"]
-    limit: Float[np.ndarray, " features"]
-    weights: list[Float[np.ndarray, "inputs outputs"]]
-    biases: list[Float[np.ndarray, " outputs"]]
+    network: FeatureMap
 
     @classmethod
     def read(cls, document: Document) -> "_Scorer":
@@ -85,9 +83,8 @@ class _Scorer(SavedModel):
         weights = [_array(*layer) for layer in layers]
         if not (scale > 0).all():
             raise ValueError("a scale is not positive")
-        return cls(
-            kind, encoding, _optional_text(inputs["id"]), center, scale, limit, weights, biases
-        )
+        network = FeatureMap(Scaling(center, scale, limit), weights, biases)
+        return cls(kind, encoding, _optional_text(inputs["id"]), network)
 
     def _of_table(self, table: Table) -> pd.DataFrame:
         scores = pd.DataFrame({"score": self._combined(self.encoding(table))})
@@ -98,31 +95,17 @@ class _Scorer(SavedModel):
 
     def _of_array(self, data: Any) -> Numbers:
         x = data if sparse.issparse(data) else np.asarray(data, float)
-        shape = (*[2] * (self.kind == "preference"), len(self.center))
+        shape = (*[2] * (self.kind == "preference"), len(self.encoding.features))
         if x.shape[1:] != shape:
             raise ValueError(f"the array must have shape {('rows', *shape)}; got {x.shape}")
-        x = sparse.csr_array(x.reshape((-1, len(self.center))))
+        x = sparse.csr_array(x.reshape((-1, shape[-1])))
         if not np.isfinite(x.data).all():
             raise ValueError("the array must be finite; only tables have empty cells imputed")
         return self._combined(x)
 
     def _combined(self, x: Matrix) -> Numbers:
-        starts = range(0, x.shape[0], _BLOCK_ROWS)
-        scores = np.hstack([self._scores(x[start : start + _BLOCK_ROWS]) for start in starts])
+        scores = self.network(x)[:, 0]
         return scores[::2] - scores[1::2] if self.kind == "preference" else scores
-
-    def _scores(self, x: Matrix) -> Numbers:
-        # Scaling moves zeros, so rows stay sparse as their difference from a row of zeros.
-        rows, origin = sparse.csr_array(x, dtype=float), self._scaled(0.0, slice(None))
-        rows.data = self._scaled(rows.data, rows.indices) - origin[rows.indices]
-        signal = rows @ self.weights[0] + origin @ self.weights[0]
-        for weights, bias in zip(self.weights[1:], self.biases, strict=True):
-            signal = np.maximum(signal + bias, 0) @ weights
-        return signal[:, 0]
-
-    def _scaled(self, values: Any, features: Any) -> Numbers:
-        z, limit = (values - self.center[features]) / self.scale[features], self.limit[features]
-        return np.sign(z) * (np.minimum(abs(z), limit) + np.log1p(np.maximum(abs(z) - limit, 0)))
 
 
 @dataclass
@@ -159,13 +142,19 @@ class _Ratings(SavedModel):
         rows = np.asarray(data, object)
         if rows.ndim != 2 or rows.shape[1] not in (2, 3):
             raise ValueError(f"rows must hold two names and maybe an advantage; got {rows.shape}")
-        first, second = ([self.ratings.get(_name(n), 0.0) for n in side] for side in rows.T[:2])
+        first, second = (
+            [self.ratings.get(saved_name(n), 0.0) for n in side] for side in rows.T[:2]
+        )
         return np.subtract(first, second) + self.advantage * rows[:, 2:].astype(float).sum(axis=1)
+
+
+def model_file(path: PathLike) -> Path:
+    return Path(path, FILE_NAME) if Path(path).is_dir() else Path(path)
 
 
 def load_model(path: PathLike) -> SavedModel:
     """Open a saved model, from its file or from the folder that holds model.json."""
-    path = Path(path, FILE_NAME) if Path(path).is_dir() else Path(path)
+    path = model_file(path)
     try:
         document = json.loads(path.read_bytes())
     except (ValueError, RecursionError):
@@ -184,87 +173,6 @@ def load_model(path: PathLike) -> SavedModel:
         raise ValueError(f"{path}: the model is damaged ({error!r})") from None
 
 
-def save_model(estimator: Any, path: PathLike) -> None:
-    """Save a fitted `PairwiseRanker`, `PreferenceModel` or `Leaderboard`, atomically.
-
-    Args:
-        path: the file or, if it exists as a folder, where model.json goes.
-    """
-    from sklearn.utils.validation import check_is_fitted
-
-    from pacpair.estimators import Leaderboard, PairwiseRanker, PreferenceModel
-
-    if not isinstance(estimator, PairwiseRanker | PreferenceModel | Leaderboard):
-        raise TypeError(
-            "only a PairwiseRanker, PreferenceModel or Leaderboard can be saved; "
-            f"got {type(estimator).__name__}"
-        )
-    check_is_fitted(estimator)
-    if isinstance(estimator, Leaderboard):
-        text = ratings_json(estimator, Layout("first", "second"))
-    else:
-        is_preference = isinstance(estimator, PreferenceModel)
-        text = scorer_json(estimator, _plain_encoding(estimator, is_preference), None)
-    path = Path(path, FILE_NAME) if Path(path).is_dir() else Path(path)
-    write_all(path.parent, {path.name: text})
-
-
-def scorer_json(estimator: Any, encoding: Encoding, id_column: str | None) -> str:
-    """The file of a ranker or preference model whose features `encoding` makes."""
-    is_preference = any(len(column.sources) == 2 for column in encoding.columns)
-    return _json(
-        "preference" if is_preference else "ranker",
-        inputs={
-            "columns": [column._asdict() for column in encoding.columns],
-            "indices": encoding.indices,
-            "file_width": encoding.file_width,
-            "id": id_column,
-        },
-        scaling={
-            "center": estimator.center_.tolist(),
-            "scale": estimator.scale_.tolist(),
-            "limit": [None if limit == np.inf else limit for limit in estimator.limit_.tolist()],
-        },
-        weights=[weights.tolist() for weights in estimator.coefs_],
-        biases=[bias.tolist() for bias in estimator.intercepts_],
-    )
-
-
-def ratings_json(board: Any, layout: Layout) -> str:
-    """The file of a leaderboard."""
-    names = [_name(name) for name in board.names_]
-    if len(set(names)) < len(names):
-        raise ValueError("names are saved as text, but two items have the same text")
-    return _json(
-        "ratings",
-        inputs={role: getattr(layout, role) for role in ("first", "second", "home", "neutral")},
-        names=names,
-        ratings=board.strengths_.tolist(),
-        advantage=board.advantage_,
-    )
-
-
-def _json(kind: str, **content: Any) -> str:
-    """One key a line: short enough to skim, and every float exact."""
-    document = {"format": FORMAT, "version": VERSION, "kind": kind, **content}
-    lines = (f'  "{key}": {json.dumps(v, allow_nan=False)}' for key, v in document.items())
-    return "{\n" + ",\n".join(lines) + "\n}\n"
-
-
-def _plain_encoding(estimator: Any, is_preference: bool) -> Encoding:
-    """Numeric columns, named as in the training frame or else numbered from 1."""
-    count, ends = len(estimator.center_), ["_1", "_2"] if is_preference else [""]
-    is_named = hasattr(estimator, "feature_names_in_")
-    names = estimator.feature_names_in_ if is_named else map(str, range(1, count + 1))
-    columns = [
-        Column(name, [name + end for end in ends], fill)
-        for name, fill in zip(names, estimator.center_.tolist(), strict=True)
-    ]
-    if len({fold(column.name) for column in columns}) < count:
-        raise ValueError("features are matched by name in any case, but two names are alike")
-    return Encoding(columns, file_width=None if is_named or is_preference else count)
-
-
 def _as_table(frame: pd.DataFrame) -> Table:
     if frame.columns.nlevels == 2:  # (option, feature), as `PreferenceModel` takes them
         options = list(frame.columns.unique(0))
@@ -277,7 +185,7 @@ def _as_table(frame: pd.DataFrame) -> Table:
     return table
 
 
-def _name(name: Any) -> str:
+def saved_name(name: Any) -> str:
     return unicodedata.normalize("NFC", str(name).strip())
 
 

@@ -37,8 +37,8 @@ def weight_attack_error(
     model: Model, pairs: Pairs, attack: WeightAscent, *, loss: Loss = logistic
 ) -> Scalar:
     """`pair_error` at w + v, where v is the attack's ascent on the risk over all of `pairs`."""
-    v = attack.begin_epoch(None, loss, model, None, pairs)
-    return pair_error(attack.perturb(model, v), pairs)
+    v = attack._begin_epoch(None, loss, model, None, pairs)
+    return pair_error(attack._perturb(model, v), pairs)
 
 
 @eqx.filter_jit
@@ -51,7 +51,7 @@ def input_attack_error(
     """
 
     def error(model: Model, _: None, example: Example) -> Scalar:
-        return _zero_one(margin(model, attack.attack(loss, model, example)), example.target)
+        return _zero_one(margin(model, attack._attack(loss, model, example)), example.target)
 
     return risk(model, pairs, loss=error)
 

@@ -7,8 +7,8 @@ from jaxtyping import ArrayLike, Float, Int, Real
 from scipy import stats
 
 from pacpair._checks import require_count, require_non_negative
-from pacpair.pairs._inputs import read_grades, read_groups, read_weights
-from pacpair.pairs._ranking import ALL_TIED, Equal, require_equal
+from pacpair.pairs._inputs import ALL_TIED, read_grades, read_groups, read_weights
+from pacpair.pairs._ranking import Equal, require_equal
 
 Values = Real[ArrayLike, " items"]
 Codes = Int[np.ndarray, " items"]
@@ -36,7 +36,7 @@ def misranking_rate(
     shares /= shares.max()  # equal weights then count exactly
     errors, comparable = shares * _tally(*codes, shares)
     if not comparable.any():
-        raise ValueError(f"there is no comparable pair: {ALL_TIED}")
+        raise ValueError(ALL_TIED)
     strata = read_groups(groups if equal == "groups" else None, len(errors))
     errors, comparable = np.bincount(strata, errors), np.bincount(strata, comparable)
     return float(np.mean(errors[comparable > 0] / comparable[comparable > 0]))
@@ -80,7 +80,7 @@ def kendall_tau(scores: Values, labels: Values) -> float:
     """Kendall's tau-b, which corrects for ties on both sides. Constant scores give 0."""
     scores, labels, _ = _read(scores, labels, None)
     if not labels.any():
-        raise ValueError(f"there is no comparable pair: {ALL_TIED}")
+        raise ValueError(ALL_TIED)
     tau: Any = stats.kendalltau(scores, labels)[0] if scores.any() else 0
     return float(tau)
 

@@ -54,7 +54,11 @@ def _difference(*scores: Array) -> Scalar:
 
 
 class WithCovariates(eqx.Module):
-    """Add β·c to a model's margin, for a pair's covariates c, such as home advantage."""
+    """Add β·c to a model's margin, for a pair's covariates c, such as home advantage.
+
+    Attributes:
+        model, coefficients: the model, and β.
+    """
 
     model: Model
     coefficients: Float[Array, " covariates"]

@@ -18,7 +18,11 @@ def require_width(x: Any, width: int) -> None:
 
 
 class Linear(eqx.Module):
-    """The scorer f(x) = w·x, from w = 0. An intercept would cancel in every margin."""
+    """The scorer f(x) = w·x, from w = 0. An intercept would cancel in every margin.
+
+    Attributes:
+        weights: w.
+    """
 
     weights: Vector
 
@@ -32,7 +36,11 @@ class Linear(eqx.Module):
 
 
 class Ratings(eqx.Module):
-    """One score per item, from zero. The source's `items` are the ids, `np.arange(count)`."""
+    """One score per item, from zero. The source's `items` are the ids, `np.arange(count)`.
+
+    Attributes:
+        ratings: the scores, by id.
+    """
 
     ratings: Float[Array, " items"]
 

@@ -12,7 +12,11 @@ from pacpair.models._scorers import Vector, require_width
 
 
 class Metric(eqx.Module):
-    """The margin threshold - ‖g(x_i) - g(x_j)‖² of an embedding g. The threshold is learned."""
+    """The margin threshold - ‖g(x_i) - g(x_j)‖² of an embedding g. The threshold is learned.
+
+    Attributes:
+        embedding, threshold: g, and the threshold.
+    """
 
     embedding: Model
     threshold: Scalar
@@ -45,7 +49,11 @@ class _LinearMap(eqx.Module):
 
 
 class Bilinear(eqx.Module):
-    """The similarity x_iᵀ W x_j - threshold, from zero. Only W's symmetric part counts."""
+    """The similarity x_iᵀ W x_j - threshold, from zero. Only W's symmetric part counts.
+
+    Attributes:
+        matrix, threshold: W, and the threshold.
+    """
 
     matrix: Float[Array, "features features"]
     threshold: Scalar
@@ -67,6 +75,9 @@ class KernelSum(eqx.Module):
     """The similarity Σ_k μ_k·K_k(x_i, x_j) - threshold over fixed base kernels, from μ = 0.
 
     The sum stays a kernel under `projection=optax.projections.projection_non_negative`.
+
+    Attributes:
+        weights, threshold: μ, and the threshold.
     """
 
     weights: Float[Array, " kernels"]

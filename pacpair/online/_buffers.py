@@ -33,7 +33,7 @@ class Buffer(eqx.Module):
         require_count("the buffer's size", self.size)
 
     @property
-    def capacity(self) -> int:
+    def _capacity(self) -> int:
         """The longest stream that it takes."""
         return LONGEST_STREAM
 
@@ -103,7 +103,7 @@ class FullHistory(FIFO):
     """Every item, in order. A stream of more than `size` items is refused."""
 
     @property
-    def capacity(self) -> int:
+    def _capacity(self) -> int:
         return self.size
 
 

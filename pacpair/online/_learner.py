@@ -1,7 +1,6 @@
 """The one online step: pair an item with the buffer, update the model, then the buffer."""
 
 import warnings
-from collections.abc import Callable
 from dataclasses import KW_ONLY
 from typing import Any, Literal, NamedTuple
 
@@ -14,7 +13,6 @@ from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, PyTree, Real
 
 from pacpair._arrays import Model, select, take_rows
 from pacpair._checks import (
-    Checked,
     Flag,
     Scalar,
     all_finite,
@@ -26,21 +24,14 @@ from pacpair._checks import (
     require_positive,
 )
 from pacpair._descent import (
-    Optimizer,
-    Projection,
-    StepSize,
-    as_optional_function,
-    as_penalty,
-    as_step_size,
-    build_optimizer,
-    check_step_size,
     descend,
     starting_point,
     update_mean,
 )
-from pacpair._objective import Loss, as_loss, weighted_sum
+from pacpair._objective import weighted_sum
+from pacpair._settings import DescentSettings
 from pacpair._status import Status, describe_failures, first_failure, unless
-from pacpair.losses import MarginLoss, logistic
+from pacpair.losses import MarginLoss
 from pacpair.online._buffers import Buffer, FullHistory, Slots
 from pacpair.online._chunks import blocks, read_chunk
 from pacpair.online._instant import Pairing, has_weight, pair_losses, pair_weights
@@ -57,7 +48,7 @@ class State(NamedTuple):
         buffer: the remembered items, with their `labels` and times of `arrival`.
         seen: the number of items so far.
         updates: how many of them found something to be compared with.
-        rounding: what `average` has lost to rounding, and is owed at the next update.
+        status: a `Status`. After a failure the state learns no more.
     """
 
     model: Model
@@ -68,7 +59,7 @@ class State(NamedTuple):
     status: Int[Array, ""]
     key: PRNGKeyArray
     optimizer_state: optax.OptState
-    rounding: PyTree
+    rounding: PyTree  # what `average` has lost, and is owed at the next update
 
     def raise_if_failed(self) -> None:
         """On the host, for one state or many: raise a RuntimeError that names each failure."""
@@ -76,7 +67,7 @@ class State(NamedTuple):
             raise RuntimeError(failures)
 
 
-class Learner(Checked):
+class Learner(DescentSettings):
     """The settings of an online learner, with its pure `init`, `step` and `feed`.
 
     Item t gives l_t(h), the mean over the filled slots of its loss against each, plus the penalty.
@@ -108,13 +99,8 @@ class Learner(Checked):
 
     _: KW_ONLY
     buffer: Buffer
-    loss: Loss = eqx.field(converter=as_loss, default=logistic)
     pairing: Pairing = eqx.field(static=True, default="ranked")
-    step_size: StepSize | None = eqx.field(converter=as_step_size, default=None)
-    optimizer: Optimizer = eqx.field(static=True, default=optax.sgd)
     leader: Leader | None = None
-    projection: Projection | None = eqx.field(converter=as_optional_function, default=None)
-    penalty: Callable[[Model], Scalar] | None = eqx.field(converter=as_penalty, default=None)
     nu: Scalar | None = eqx.field(
         converter=lambda nu: None if nu is None else as_float(nu), default=None
     )
@@ -146,8 +132,7 @@ class Learner(Checked):
             raise ValueError("a leader needs a smooth loss; use squared_hinge in place of hinge")
 
     def _check(self) -> Flag:
-        is_valid = check_all((self.leader, self.projection, self.penalty))
-        is_valid &= check_step_size(self.step_size)
+        is_valid = super()._check() & check_all(self.leader)
         return is_valid if self.nu is None else is_valid & require_positive("nu", self.nu)
 
     def init(self, key: PRNGKeyArray, model: Model, item: PyTree) -> State:
@@ -188,11 +173,11 @@ class Learner(Checked):
                 f"got slots of shape {state.buffer.labels.shape}"
             )
         items, labels, is_valid = read_chunk(items, labels, state.buffer)
-        room = self.buffer.capacity - as_array(state.seen)
+        room = self.buffer._capacity - as_array(state.seen)
         is_valid &= require(
             len(labels) <= room,
             f"a chunk of {len(labels)} would take the stream past its capacity of "
-            f"{self.buffer.capacity} items",
+            f"{self.buffer._capacity} items",
         )
         return items, labels, is_valid
 
@@ -288,9 +273,6 @@ class Learner(Checked):
             moved = moved._replace(status=jnp.where(has_stalled, Status.STALLED, state.status))
         moved = moved._replace(model=eqx.combine(w, structure))
         return select(has_pairs, moved, state), loss
-
-    def _descent(self) -> Any:
-        return build_optimizer(self.optimizer, self.step_size)
 
     def _instant(self, model: Model, new: Slots, slots: Slots, judge: Model = None) -> Scalar:
         """l_t(model). With `nu`, it is the losses of `judge` that weigh the pairs."""

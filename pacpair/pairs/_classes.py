@@ -7,7 +7,7 @@ from jaxtyping import ArrayLike, Int, PyTree
 
 from pacpair._arrays import length
 from pacpair._checks import require
-from pacpair.pairs._inputs import read_codes, read_groups, read_rows
+from pacpair.pairs._inputs import read_classes, read_groups, read_rows
 from pacpair.pairs._layout import Layout
 from pacpair.pairs._listed import listed
 from pacpair.pairs._source import Listed, Pairs
@@ -20,7 +20,7 @@ def same_class(items: PyTree, labels: Any, *, balanced: bool = False) -> Pairs:
     With `balanced`, same-class pairs get half of the prior, however many classes there are.
     """
     items, is_valid = read_rows("items", items)
-    labels = _read_classes(labels, length(items))
+    labels = read_classes(labels, length(items))
     layout = Layout(read_groups(None, len(labels)), labels if balanced else 0 * labels)
     span, strata = layout.others_in_group(), None
     if balanced:
@@ -32,7 +32,7 @@ def same_class(items: PyTree, labels: Any, *, balanced: bool = False) -> Pairs:
         labels,
         (span,),
         relation="same",
-        if_empty="there is one item",
+        if_empty="there is no comparable pair: there is one item",
         strata=strata,
         label_blind=not balanced,
     )
@@ -41,11 +41,16 @@ def same_class(items: PyTree, labels: Any, *, balanced: bool = False) -> Pairs:
 def triplets(items: PyTree, labels: Any) -> Pairs:
     """Every (anchor, other item of its class, item of another class), each with target 1."""
     items, is_valid = read_rows("items", items)
-    labels = _read_classes(labels, length(items))
+    labels = read_classes(labels, length(items))
     layout = Layout(read_groups(None, len(labels)), labels)
     spans = (layout.same_label(), layout.other_labels())
     return layout.pairs(
-        items, is_valid, labels, spans, relation="wins", if_empty="no class holds two items"
+        items,
+        is_valid,
+        labels,
+        spans,
+        relation="wins",
+        if_empty="there is no comparable pair: no class holds two items",
     )
 
 
@@ -56,7 +61,7 @@ def neighbours(items: PyTree, labels: Any, lists: Int[ArrayLike, "items k"]) -> 
     appears in its own list is skipped there.
     """
     count = length(read_rows("items", items)[0])
-    labels = _read_classes(labels, count)
+    labels = read_classes(labels, count)
     lists = np.asarray(lists)
     if lists.ndim != 2 or len(lists) != count or not np.issubdtype(lists.dtype, np.integer):
         raise ValueError(
@@ -66,10 +71,3 @@ def neighbours(items: PyTree, labels: Any, lists: Int[ArrayLike, "items k"]) -> 
     first, second = np.repeat(np.arange(count), lists.shape[1]), lists.ravel()
     indices = np.stack([first, second], axis=1)
     return listed(items, indices, labels[first] == labels[second], weights=first != second)
-
-
-def _read_classes(labels: Any, count: int) -> Int[np.ndarray, " items"]:
-    codes = read_codes("labels", labels, count)
-    if codes.max() == 0:
-        raise ValueError("there is no comparable pair: every item is of the same class")
-    return codes

@@ -20,6 +20,8 @@ from pacpair._checks import (
     require_shape,
 )
 
+ALL_TIED = "there is no comparable pair: every item has the same label as the others in its group"
+
 
 def read_arrays(name: str, tree: PyTree) -> PyTree:
     """Numeric arrays in JAX's precision. A list is an array, not a pytree."""
@@ -82,6 +84,13 @@ def read_grades(values: Any, count: int, name: str = "labels") -> Int[np.ndarray
     return codes
 
 
+def read_classes(labels: Any, count: int) -> Int[np.ndarray, " items"]:
+    codes = read_codes("labels", labels, count)
+    if codes.max() == 0:
+        raise ValueError("there is no comparable pair: every item is of the same class")
+    return codes
+
+
 def read_groups(groups: Any, count: int) -> Int[np.ndarray, " items"]:
     return np.zeros(count, np.int64) if groups is None else read_codes("groups", groups, count)
 
@@ -93,6 +102,25 @@ def read_weights(weights: Any, count: int, unit: str) -> tuple[Float[ArrayLike, 
     is_valid = require_non_negative("weights", weights)
     is_valid &= require(weights.sum() > 0, "there are no pairs: every weight is zero")
     return weights / weights.sum(), is_valid
+
+
+def read_targets(targets: Any, count: int) -> tuple[Float[ArrayLike, " pairs"], Flag]:
+    """The chance that the first item wins; in 64 bits unless traced."""
+    try:
+        targets = namespace(targets).asarray(targets, float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"targets must be 1 if the first wins, 0 if not, 0.5 for a tie: {error}"
+        ) from error
+    require_shape("targets", targets, count, "pair")
+    # Beside -1, a 0 could be a tie or a loss, so the two codings may not be mixed.
+    is_signed = (abs(targets) == 1).all()
+    is_valid = require(
+        is_signed | ((targets >= 0) & (targets <= 1)),
+        "targets must lie in [0, 1], with 0.5 for a tie, or all be -1 or +1",
+        targets,
+    )
+    return namespace(targets).maximum(targets, 0), is_valid
 
 
 def require_known(name: str, values: Any) -> None:

@@ -66,7 +66,7 @@ class Layout:
         sizes = np.prod([span.width for span in spans], axis=0)
         rows = np.flatnonzero(sizes)
         if not len(rows):
-            raise ValueError(f"there is no comparable pair: {if_empty}")
+            raise ValueError(if_empty)
         position = rows % len(self.order)
         spans = jax.tree.map(lambda edge: edge[rows], spans)
         prior = np.diff(self.weight_below)[position]

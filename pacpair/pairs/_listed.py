@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
 from pacpair._arrays import length, on_device
-from pacpair._checks import Flag, as_array, as_float, namespace, require, require_shape
-from pacpair.pairs._inputs import read_rows, read_weights
+from pacpair._checks import Flag, as_array, as_float, namespace, require
+from pacpair.pairs._inputs import read_rows, read_targets, read_weights
 from pacpair.pairs._source import Example, Listed
 
 
@@ -42,7 +42,7 @@ def listed(
     count = len(rows)
     prior, has_weights = read_weights(weights, count, "pair")
     columns, has_indices = _read_indices(rows, length(items), as_array(prior) == 0)
-    targets, has_targets = _read_targets(targets, count)
+    targets, has_targets = read_targets(np.ones(count) if targets is None else targets, count)
     is_valid &= has_weights & has_indices & has_targets
     if covariates is not None:
         covariates, has_covariates = read_rows("covariates", covariates)
@@ -51,7 +51,7 @@ def listed(
             raise ValueError(f"covariates has {length(covariates)} rows for {count} pairs")
     return Listed(
         items=items,
-        indices=Example(columns, targets, covariates),
+        indices=Example(columns, on_device(as_float(targets)), covariates),
         prior=on_device(as_float(prior)),
         is_valid=on_device(as_array(is_valid)),
     )
@@ -74,16 +74,3 @@ def _read_indices(
     # Padding may pair an item with itself, where a distance has no gradient.
     second = namespace(indices).where(first == second, (first + 1) % item_count, second)
     return tuple(map(on_device, (first, second, *third))), is_valid
-
-
-def _read_targets(targets: Any, count: int) -> tuple[Float[Array, " pairs"], Flag]:
-    targets = as_float(np.ones(count) if targets is None else targets)
-    require_shape("targets", targets, count, "pair")
-    # Beside -1, a 0 could be a tie or a loss, so the two codings may not be mixed.
-    is_signed = (abs(targets) == 1).all()
-    is_valid = require(
-        is_signed | ((targets >= 0) & (targets <= 1)),
-        "targets must lie in [0, 1], with 0.5 for a tie, or all be -1 or +1",
-        targets,
-    )
-    return on_device(namespace(targets).maximum(targets, 0)), is_valid

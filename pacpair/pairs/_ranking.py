@@ -8,13 +8,18 @@ from jaxtyping import ArrayLike, Float, PyTree, Real
 
 from pacpair._arrays import length
 from pacpair._checks import is_traced, require, require_shape
-from pacpair.pairs._inputs import read_grades, read_groups, read_rows, read_weights, require_known
+from pacpair.pairs._inputs import (
+    ALL_TIED,
+    read_grades,
+    read_groups,
+    read_rows,
+    read_weights,
+    require_known,
+)
 from pacpair.pairs._layout import Layout
 from pacpair.pairs._source import Pairs
 
 Equal = Literal["pairs", "groups"]
-
-ALL_TIED = "every item has the same label as the others in its group"
 
 
 def ranked(
@@ -94,7 +99,7 @@ def all_pairs(
     else:
         labels = read_grades(labels, count)
         if not Layout(group_codes, labels).lower_labels().width.any():
-            raise ValueError(f"there is no comparable pair: {ALL_TIED}")
+            raise ValueError(ALL_TIED)
     layout = Layout(group_codes, np.zeros(count, np.int64))
     return layout.pairs(
         items,
@@ -102,7 +107,7 @@ def all_pairs(
         labels,
         (layout.others_in_group(),),
         relation="higher",
-        if_empty="no group holds two items",
+        if_empty="there is no comparable pair: no group holds two items",
         strata=_strata(layout, equal),
         label_blind=groups is None,
     )

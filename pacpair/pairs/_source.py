@@ -58,7 +58,7 @@ class Pairs(eqx.Module):
     label_blind: bool = eqx.field(static=True)
 
     @abc.abstractmethod
-    def draw(self, key: PRNGKeyArray, count: int) -> Example:
+    def _draw(self, key: PRNGKeyArray, count: int) -> Example:
         """Independent draws from the prior, with indices in place of the items."""
 
     @abc.abstractmethod
@@ -85,13 +85,13 @@ class Pairs(eqx.Module):
         """On the host: a part to `fold` over that holds every pair whose first item is `item`."""
 
     @property
-    def has_small_table(self) -> bool:
+    def _has_small_table(self) -> bool:
         return self.size <= _SMALL_TABLE
 
     def sample(self, key: PRNGKeyArray, count: int) -> "Listed":
         """`count` draws from the prior, as a source in which they weigh the same."""
         require_count("count", count)
-        return self._listing(self.draw(key, count), jnp.full(count, 1 / count))
+        return self._listing(self._draw(key, count), jnp.full(count, 1 / count))
 
     def _listing(self, indices: Example, prior: Float[Array, " pairs"]) -> "Listed":
         return Listed(items=self.items, indices=indices, prior=prior, is_valid=self.is_valid)
@@ -117,10 +117,10 @@ class Listed(Pairs):
         self.size = len(self.prior)
 
     @property
-    def has_small_table(self) -> bool:
+    def _has_small_table(self) -> bool:
         return True  # no larger than the list itself
 
-    def draw(self, key: PRNGKeyArray, count: int) -> Example:
+    def _draw(self, key: PRNGKeyArray, count: int) -> Example:
         return take_rows(self.indices, categorical(key, self.prior, count))
 
     def table(self) -> "Listed":

@@ -64,7 +64,7 @@ class Spanned(Pairs):
     def arity(self) -> int:
         return 1 + self.rows.shape[1] // 4
 
-    def draw(self, key: PRNGKeyArray, count: int) -> Example:
+    def _draw(self, key: PRNGKeyArray, count: int) -> Example:
         row_bits, *bits = random_bits(key, (self.arity, count))
         first, spans = unpack(take(self.rows, self.row_alias.draw(self.row_count, row_bits)))
         positions = []

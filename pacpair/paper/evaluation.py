@@ -56,10 +56,10 @@ def errors(model: Plane, items: Points, attack: WeightAscent, under_attack: Flag
         fixed = mean_times_difference((1 + jnp.sign(gaps(true_scores))) / 2)
 
         def gradient(v: Plane) -> Plane:
-            moving = mean_times_difference(jax.nn.sigmoid(gaps(attack.perturb(model, v))))
+            moving = mean_times_difference(jax.nn.sigmoid(gaps(attack._perturb(model, v))))
             return optax.tree.sub(moving, fixed)
 
-        attacked = attack.perturb(model, attack._ascend(gradient, model))
+        attacked = attack._perturb(model, attack._ascend(gradient, model))
         worst_drop = attack.radius * jnp.hypot(*model.weights)
         return Errors(error(model), error(attacked), error(model, worst_drop))
 

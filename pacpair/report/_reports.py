@@ -102,9 +102,10 @@ def rate_report(
     ]
     if voters is not None:
         meaning = (
-            "Suspicion is the log-odds by which a coin explains a voter's votes better than the "
-            "ratings do; weight is what each of their votes counted for. Voters who all promote "
-            "one item are not caught. suspect_voters.csv lists them all."
+            "Suspicion is a z-score of voting against the ratings: negative for a careful voter, "
+            "within about ±2 for one who guesses, and higher for one who reverses votes. Weight is "
+            "what each of their votes counted for. Voters who all promote one item are not "
+            "caught. suspect_voters.csv lists them all."
         )
         sections.append(Section("Voters to check", [meaning], table=voters.head(_VOTERS)))
     return render(summary, figures, sections)

@@ -9,11 +9,10 @@ from pacpair.sampling._rules import (
     TopNegatives,
     Uniform,
 )
-from pacpair.sampling._sampler import Draws, Sampler, Summary
+from pacpair.sampling._sampler import Sampler
 from pacpair.sampling._snapshot import Snapshot
 
 __all__ = [
-    "Draws",
     "Fixed",
     "Gibbs",
     "GradientProportional",
@@ -21,7 +20,6 @@ __all__ = [
     "LossProportional",
     "Sampler",
     "Snapshot",
-    "Summary",
     "TopNegatives",
     "Uniform",
 ]

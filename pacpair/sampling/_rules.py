@@ -36,9 +36,9 @@ class Uniform(Sampler):
     def _candidate_count(self, pairs: Pairs, count: int) -> int:
         return super()._candidate_count(pairs, 1)
 
-    def draw(self, key: PRNGKeyArray, snapshot: Snapshot, pairs: Pairs, count: int) -> Draws:
+    def _draw(self, key: PRNGKeyArray, snapshot: Snapshot, pairs: Pairs, count: int) -> Draws:
         tilted = self._tilted(key, snapshot, pairs, count)
-        return Draws(pairs.draw(key, count), None, jnp.zeros(()), tilted.summary, tilted.status)
+        return Draws(pairs._draw(key, count), None, jnp.zeros(()), tilted.summary, tilted.status)
 
 
 class Gibbs(Sampler):

@@ -22,21 +22,13 @@ _SMALLEST_POOL = 4096
 
 
 class Summary(NamedTuple):
-    """One q in numbers: exact from a table, and otherwise estimated from a pool.
+    """One q in numbers: the first five fields of `training.History`."""
 
-    Attributes:
-        risk: the mean loss under the prior.
-        q_risk: the mean loss under q.
-        entropy: H(q), in nats. Without a table it is ln(pairs) - kl, as for a uniform prior.
-        kl: KL(q ‖ prior) of one draw, in nats.
-        effective_size: 1 / Σq² over the table or pool: how many of its pairs q really uses.
-    """
-
-    risk: Float[Array, "*epochs"]
-    q_risk: Float[Array, "*epochs"]
-    entropy: Float[Array, "*epochs"]
-    kl: Float[Array, "*epochs"]
-    effective_size: Float[Array, "*epochs"]
+    risk: Scalar
+    q_risk: Scalar
+    entropy: Scalar
+    kl: Scalar
+    effective_size: Scalar
 
 
 class Draws(NamedTuple):
@@ -45,8 +37,7 @@ class Draws(NamedTuple):
     Attributes:
         indices: the pairs, with indices in place of the items.
         weights: what each pair's gradient is multiplied by; None for 1.
-        log_ratio: Σ ln(q/prior) over the draws; None from a pool. By rejection it is Jensen's
-            upper bound, with the prior's mean tilt estimated from one pool.
+        log_ratio: as in `training.History`.
     """
 
     indices: Example
@@ -97,7 +88,7 @@ class Sampler(Checked):
         """The method in use, with "auto" settled."""
         if self.method != "auto":
             return self.method
-        fits = pairs.has_small_table and "table" in self.methods
+        fits = pairs._has_small_table and "table" in self.methods
         return "table" if fits else self.methods[-1]
 
     def _candidate_count(self, pairs: Pairs, count: int) -> int:
@@ -106,7 +97,7 @@ class Sampler(Checked):
             return pairs.size
         return self.pool_size or max(count, _SMALLEST_POOL)
 
-    def draw(self, key: PRNGKeyArray, snapshot: Snapshot, pairs: Pairs, count: int) -> Draws:
+    def _draw(self, key: PRNGKeyArray, snapshot: Snapshot, pairs: Pairs, count: int) -> Draws:
         """Draw an epoch's `count` pairs from q."""
         method = self._method_for(pairs)
         pool_key, key = (key, key) if method == "table" else jax.random.split(key)

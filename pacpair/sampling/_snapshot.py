@@ -21,6 +21,7 @@ class Snapshot(eqx.Module):
     """The model at the start of an epoch, with the losses that it gives to pairs.
 
     Attributes:
+        model, v: w, and the adversary's variable.
         epoch: the number of epochs finished so far.
         total_draws: the number of pairs that the whole run draws.
     """
@@ -35,18 +36,18 @@ class Snapshot(eqx.Module):
 
     def _with_embeddings(self, items: PyTree, pair_count: int) -> "Snapshot":
         """Embed each item once, where that is cheaper than once for each of `pair_count` pairs."""
-        is_separable = isinstance(self.loss, MarginLoss) and not self.adversary.moves_inputs
+        is_separable = isinstance(self.loss, MarginLoss) and not self.adversary._moves_inputs
         # Reading the items in order is several times cheaper than gathering them.
         if not is_separable or length(items) > 8 * pair_count:
             return self
-        embeddings = jax.vmap(self.adversary.perturb(self.model, self.v))(items)
+        embeddings = jax.vmap(self.adversary._perturb(self.model, self.v))(items)
         return eqx.tree_at(lambda s: s._embeddings, self, embeddings, is_leaf=lambda x: x is None)
 
     def losses(self, pairs: Listed) -> Float[Array, " pairs"]:
         """Each pair's loss, under attack if there is an adversary, without the penalty."""
         if self._embeddings is None or not isinstance(self.loss, MarginLoss):
             return for_each(lambda e: self._loss_of(self.model, e), pairs.items, pairs.indices)
-        model = self.adversary.perturb(self.model, self.v)
+        model = self.adversary._perturb(self.model, self.v)
         are_scores = all(leaf.ndim == 1 for leaf in jax.tree.leaves(self._embeddings))
         block = pairs.size if are_scores else BLOCK
         margins = for_each(
@@ -73,4 +74,4 @@ class Snapshot(eqx.Module):
         return jnp.sqrt(squares)
 
     def _loss_of(self, model: Model, example: Example) -> Scalar:
-        return self.adversary.evaluate(self.loss, model, self.v, example)
+        return self.adversary._evaluate(self.loss, model, self.v, example)

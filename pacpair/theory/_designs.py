@@ -8,8 +8,7 @@ from jaxtyping import ArrayLike, Float, Int, Real
 
 from pacpair._checks import require
 from pacpair.metrics import item_misrankings
-from pacpair.pairs._inputs import read_grades, read_groups
-from pacpair.pairs._ranking import ALL_TIED
+from pacpair.pairs._inputs import ALL_TIED, read_grades, read_groups
 from pacpair.theory._certificate import Certificate, chernoff_bound, require_delta
 
 Values = Real[ArrayLike, " items"]
@@ -67,7 +66,7 @@ def read_ranking(
     """The design is query groups, else positive-negative pairs, else all pairs."""
     errors, comparable = item_misrankings(scores, labels, groups=groups)
     if not comparable.any():
-        raise ValueError(f"there is no comparable pair: {ALL_TIED}")
+        raise ValueError(ALL_TIED)
     count = len(errors)
     grades, codes = read_grades(labels, count), read_groups(groups, count)
     group_pairs = np.bincount(codes, comparable) / 2

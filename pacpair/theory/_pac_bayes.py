@@ -11,6 +11,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import ndtr
 
 from pacpair._checks import require, require_finite, require_shape
+from pacpair.pairs._inputs import read_targets
 from pacpair.theory._certificate import Certificate, kl_inverse, require_delta
 from pacpair.theory._designs import Design, Ranking, Values, comparison_design, read_ranking
 
@@ -76,9 +77,7 @@ def certify_linear_comparisons(
         groups, fixed_items: as in `certify_comparisons`.
     """
     direction, differences = _read_linear(weights, "differences", differences)
-    targets = np.asarray(targets, np.float64)
-    require_shape("targets", targets, len(differences), "comparison")
-    require((targets >= 0) & (targets <= 1), "targets must lie in [0, 1]", targets)
+    targets = np.asarray(read_targets(targets, len(differences))[0])
     is_decided = targets != 0.5
     require(is_decided.any(), "there is no comparable pair: every comparison is a tie")
     if groups is not None:

@@ -1,7 +1,6 @@
 """The one batch loop (Algorithm 1): draw pairs from q, step on their loss, recompute q."""
 
 import warnings
-from collections.abc import Callable
 from dataclasses import KW_ONLY
 from typing import Any
 
@@ -13,7 +12,6 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from pacpair._arrays import Model, length, select
 from pacpair._checks import (
-    Checked,
     Flag,
     Scalar,
     all_finite,
@@ -24,25 +22,18 @@ from pacpair._checks import (
     require_count,
 )
 from pacpair._descent import (
-    Optimizer,
-    Projection,
-    StepSize,
-    as_optional_function,
-    as_penalty,
-    as_step_size,
-    build_optimizer,
-    check_step_size,
     descend,
     starting_point,
     update_mean,
 )
-from pacpair._objective import Loss, as_loss
+from pacpair._settings import DescentSettings
 from pacpair._status import Status, describe_failures, first_failure, unless
 from pacpair.adversary import Adversary, Simultaneous
-from pacpair.losses import MarginLoss, logistic
+from pacpair.losses import MarginLoss
 from pacpair.pairs import Example, Pairs
 from pacpair.pairs._source import gather
-from pacpair.sampling import Draws, Sampler, Snapshot, Uniform
+from pacpair.sampling import Sampler, Snapshot, Uniform
+from pacpair.sampling._sampler import Draws
 from pacpair.training._records import History, Run, State
 
 
@@ -80,7 +71,7 @@ def run_epochs(trainer: "Trainer", key: PRNGKeyArray, model: Model, pairs: Pairs
     return trainer.finish(eqx.combine(end, structure), pairs, history)
 
 
-class Trainer(Checked):
+class Trainer(DescentSettings):
     """The settings of a run, with the `init`, `step` and `finish` that `train` chains.
 
     Counts fix shapes, so a new one compiles again. Every other number is traced.
@@ -105,13 +96,8 @@ class Trainer(Checked):
     epochs: int = eqx.field(static=True)
     steps: int = eqx.field(static=True)
     batch_size: int = eqx.field(static=True, default=1)
-    loss: Loss = eqx.field(converter=as_loss, default=logistic)
     sampler: Sampler = eqx.field(default_factory=Uniform)
-    step_size: StepSize | None = eqx.field(converter=as_step_size, default=None)
-    optimizer: Optimizer = eqx.field(static=True, default=optax.sgd)
     adversary: Adversary = eqx.field(converter=lambda given: given or Adversary(), default=None)
-    projection: Projection | None = eqx.field(converter=as_optional_function, default=None)
-    penalty: Callable[[Model], Scalar] | None = eqx.field(converter=as_penalty, default=None)
     average: Scalar | None = eqx.field(
         converter=lambda share: None if share is None or share is False else as_float(share),
         default=None,
@@ -124,13 +110,12 @@ class Trainer(Checked):
         for name, kind in (("sampler", Sampler), ("adversary", Adversary)):
             if not isinstance(given := getattr(self, name), kind):
                 raise TypeError(f"{name} must be an instance of {kind.__name__}; got {given!r}")
-        build_optimizer(self.optimizer, self.step_size)
+        self._descent()
         if isinstance(self.adversary, Simultaneous) and isinstance(self.loss, MarginLoss):
             raise ValueError("Simultaneous needs a loss(w, v, example); a margin loss ignores v")
 
     def _check(self) -> Flag:
-        is_valid = check_all((self.sampler, self.adversary, self.projection, self.penalty))
-        is_valid &= check_step_size(self.step_size)
+        is_valid = super()._check() & check_all((self.sampler, self.adversary))
         if self.average is not None:
             is_share = (self.average > 0) & (self.average <= 1)
             is_valid &= require(is_share, "average must lie in (0, 1]", self.average)
@@ -142,7 +127,7 @@ class Trainer(Checked):
         if not isinstance(pairs, Pairs):
             raise TypeError(f"pairs must come from pacpair.pairs; got {type(pairs).__name__}")
         w, structure = starting_point(model, self.projection)
-        v = self.adversary.init(w)
+        v = self.adversary._first_v(w)
         descent, ascent = self._optimizers()
         is_valid = self._check() & pairs.is_valid & all_finite((w, v))
         return State(
@@ -160,9 +145,9 @@ class Trainer(Checked):
     def step(self, state: State, pairs: Pairs) -> tuple[State, History]:
         """One epoch: recompute q, draw all the epoch's pairs, and descend on them in turn."""
         pairs = self._prepared(pairs)
-        key, snapshot = self._snapshot(state, pairs, self._draws)
-        draws = self.sampler.draw(key, snapshot, pairs, self._draws)
-        moved = self._descend(state._replace(v=snapshot.v), pairs.items, draws)
+        key, snapshot = self._snapshot(state, pairs, self._epoch_draws)
+        draws = self.sampler._draw(key, snapshot, pairs, self._epoch_draws)
+        moved = self._update(state._replace(v=snapshot.v), pairs.items, draws)
         drawn_items = jnp.concatenate(draws.indices.items)
         moved = moved._replace(item_counts=state.item_counts.at[drawn_items].add(1))
 
@@ -200,13 +185,13 @@ class Trainer(Checked):
         )
 
     @property
-    def _draws(self) -> int:
+    def _epoch_draws(self) -> int:
         return self.steps * self.batch_size
 
     @property
     def _final_draws(self) -> int:
         """The last pool is not drawn from: it only estimates the final risk."""
-        return min(self._draws, 2**14)
+        return min(self._epoch_draws, 2**14)
 
     def _prepared(self, pairs: Pairs) -> Pairs:
         return pairs.table() if self.sampler._method_for(pairs) == "table" else pairs
@@ -214,9 +199,9 @@ class Trainer(Checked):
     def _snapshot(self, state: State, pairs: Pairs, count: int) -> tuple[PRNGKeyArray, Snapshot]:
         """The adversary's move, and the sampler's key and view of the result."""
         attack_key, key = (jax.random.fold_in(state.key, 2 * state.epoch + k) for k in (1, 0))
-        v = self.adversary.begin_epoch(attack_key, self.loss, state.model, state.v, pairs)
+        v = self.adversary._begin_epoch(attack_key, self.loss, state.model, state.v, pairs)
         snapshot = Snapshot(
-            state.model, v, self.loss, self.adversary, state.epoch, self.epochs * self._draws
+            state.model, v, self.loss, self.adversary, state.epoch, self.epochs * self._epoch_draws
         )
         return key, snapshot._with_embeddings(
             pairs.items, self.sampler._candidate_count(pairs, count)
@@ -224,7 +209,7 @@ class Trainer(Checked):
 
     def _optimizers(self) -> tuple[Any, Any]:
         """For w, and for v if it moves at every step."""
-        descent = build_optimizer(self.optimizer, self.step_size)
+        descent = self._descent()
         if not isinstance(self.adversary, Simultaneous):
             return descent, None
         own_step = self.adversary.step_size
@@ -232,7 +217,7 @@ class Trainer(Checked):
             optax.scale(-1), descent if own_step is None else optax.sgd(own_step)
         )
 
-    def _descend(self, state: State, items: PyTree, draws: Draws) -> State:
+    def _update(self, state: State, items: PyTree, draws: Draws) -> State:
         """The epoch's updates."""
         w, structure = eqx.partition(state.model, eqx.is_inexact_array)
         descent, ascent = self._optimizers()
@@ -241,7 +226,7 @@ class Trainer(Checked):
             model = eqx.combine(w, structure)
 
             def loss(example: Example, weight: Any) -> Scalar:
-                value = self.adversary.evaluate(self.loss, model, v, example)
+                value = self.adversary._evaluate(self.loss, model, v, example)
                 return value if weight is None else weight * value
 
             if self.batch_size == 1:

@@ -19,10 +19,16 @@ if TYPE_CHECKING:
 class History(NamedTuple):
     """One row per epoch: the q that it drew from, and the model with which it started.
 
-    The first five fields are those of `sampling.Summary`.
+    The first five fields are exact from a table, and otherwise estimated from a pool.
 
     Attributes:
-        log_ratio: Σ ln(q/prior) over the epoch's draws; see `sampling.Draws`.
+        risk: the mean loss under the prior.
+        q_risk: the mean loss under q.
+        entropy: H(q), in nats. Without a table it is ln(pairs) - kl, as for a uniform prior.
+        kl: KL(q ‖ prior) of one draw, in nats.
+        effective_size: 1 / Σq² over the table or pool: how many of its pairs q really uses.
+        log_ratio: Σ ln(q/prior) over the epoch's draws; None from a pool. By rejection it is
+            Jensen's upper bound, with the prior's mean tilt estimated from one pool.
         status: the run's `Status` once the epoch had ended.
         draws: with `keep_draws`, the epoch's pairs in order, with indices in place of the items.
     """
@@ -38,14 +44,20 @@ class History(NamedTuple):
 
 
 class State(NamedTuple):
-    """All that one epoch hands to the next. `average` is the mean (w, v), and its rounding."""
+    """All that one epoch hands to the next.
+
+    Attributes:
+        epoch: the number of epochs finished so far.
+        model, v: the latest iterate.
+        item_counts, status: as in `Run`, so far.
+    """
 
     key: PRNGKeyArray
     epoch: Int[Array, ""]
     model: Model
     v: PyTree
     optimizer_states: tuple[optax.OptState, optax.OptState]
-    average: tuple[PyTree, PyTree] | None
+    average: tuple[PyTree, PyTree] | None  # the mean (w, v), and what it has lost to rounding
     item_counts: Int[Array, " items"]
     status: Int[Array, ""]
 
@@ -59,7 +71,9 @@ class Run(NamedTuple):
         q: the final distribution over `pairs.table()`; None without a table (see `Trust`).
         risk: the final model's mean loss under the prior, and under attack if there is one;
             without a table, from a pool.
+        history: one row per epoch.
         item_counts: how many of the drawn pairs contained each item.
+        status: how the run ended, as a `Status`.
         trainer: the settings that produced the run.
     """
 

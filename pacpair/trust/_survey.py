@@ -116,7 +116,7 @@ class Survey(eqx.Module):
             both = jax.tree.map(lambda *parts: jnp.concatenate(parts), best, found)
             return take_rows(both, jax.lax.top_k(both[0], k)[1])
 
-        shapes = eqx.filter_eval_shape(self.pairs.draw, self.key, k)[:2]
+        shapes = eqx.filter_eval_shape(self.pairs._draw, self.key, k)[:2]
         blank = jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes)
         return self._fold(keep, (jnp.log(jnp.zeros(k)), blank))
 

@@ -57,9 +57,9 @@ def test_intervals_cover(settings, tie_share):
 
 def test_many_items_get_nearly_the_same_errors_without_an_inverse(monkeypatch):
     data = votes(truth=np.linspace(-1, 1, 50))
-    exact = fitted(*data).standard_errors_
+    exact = fitted(*data)._standard_errors
     monkeypatch.setattr(_ratings, "_LARGEST_INVERSE", 10)
-    np.testing.assert_allclose(fitted(*data).standard_errors_, exact, rtol=0.05)
+    np.testing.assert_allclose(fitted(*data)._standard_errors, exact, rtol=0.05)
 
 
 def test_calibration_undoes_the_stretch_of_q():

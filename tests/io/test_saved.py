@@ -9,7 +9,13 @@ import pytest
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
-from pacpair.estimators import Leaderboard, MetricLearner, PairwiseRanker, PreferenceModel
+from pacpair.estimators import (
+    Leaderboard,
+    MetricLearner,
+    OnlineRanker,
+    PairwiseRanker,
+    PreferenceModel,
+)
 from pacpair.io import load_model, save_model
 
 FROZEN = Path(__file__).parent / "version_1"
@@ -45,6 +51,11 @@ def test_a_ranker_predicts_alike_from_arrays_frames_and_files(tmp_path, robust):
         saved.predict(X * np.nan)
 
 
+def test_an_online_ranker_predicts_alike(tmp_path):
+    ranker = OnlineRanker(random_state=0).fit(X, X[:, 0] > 3)
+    assert_close(reloaded(ranker, tmp_path).predict(X), ranker.decision_function(X))
+
+
 def test_a_preference_model_predicts_alike(tmp_path):
     x = X.reshape(60, 2, 4)
     frame = pd.concat(
@@ -64,7 +75,7 @@ def test_a_leaderboard_predicts_alike(tmp_path):
     saved = reloaded(board, tmp_path)
     for data in (new, pd.DataFrame(new, columns=["first", "second", "advantage"])):
         assert_close(saved.predict(data), board.decision_function(new))
-    board.names_[1] = "7"
+    board._names[1] = "7"
     with pytest.raises(ValueError, match="two items have the same text"):
         save_model(board, tmp_path)
 

@@ -40,7 +40,7 @@ def draw(sampler, key, source=SOURCE, count=DRAWS, loss=losses.logistic):
     snapshot = Snapshot(MODEL, None, loss, Adversary(), epoch=1)._with_embeddings(
         source.items, count
     )
-    return sampler.draw(key, snapshot, source, count)
+    return sampler._draw(key, snapshot, source, count)
 
 
 def proportional(sizes):

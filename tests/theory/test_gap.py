@@ -146,8 +146,8 @@ def test_sgda_on_the_saddle_loss_is_theorem_2s_algorithm(saddle_run):
 
 
 class Redrawn(sampling.Gibbs):
-    def draw(self, key, snapshot, source, count):
-        return super().draw(key, snapshot, source, count)._replace(log_ratio=0.0)
+    def _draw(self, key, snapshot, source, count):
+        return super()._draw(key, snapshot, source, count)._replace(log_ratio=0.0)
 
 
 @pytest.mark.parametrize(

@@ -115,4 +115,4 @@ def test_bad_input_is_named():
     with pytest.raises(ValueError, match="every comparison is a tie"):
         theory.certify_linear_comparisons(WEIGHTS, x, np.full(5, 0.5))
     with pytest.raises(ValueError, match="targets must lie"):
-        theory.certify_linear_comparisons(WEIGHTS, x, -np.ones(5))
+        theory.certify_linear_comparisons(WEIGHTS, x, np.full(5, 2.0))

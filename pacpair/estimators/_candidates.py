@@ -17,7 +17,8 @@ from pacpair.constraints import L2
 from pacpair.estimators._selection import Grid
 from pacpair.pairs import Pairs
 from pacpair.pairs._spans import Spanned
-from pacpair.sampling import Draws, Gibbs, Snapshot
+from pacpair.sampling import Gibbs, Snapshot
+from pacpair.sampling._sampler import Draws
 from pacpair.training import Run, train
 
 STEPS = 8  # in each epoch
@@ -26,11 +27,11 @@ STEPS = 8  # in each epoch
 class Weighted(Gibbs):
     """Gibbs's q as weights on the pool or table, in place of draws from it.
 
-    The expected step is the same and its variance is lower. Above all, every candidate of a sweep
-    then visits the same pairs, so their features are gathered once and meet in one matrix product.
+    The expected step is the same and its variance is lower. Above all, every candidate then visits
+    the same pairs, so their features are gathered once and meet in one matrix product.
     """
 
-    def draw(self, key: PRNGKeyArray, snapshot: Snapshot, pairs: Pairs, count: int) -> Draws:
+    def _draw(self, key: PRNGKeyArray, snapshot: Snapshot, pairs: Pairs, count: int) -> Draws:
         tilted = self._tilted(key, snapshot, pairs, count)
         size = tilted.candidates.size
         indices, weights = jax.tree.map(
@@ -40,7 +41,7 @@ class Weighted(Gibbs):
 
 
 class Fits(NamedTuple):
-    """What a sweep keeps of its runs, each leaf with one row per candidate."""
+    """What is kept of the candidates' runs, each leaf with one row per candidate."""
 
     models: Model
     history: dict[str, Any]
@@ -68,7 +69,7 @@ def pick(tree: PyTree, candidate: int) -> PyTree:
 
 
 def joined(histories: list[dict[str, Any]]) -> dict[str, Any]:
-    """The histories of consecutive sweeps as one."""
+    """The histories of consecutive runs as one."""
     return jax.tree.map(lambda *parts: np.hstack(parts), *histories)
 
 
@@ -84,7 +85,7 @@ def of_fixed_shape(pairs: Pairs, items: PyTree, room: int) -> Pairs:
 
 
 @eqx.filter_jit
-def sweep(
+def train_candidates(
     key: PRNGKeyArray,
     starts: Model,
     pairs: Pairs,

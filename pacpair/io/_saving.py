@@ -1,0 +1,94 @@
+"""Writing a fitted estimator as a saved model."""
+
+import json
+from typing import Any
+
+import numpy as np
+
+from pacpair.io._features import Column, Encoding
+from pacpair.io._output import write_all
+from pacpair.io._saved import FORMAT, VERSION, PathLike, model_file, saved_name
+from pacpair.io._votes import Layout
+from pacpair.io._words import fold
+
+
+def save_model(estimator: Any, path: PathLike) -> None:
+    """Save a fitted ranker, `PreferenceModel` or `Leaderboard`, atomically.
+
+    Args:
+        path: the file or, if it exists as a folder, where model.json goes.
+    """
+    from sklearn.utils.validation import check_is_fitted
+
+    from pacpair.estimators import Leaderboard, OnlineRanker, PairwiseRanker, PreferenceModel
+
+    if not isinstance(estimator, PairwiseRanker | OnlineRanker | PreferenceModel | Leaderboard):
+        raise TypeError(
+            "only a PairwiseRanker, OnlineRanker, PreferenceModel or Leaderboard can be saved; "
+            f"got {type(estimator).__name__}"
+        )
+    check_is_fitted(estimator)
+    if isinstance(estimator, Leaderboard):
+        text = ratings_json(estimator, Layout("first", "second"))
+    else:
+        is_preference = isinstance(estimator, PreferenceModel)
+        text = scorer_json(estimator, _plain_encoding(estimator, is_preference), None)
+    path = model_file(path)
+    write_all(path.parent, {path.name: text})
+
+
+def scorer_json(estimator: Any, encoding: Encoding, id_column: str | None) -> str:
+    """The file of a ranker or preference model whose features `encoding` makes."""
+    is_preference = any(len(column.sources) == 2 for column in encoding.columns)
+    (center, scale, limits), weights, biases = estimator._map
+    return _json(
+        "preference" if is_preference else "ranker",
+        inputs={
+            "columns": [column._asdict() for column in encoding.columns],
+            "indices": encoding.indices,
+            "file_width": encoding.file_width,
+            "id": id_column,
+        },
+        scaling={
+            "center": center.tolist(),
+            "scale": scale.tolist(),
+            "limit": [None if limit == np.inf else limit for limit in limits.tolist()],
+        },
+        weights=[layer.tolist() for layer in weights],
+        biases=[bias.tolist() for bias in biases],
+    )
+
+
+def ratings_json(board: Any, layout: Layout) -> str:
+    """The file of a leaderboard."""
+    names = [saved_name(name) for name in board._names]
+    if len(set(names)) < len(names):
+        raise ValueError("names are saved as text, but two items have the same text")
+    return _json(
+        "ratings",
+        inputs={role: getattr(layout, role) for role in ("first", "second", "home", "neutral")},
+        names=names,
+        ratings=board._strengths.tolist(),
+        advantage=board.advantage_,
+    )
+
+
+def _json(kind: str, **content: Any) -> str:
+    """One key a line: short enough to skim, and every float exact."""
+    document = {"format": FORMAT, "version": VERSION, "kind": kind, **content}
+    lines = (f'  "{key}": {json.dumps(v, allow_nan=False)}' for key, v in document.items())
+    return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def _plain_encoding(estimator: Any, is_preference: bool) -> Encoding:
+    """Numeric columns, named as in the training frame or else numbered from 1."""
+    count, ends = estimator.n_features_in_, ["_1", "_2"] if is_preference else [""]
+    is_named = hasattr(estimator, "feature_names_in_")
+    names = estimator.feature_names_in_ if is_named else map(str, range(1, count + 1))
+    columns = [
+        Column(name, [name + end for end in ends], fill)
+        for name, fill in zip(names, estimator._map.scaling.center.tolist(), strict=True)
+    ]
+    if len({fold(column.name) for column in columns}) < count:
+        raise ValueError("features are matched by name in any case, but two names are alike")
+    return Encoding(columns, file_width=None if is_named or is_preference else count)
