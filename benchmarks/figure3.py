@@ -19,10 +19,10 @@ def with_pacpair() -> Callable[[], list[float]]:
     import jax
 
     jax.config.update("jax_num_cpu_devices", THREADS)
-    from pacpair.paper import curves
+    from pacpair.paper import _curves
 
-    _, trials = curves.plan(0, ["sgd-q", "sgda-q"], 50)
-    return lambda: mean_errors(np.stack(curves.run_trials(trials)[0], axis=1))
+    _, trials = _curves.plan(0, ["sgd-q", "sgda-q"], 50)
+    return lambda: mean_errors(np.stack(_curves.run_trials(trials)[0], axis=1))
 
 
 def with_numba() -> Callable[[], list[float]]:

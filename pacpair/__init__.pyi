@@ -7,6 +7,7 @@ from . import metrics as metrics
 from . import models as models
 from . import online as online
 from . import pairs as pairs
+from . import paper as paper
 from . import sampling as sampling
 from . import sweeps as sweeps
 from . import theory as theory

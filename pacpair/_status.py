@@ -15,6 +15,7 @@ class Status(IntEnum):
     BAD_INPUT = 2
     STALLED = 3
     NEGATIVE_LOSS = 4
+    BAD_TILT = 5
 
 
 _CAUSES = {
@@ -27,6 +28,8 @@ _CAUSES = {
     "or use method='pool'",
     Status.NEGATIVE_LOSS: "rejection sampling needs a loss that is never negative; "
     "shift the loss, or use method='table' or 'pool'",
+    Status.BAD_TILT: "the losses were finite, but the sampler's tilt was NaN, +inf, or -inf for "
+    "every pair; it is called before each epoch, and once more after the last",
 }
 
 

@@ -7,7 +7,7 @@ import optax
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from pacpair import Status, losses, models, pairs, train
+from pacpair import Status, losses, metrics, models, pairs, train
 from pacpair.adversary import InputAscent, Simultaneous, WeightAscent
 from pacpair.constraints import Ball
 from pacpair.sampling import Gibbs, Uniform
@@ -294,3 +294,15 @@ def test_bad_settings_name_their_cause(build, message):
 def test_mismatched_parts_name_their_cause(key, model, settings, message):
     with pytest.raises((ValueError, TypeError), match=message):
         train(key, model, PAIRS, step_size=ETA, **SHORT, **settings)
+
+
+def test_a_newcomers_slips_are_explained(key):
+    x = np.eye(2)
+    source, settings = pairs.ranked(x, [0, 1]), {"step_size": 0.1, "epochs": 1, "steps": 1}
+    with pytest.raises(TypeError, match=r"jax\.random\.key"):
+        train(0, models.Linear(2), source, **settings)
+    run = train(key, models.Linear(2), source, **settings)
+    with pytest.raises(TypeError, match=r"pass run\.model"):
+        metrics.pair_error(run, source)
+    with pytest.raises(ValueError, match=r"use jax\.vmap"):
+        run.model(x)

@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -58,6 +60,13 @@ def test_trust_of_a_run_is_its_q(key):
     trust = Trust.of(run, source)
     assert_allclose([trust.probability(*pair) for pair in INDICES[:5]], run.q, rtol=1e-4)
     assert len(trust.least_trusted(10).loss) == 4
+
+    class Other(Gibbs):
+        pass
+
+    run = run._replace(trainer=dataclasses.replace(run.trainer, sampler=Other(0.3)))
+    with pytest.raises(ValueError, match="this run used Other"):
+        Trust.of(run, source)
 
 
 def test_sums_over_many_pairs_of_few_items_keep_their_mass():

@@ -28,6 +28,6 @@ def reproduce(out: Path, trials: int, seed: int) -> None:
     except OSError as error:
         raise click.BadParameter(f"{out}: {error.strerror}", param_hint="--out") from error
     use_every_core()
-    from pacpair.paper.reproduction import reproduce
+    from pacpair.paper._reproduction import reproduce
 
     reproduce(out, trials=trials, seed=seed, say=lambda line: click.echo(line, err=True))

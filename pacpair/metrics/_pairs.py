@@ -14,6 +14,7 @@ from pacpair.losses import MarginLoss, logistic
 from pacpair.models import margin
 from pacpair.pairs import Example, Listed, Pairs
 from pacpair.sampling import Snapshot
+from pacpair.training import Run
 
 _zero_one = MarginLoss(lambda m: (1 - jnp.sign(m)) / 2)
 
@@ -21,6 +22,8 @@ _zero_one = MarginLoss(lambda m: (1 - jnp.sign(m)) / 2)
 @eqx.filter_jit
 def risk(model: Model, pairs: Pairs, *, loss: Loss = logistic, v: PyTree = None) -> Scalar:
     """The empirical risk R_S: the mean loss under the source's prior, a U-statistic."""
+    if isinstance(model, Run):
+        raise TypeError("pass run.model, not the run")
     snapshot = Snapshot(model, v, as_loss(loss), Adversary())._with_embeddings(
         pairs.items, pairs.size
     )

@@ -14,7 +14,10 @@ Vector = Float[Array, " features"]
 
 def require_width(x: Any, width: int) -> None:
     if jnp.shape(x) != (width,):
-        raise ValueError(f"the model takes {width} features, but got shape {jnp.shape(x)}")
+        advice = "; for many items, use jax.vmap(model)" if jnp.ndim(x) > 1 else ""
+        raise ValueError(
+            f"the model takes {width} features, but got an item of shape {jnp.shape(x)}{advice}"
+        )
 
 
 class Linear(eqx.Module):

@@ -21,6 +21,7 @@ from pacpair._checks import (
     check_all,
     is_traced,
     require,
+    require_key,
     require_positive,
 )
 from pacpair._descent import (
@@ -137,6 +138,7 @@ class Learner(DescentSettings):
 
     def init(self, key: PRNGKeyArray, model: Model, item: PyTree) -> State:
         """The state before the first item. Of `item`, only the shape and type are read."""
+        require_key(key)
         return self._init(key, model, read_arrays("items", item))
 
     def step(self, state: State, item: PyTree, label: Real[ArrayLike, ""]) -> tuple[State, Scalar]:

@@ -1,1 +1,5 @@
-"""The experiments of Zhou, Lei and Kabán (2025). `pacpair reproduce` is their public face."""
+"""The task of Zhou, Lei and Kabán's Figure 3, for trying your own ideas against theirs."""
+
+from pacpair.paper._trial import Trial, task, trial
+
+__all__ = ["Trial", "task", "trial"]

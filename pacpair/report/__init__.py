@@ -1,1 +1,1 @@
-"""Plots and reports."""
+"""The command line's plots and reports. Nothing here is public."""

@@ -9,7 +9,8 @@ from jaxtyping import Array, Float
 
 from pacpair._checks import Flag, Scalar, as_float, require_non_negative, require_positive
 from pacpair.pairs import Listed, Pairs
-from pacpair.sampling._sampler import Sampler, divergence, normalise
+from pacpair.sampling._rejection import Rejectable
+from pacpair.sampling._sampler import divergence, normalise
 from pacpair.sampling._snapshot import Snapshot
 
 _OCTAVES = 24.0  # how far below Hoeffding's temperature the search goes
@@ -17,7 +18,7 @@ _HALVINGS = 20
 _ROUNDING = 1e-3  # the share of the budget left unspent, so that float32 cannot overdraw it
 
 
-class KLBudget(Sampler):
+class KLBudget(Rejectable):
     """`Gibbs` with nu set each epoch so that the run's Σ T_e·KL(q_e ‖ prior) is at most `nats`.
 
     Each of the run's T draws may spend nats/T. A small budget keeps q close to the prior: their
@@ -29,6 +30,7 @@ class KLBudget(Sampler):
         loss_bound: M, the largest loss; larger ones count as M. With it nu = M·√(T/8·nats), which
             needs no table but spends only a part of the budget. Without it each epoch searches
             the table for the least nu that it can afford.
+        method, max_rounds: as in `Gibbs`, but there is no pool, and beyond a table "auto" rejects.
     """
 
     nats: Scalar = eqx.field(converter=as_float)
@@ -38,7 +40,7 @@ class KLBudget(Sampler):
         kw_only=True,
     )
 
-    methods: ClassVar[tuple[str, ...]] = ("table", "rejection")
+    _methods: ClassVar[tuple[str, ...]] = ("table", "rejection")
 
     def _check(self) -> Flag:
         is_valid = require_non_negative("nats", self.nats)

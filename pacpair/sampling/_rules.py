@@ -19,6 +19,7 @@ from pacpair._checks import (
 )
 from pacpair._objective import weighted_sum
 from pacpair.pairs import Listed, Pairs
+from pacpair.sampling._rejection import Rejectable
 from pacpair.sampling._sampler import Draws, Sampler
 from pacpair.sampling._snapshot import Snapshot
 
@@ -38,10 +39,17 @@ class Uniform(Sampler):
 
     def _draw(self, key: PRNGKeyArray, snapshot: Snapshot, pairs: Pairs, count: int) -> Draws:
         tilted = self._tilted(key, snapshot, pairs, count)
-        return Draws(pairs._draw(key, count), None, jnp.zeros(()), tilted.summary, tilted.status)
+        return Draws(
+            pairs._draw(key, count),
+            None,
+            jnp.zeros(()),
+            tilted.summary,
+            tilted.memory,
+            tilted.status,
+        )
 
 
-class Gibbs(Sampler):
+class Gibbs(Rejectable):
     """The paper's q ∝ prior·exp(-loss/nu), recomputed every epoch.
 
     The loss of a tie or soft target counts only above the least that the target allows.
@@ -49,12 +57,15 @@ class Gibbs(Sampler):
     Args:
         nu: the temperature. Small values distrust high losses sharply; `inf` is uniform.
         warmup: the number of first epochs that draw from the prior. Algorithm 1 has one.
+        method: also "rejection", which is exact in memory linear in the items.
+        max_rounds: rejection ends with `Status.STALLED` when it would need more rounds than this,
+            of `pool_size` proposals each.
     """
 
     nu: Scalar = eqx.field(converter=as_float, default=1.0)
     warmup: Scalar = eqx.field(converter=as_float, default=1, kw_only=True)
 
-    methods: ClassVar[tuple[str, ...]] = ("table", "rejection", "pool")
+    _methods: ClassVar[tuple[str, ...]] = ("table", "rejection", "pool")
 
     def _check(self) -> Flag:
         return require_positive("nu", self.nu) & require_non_negative("warmup", self.warmup)
@@ -77,7 +88,7 @@ class Fixed(_Correctable):
     q: Float[Array, " pairs"] = eqx.field(converter=as_float)
     corrected: bool = eqx.field(static=True, default=False, kw_only=True)
 
-    methods: ClassVar[tuple[str, ...]] = ("table",)
+    _methods: ClassVar[tuple[str, ...]] = ("table",)
 
     def _check(self) -> Flag:
         return require_non_negative("q", self.q) & require(self.q.sum() > 0, "q is all zero")

@@ -1,12 +1,12 @@
-"""The contract of a sampler, and the three ways to draw from its q."""
+"""The contract of a sampler, and draws from its q by table or by pool."""
 
 import abc
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from pacpair._arrays import take, take_rows
 from pacpair._categorical import categorical, resample
@@ -44,39 +44,36 @@ class Draws(NamedTuple):
     weights: Float[Array, " draws"] | None
     log_ratio: Scalar | None
     summary: Summary
+    memory: PyTree
     status: Int[Array, ""]
 
 
 class Sampler(Checked):
     """The base of all samplers. To write one, subclass it and define `tilt`.
 
+    It is an Equinox module: declare its settings as annotated fields, which never change.
+
     Args:
-        method: "table" computes q for every pair. "rejection" is exact too, in memory linear in
-            the items. "pool" resamples a fresh sample of the prior, at a fixed cost, and is
-            approximate. "auto" is a table for listed pairs or up to 2^20 others, else a pool.
-        pool_size: the pairs in a pool, or in a round of rejection. By default as many as an
-            epoch draws, and at least 4096.
-        max_rounds: rejection gives up with `Status.STALLED` when it would need more.
+        method: "table" computes q for every pair. "pool" resamples a fresh sample of the prior, at
+            a fixed cost, and is approximate. "auto" is a table for listed pairs or up to 2^20
+            others, else a pool.
+        pool_size: the pairs in a pool. By default as many as an epoch draws, and at least 4096.
 
     Attributes:
         corrected: whether gradients are multiplied by prior/q, which makes them unbiased for
-            the prior's risk.
-        methods: the methods that suit the tilt. Rejection needs one that is never positive,
-            and that depends on each pair alone.
+            the prior's risk. A subclass may set it in its body.
     """
 
     method: Method = eqx.field(static=True, default="auto", kw_only=True)
     pool_size: int | None = eqx.field(static=True, default=None, kw_only=True)
-    max_rounds: int = eqx.field(static=True, default=200, kw_only=True)
 
     corrected: ClassVar[bool] = False
-    methods: ClassVar[tuple[str, ...]] = ("table", "pool")
+    _methods: ClassVar[tuple[str, ...]] = ("table", "pool")
 
     def __check_init__(self) -> None:
-        if self.method not in (choices := ("auto", *self.methods)):
+        if self.method not in (choices := ("auto", *self._methods)):
             name = type(self).__name__
             raise ValueError(f"{name}'s method must be one of {choices}; got {self.method!r}")
-        require_count("max_rounds", self.max_rounds)
         if self.pool_size is not None:
             require_count("pool_size", self.pool_size)
 
@@ -84,12 +81,20 @@ class Sampler(Checked):
     def tilt(self, snapshot: Snapshot, candidates: Listed) -> Float[Array, " pairs"]:
         """ln(q/prior) of each candidate, up to a constant. Candidates are a table or a pool."""
 
+    def first_memory(self, pairs: Pairs) -> PyTree:
+        """What a sampler that remembers starts with. Its shapes must stay the same."""
+        return None
+
+    def remember(self, snapshot: Snapshot, candidates: Listed) -> PyTree:
+        """The next `snapshot.memory`. It is called once an epoch, just before `tilt`."""
+        return snapshot.memory
+
     def _method_for(self, pairs: Pairs) -> str:
         """The method in use, with "auto" settled."""
         if self.method != "auto":
             return self.method
-        fits = pairs._has_small_table and "table" in self.methods
-        return "table" if fits else self.methods[-1]
+        fits = pairs._has_small_table and "table" in self._methods
+        return "table" if fits else self._methods[-1]
 
     def _candidate_count(self, pairs: Pairs, count: int) -> int:
         """The size of the table or pool behind an epoch of `count` draws."""
@@ -102,8 +107,6 @@ class Sampler(Checked):
         method = self._method_for(pairs)
         pool_key, key = (key, key) if method == "table" else jax.random.split(key)
         tilted = self._tilted(pool_key, snapshot, pairs, count)
-        if method == "rejection":
-            return self._reject(key, snapshot, pairs, count, tilted)
         rows = (categorical if method == "table" else resample)(key, tilted.q, count)
         log_ratios = take(tilted.log_ratio, rows)
         return Draws(
@@ -111,6 +114,7 @@ class Sampler(Checked):
             weights=jnp.exp(-log_ratios) if self.corrected else None,
             log_ratio=log_ratios.sum() if method == "table" else None,
             summary=tilted.summary,
+            memory=tilted.memory,
             status=tilted.status,
         )
 
@@ -119,9 +123,9 @@ class Sampler(Checked):
         is_table = self._method_for(pairs) == "table"
         size = self._candidate_count(pairs, count)
         candidates = pairs.table() if is_table else pairs.sample(key, size)
+        snapshot = snapshot._replace(memory=self.remember(snapshot, candidates))
         tilt = self.tilt(snapshot, candidates)
-        if tilt.shape != (size,):
-            raise ValueError(f"tilt must give one value for each of {size} pairs; got {tilt.shape}")
+        _require_tilt(tilt, size)
         q, log_ratio = normalise(tilt, candidates.prior)
         losses = snapshot.losses(candidates)
         kl = divergence(log_ratio, candidates.prior)
@@ -135,46 +139,11 @@ class Sampler(Checked):
             kl=kl,
             effective_size=1 / jnp.sum(q**2),
         )
-        status = unless(jnp.isfinite(summary.risk + q.sum()), Status.DIVERGED)
-        return Tilted(candidates, tilt, q, log_ratio, summary, status)
-
-    def _reject(
-        self, key: PRNGKeyArray, snapshot: Snapshot, pairs: Pairs, count: int, first: "Tilted"
-    ) -> Draws:
-        """Accept each draw from the prior with probability exp(tilt), until there are `count`."""
-        size = first.candidates.size
-
-        def is_open(state: _Rounds) -> Array:
-            # Give up as soon as even a lucky reading of the acceptance rate cannot fill the epoch.
-            hopeful = (state.filled + 6 * jnp.sqrt(state.filled) + 20.0) * self.max_rounds
-            can_fill = (state.number < self.max_rounds) & (hopeful / count >= state.number)
-            return (state.filled < count) & can_fill & (state.status == Status.OK)
-
-        def propose(state: _Rounds) -> _Rounds:
-            pair_key, accept_key = jax.random.split(jax.random.fold_in(key, state.number))
-            proposals = pairs.sample(pair_key, size)
-            tilt = self.tilt(snapshot, proposals)
-            # Comparing on the log scale keeps small probabilities from rounding to zero.
-            accepted = jax.random.exponential(accept_key, (size,)) >= -tilt
-            slots = jnp.where(accepted, state.filled + jnp.cumsum(accepted) - 1, count)
-            kept = jax.tree.map(
-                lambda old, new: old.at[slots].set(new, mode="drop"),
-                state.kept,
-                (proposals.indices, tilt),
-            )
-            status = first_failure(
-                unless(~jnp.isnan(tilt).any(), Status.DIVERGED),
-                unless((tilt <= 0).all(), Status.NEGATIVE_LOSS),
-            )
-            filled = state.filled + accepted.sum(dtype=jnp.int32)
-            return _Rounds(state.number + 1, filled, kept, status)
-
-        blank = take_rows((first.candidates.indices, first.tilt), jnp.zeros(count, jnp.int32))
-        start = _Rounds(jnp.int32(0), jnp.int32(0), blank, first.status)
-        end = jax.lax.while_loop(is_open, propose, start)
-        indices, tilts = end.kept
-        status = first_failure(end.status, unless(end.filled >= count, Status.STALLED))
-        return Draws(indices, None, jnp.sum(tilts - first.tilt.mean()), first.summary, status)
+        status = first_failure(
+            unless(jnp.isfinite(summary.risk), Status.DIVERGED),
+            unless(jnp.isfinite(q.sum()), Status.BAD_TILT),
+        )
+        return Tilted(candidates, tilt, q, log_ratio, summary, snapshot.memory, status)
 
 
 class Tilted(NamedTuple):
@@ -183,14 +152,15 @@ class Tilted(NamedTuple):
     q: Float[Array, " pairs"]
     log_ratio: Float[Array, " pairs"]
     summary: Summary
+    memory: PyTree
     status: Int[Array, ""]
 
 
-class _Rounds(NamedTuple):
-    number: Int[Array, ""]
-    filled: Int[Array, ""]
-    kept: tuple[Example, Float[Array, " draws"]]
-    status: Int[Array, ""]
+def _require_tilt(tilt: Any, size: int) -> None:
+    if (shape := getattr(tilt, "shape", ())) != (size,):
+        raise ValueError(f"tilt must give one value for each of {size} pairs; got shape {shape}")
+    if tilt.dtype == bool:
+        raise TypeError("tilt must give ln(q/prior), not a mask; use jnp.where(mask, 0, -jnp.inf)")
 
 
 def normalise(

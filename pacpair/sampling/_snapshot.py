@@ -1,5 +1,8 @@
 """What a sampler may ask about the model, which stands still while q is computed."""
 
+import dataclasses
+from typing import Any
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -22,8 +25,10 @@ class Snapshot(eqx.Module):
 
     Attributes:
         model, v: w, and the adversary's variable.
-        epoch: the number of epochs finished so far.
+        epoch: the number of epochs finished so far, traced. It reaches `epochs` for `run.q`.
+        epochs: the number that the run will have.
         total_draws: the number of pairs that the whole run draws.
+        memory: what `Sampler.remember` last returned.
     """
 
     model: Model
@@ -31,7 +36,9 @@ class Snapshot(eqx.Module):
     loss: Loss
     adversary: Adversary
     epoch: Int[Array, ""] | int = 0
+    epochs: int = eqx.field(static=True, default=1)
     total_draws: int = eqx.field(static=True, default=1)
+    memory: PyTree = None
     _embeddings: PyTree = None
 
     def _with_embeddings(self, items: PyTree, pair_count: int) -> "Snapshot":
@@ -41,7 +48,10 @@ class Snapshot(eqx.Module):
         if not is_separable or length(items) > 8 * pair_count:
             return self
         embeddings = jax.vmap(self.adversary._perturb(self.model, self.v))(items)
-        return eqx.tree_at(lambda s: s._embeddings, self, embeddings, is_leaf=lambda x: x is None)
+        return self._replace(_embeddings=embeddings)
+
+    def _replace(self, **fields: Any) -> "Snapshot":
+        return dataclasses.replace(self, **fields)
 
     def losses(self, pairs: Listed) -> Float[Array, " pairs"]:
         """Each pair's loss, under attack if there is an adversary, without the penalty."""

@@ -109,9 +109,7 @@ def _check_sampler(sampler: Sampler, pairs: Pairs) -> None:
         "a pool gives no probability for its draws; use method='table' or 'rejection'",
     )
     # A table makes any tilt exact. Rejection needs the tilt's range, known only for our own.
-    is_tabled = (
-        method == "table" and kind._draw is Sampler._draw and kind._tilted is Sampler._tilted
-    )
+    is_tabled = method == "table" and kind._draw in (Sampler._draw, Gibbs._draw)
     assume(
         is_tabled or kind in (Gibbs, KLBudget),
         "exact sampler",

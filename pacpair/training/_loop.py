@@ -20,6 +20,7 @@ from pacpair._checks import (
     is_traced,
     require,
     require_count,
+    require_key,
 )
 from pacpair._descent import (
     descend,
@@ -126,6 +127,7 @@ class Trainer(DescentSettings):
         """The state before the first epoch."""
         if not isinstance(pairs, Pairs):
             raise TypeError(f"pairs must come from pacpair.pairs; got {type(pairs).__name__}")
+        require_key(key)
         w, structure = starting_point(model, self.projection)
         v = self.adversary._first_v(w)
         descent, ascent = self._optimizers()
@@ -135,6 +137,7 @@ class Trainer(DescentSettings):
             epoch=jnp.int32(0),
             model=eqx.combine(w, structure),
             v=v,
+            memory=self.sampler.first_memory(pairs),
             optimizer_states=(descent.init(w), ascent.init(v) if ascent else ()),
             average=None if self.average is None else _first_average((w, v)),
             item_counts=jnp.zeros(length(pairs.items), jnp.int32),
@@ -147,7 +150,7 @@ class Trainer(DescentSettings):
         pairs = self._prepared(pairs)
         key, snapshot = self._snapshot(state, pairs, self._epoch_draws)
         draws = self.sampler._draw(key, snapshot, pairs, self._epoch_draws)
-        moved = self._update(state._replace(v=snapshot.v), pairs.items, draws)
+        moved = self._update(state._replace(v=snapshot.v, memory=draws.memory), pairs.items, draws)
         drawn_items = jnp.concatenate(draws.indices.items)
         moved = moved._replace(item_counts=state.item_counts.at[drawn_items].add(1))
 
@@ -201,7 +204,14 @@ class Trainer(DescentSettings):
         attack_key, key = (jax.random.fold_in(state.key, 2 * state.epoch + k) for k in (1, 0))
         v = self.adversary._begin_epoch(attack_key, self.loss, state.model, state.v, pairs)
         snapshot = Snapshot(
-            state.model, v, self.loss, self.adversary, state.epoch, self.epochs * self._epoch_draws
+            model=state.model,
+            v=v,
+            loss=self.loss,
+            adversary=self.adversary,
+            epoch=state.epoch,
+            epochs=self.epochs,
+            total_draws=self.epochs * self._epoch_draws,
+            memory=state.memory,
         )
         return key, snapshot._with_embeddings(
             pairs.items, self.sampler._candidate_count(pairs, count)

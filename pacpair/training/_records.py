@@ -49,6 +49,7 @@ class State(NamedTuple):
     Attributes:
         epoch: the number of epochs finished so far.
         model, v: the latest iterate.
+        memory: the sampler's.
         item_counts, status: as in `Run`, so far.
     """
 
@@ -56,6 +57,7 @@ class State(NamedTuple):
     epoch: Int[Array, ""]
     model: Model
     v: PyTree
+    memory: PyTree
     optimizer_states: tuple[optax.OptState, optax.OptState]
     average: tuple[PyTree, PyTree] | None  # the mean (w, v), and what it has lost to rounding
     item_counts: Int[Array, " items"]

@@ -1,7 +1,7 @@
 """`Trust`: the questions, and their answers on the host."""
 
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -19,6 +19,8 @@ from pacpair.pairs._source import BLOCK
 from pacpair.sampling import Gibbs, Snapshot
 from pacpair.training import Run
 from pacpair.trust._survey import Normalised, Sums, Survey, narrowed
+
+_SAMPLES = 2**24
 
 
 class RankedPairs(NamedTuple):
@@ -56,7 +58,7 @@ class Trust:
         v: PyTree = None,
         adversary: Adversary | None = None,
         key: PRNGKeyArray | None = None,
-        samples: int = 2**24,
+        samples: int = _SAMPLES,
     ) -> None:
         require_positive("nu", as_float(nu))
         require_count("samples", samples)
@@ -68,16 +70,26 @@ class Trust:
         self._survey = Survey(snapshot, pairs, jax.random.key(0) if key is None else key, blocks)
 
     @classmethod
-    def of(cls, run: Run, pairs: Pairs, **options: Any) -> Self:
-        """The final q of a run. `options` are the constructor's; `nu` is needed without Gibbs."""
+    def of(
+        cls, run: Run, pairs: Pairs, *, key: PRNGKeyArray | None = None, samples: int = _SAMPLES
+    ) -> Self:
+        """The final q of a run whose sampler was `Gibbs`."""
         run.raise_if_failed()
-        trainer = run.trainer
-        if isinstance(trainer.sampler, Gibbs):
-            options.setdefault("nu", trainer.sampler.nu)
-        elif "nu" not in options:
-            raise ValueError("the run did not use a Gibbs sampler, so give nu")
+        trainer, sampler = run.trainer, run.trainer.sampler
+        if type(sampler) is not Gibbs:
+            raise ValueError(
+                f"Trust knows only the q of Gibbs, and this run used {type(sampler).__name__}. Its "
+                "own q is run.q; for a Gibbs q of its model, call Trust(run.model, pairs, nu=...)"
+            )
         return cls(
-            run.model, pairs, loss=trainer.loss, v=run.v, adversary=trainer.adversary, **options
+            run.model,
+            pairs,
+            nu=sampler.nu,
+            loss=trainer.loss,
+            v=run.v,
+            adversary=trainer.adversary,
+            key=key,
+            samples=samples,
         )
 
     @property

@@ -5,15 +5,15 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from pacpair import metrics, pairs
+from pacpair import Status, metrics, pairs, paper
 from pacpair.adversary import InputAscent, WeightAscent
-from pacpair.paper import curves, task
-from pacpair.paper.evaluation import errors
+from pacpair.paper import _curves, _task
+from pacpair.paper._evaluation import errors
 from tests import oracles
 
 
 def test_task_follows_the_protocol(key):
-    make = jax.jit(jax.vmap(task.make_task, (0, None, None)))
+    make = jax.jit(jax.vmap(_task.make_task, (0, None, None)))
     data = make(jax.random.split(key, 20), 5, 1.0)
     x, scores = np.stack(data.pairs.items, axis=-1), np.asarray(data.scores)
     winners, losers = map(np.asarray, data.pairs.indices.items)
@@ -31,8 +31,8 @@ def test_task_follows_the_protocol(key):
 
 def test_tiled_errors_equal_the_public_metrics():
     x = tuple(np.random.default_rng(0).normal(size=(2, 100)).astype(np.float32))
-    model = task.Plane((jnp.array(3.0), jnp.array(-1.0)))
-    source, attack = pairs.ranked(x, task.true_scores(x)), WeightAscent(0.3, step_size=1)
+    model = _task.Plane((jnp.array(3.0), jnp.array(-1.0)))
+    source, attack = pairs.ranked(x, _task.true_scores(x)), WeightAscent(0.3, step_size=1)
     expected = [
         metrics.pair_error(model, source),
         metrics.weight_attack_error(model, source, attack),
@@ -42,8 +42,23 @@ def test_tiled_errors_equal_the_public_metrics():
     assert_allclose(jax.jit(errors)(model, x, attack, True), expected, atol=1e-6)
 
 
+def test_a_public_trial_is_a_trial_of_figure_3(key):
+    found = jax.jit(jax.vmap(lambda n: paper.trial(key, n, 1.0, epochs=3)))(jnp.array([30, 101]))
+    assert found.run.status.tolist() == [Status.OK, Status.BAD_INPUT]
+
+    task_key, run_key = jax.random.split(key)
+    data = _task.make_task(task_key, 30, 1.0)
+    run = _task.fit(run_key, data.pairs, nu=1.0, attack=None, epochs=3, steps=300)
+    assert_allclose(found.run.model.weights[0], run.model.weights, rtol=1e-3)
+    x = np.stack(data.test_items, axis=1)
+    tau = stats.kendalltau(x @ np.array(run.model.weights), x @ [1.5, -1]).statistic
+    assert found.error[0] == pytest.approx((1 - tau) / 2, abs=1e-4)
+    with pytest.raises(ValueError, match="n must be from 2 to 100; got 200"):
+        paper.task(key, 200, 0)
+
+
 def test_every_trial_has_its_own_data_and_algorithms_share_it():
-    rows, trials = curves.plan(0, ["sgd-q", "sgda-q"], 50)
+    rows, trials = _curves.plan(0, ["sgd-q", "sgda-q"], 50)
     assert len(rows) == 2200
     assert len(set(trials.number)) == 1100
     assert np.all(trials.number[:1100] == trials.number[1100:])
@@ -51,7 +66,7 @@ def test_every_trial_has_its_own_data_and_algorithms_share_it():
 
 @pytest.mark.slow
 def test_curves_agree_with_numpy_and_show_the_papers_trends():
-    table = curves.learning_curves(0, list(curves.ALGORITHMS), 200)
+    table = _curves.learning_curves(0, list(_curves.ALGORITHMS), 200)
     table = table.set_index(["algorithm", "noise", "metric", "n"]).sort_index()
     mean = table["mean"].unstack()
     assert np.all(mean[100] < mean[10])

@@ -163,6 +163,51 @@ def test_a_new_sampler_needs_only_a_tilt(key):
     assert_allclose(run.q, oracles.gibbs(np.log1p(LOSSES), 1, PRIOR), rtol=1e-5)
 
 
+class Smoothed(Sampler):
+    def first_memory(self, source):
+        return jnp.zeros(source.size)
+
+    def remember(self, snapshot, candidates):
+        return (snapshot.memory + snapshot.losses(candidates)) / 2
+
+    def tilt(self, snapshot, candidates):
+        return -snapshot.memory
+
+
+def test_a_sampler_remembers_from_epoch_to_epoch(key):
+    run = train(key, MODEL, SOURCE, sampler=Smoothed(), step_size=0, epochs=3, steps=1)
+    *qs, last = (oracles.gibbs((1 - 0.5**k) * LOSSES, 1, PRIOR) for k in (1, 2, 3, 4))
+    assert_allclose(run.history.kl, special.rel_entr(qs, PRIOR).sum(axis=1), rtol=1e-4)
+    assert_allclose(run.q, last, rtol=1e-5)
+
+
+class Given(Sampler):
+    rule: object = eqx.field(static=True)
+
+    def tilt(self, snapshot, candidates):
+        return self.rule(snapshot.losses(candidates), snapshot.epoch / snapshot.epochs)
+
+
+@pytest.mark.parametrize(
+    ("rule", "statuses"),
+    [
+        (lambda losses, _: jnp.log(-losses), [Status.BAD_TILT] * 2),
+        (lambda losses, progress: -losses / (1 - progress), [Status.OK] * 2),
+    ],
+)
+def test_a_tilt_that_gives_no_q_is_blamed_on_the_sampler(key, rule, statuses):
+    with pytest.warns(RuntimeWarning, match="the sampler's tilt"):
+        run = train(key, MODEL, SOURCE, sampler=Given(rule), step_size=0.1, epochs=2, steps=1)
+    assert (run.history.status.tolist(), run.status) == (statuses, Status.BAD_TILT)
+
+
+def test_a_tilt_of_the_wrong_kind_is_explained(key):
+    with pytest.raises(TypeError, match="not a mask"):
+        draw(Given(lambda losses, _: losses < 1), key)
+    with pytest.raises(ValueError, match="one value for each of 26 pairs"):
+        draw(Given(lambda *_: 0.0), key)
+
+
 @pytest.mark.parametrize("method", ["table", "rejection", "pool"])
 def test_a_cold_sampler_works_or_stalls(key, method):
     # From w = 0 every loss is ln 2, so nu = 0.05 accepts one pair in a million.

@@ -15,7 +15,7 @@ from jaxtyping import Array, Float
 
 from pacpair._checks import Flag, Scalar
 from pacpair.adversary import WeightAscent
-from pacpair.paper.task import Plane, Points, true_scores
+from pacpair.paper._task import Plane, Points, true_scores
 
 _BANDS = 5
 _ROWS, _COLUMNS = np.triu_indices(_BANDS)

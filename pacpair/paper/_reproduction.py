@@ -13,18 +13,20 @@ import jax
 import numpy as np
 import pandas as pd
 
-from pacpair.paper import curves, figures, task
+from pacpair.paper import _curves, _figures, _task
 from pacpair.training import Run
 
 ITEMS, EPOCHS, STEPS = 50, 15, 1000  # of Figures 1 and 2
 
 
 @jax.jit
-def single_run(seed: Any, noise: Any) -> tuple[task.Task, Run]:
+def single_run(seed: Any, noise: Any) -> tuple[_task.Task, Run]:
     """SGD-Q for Figure 1 or 2. One seed gives both the same items and pairs."""
     data_key, run_key = jax.random.split(jax.random.key(seed))
-    data = task.make_task(data_key, ITEMS, noise)
-    return data, task.fit(run_key, data.pairs, nu=task.NU, attack=None, epochs=EPOCHS, steps=STEPS)
+    data = _task.make_task(data_key, ITEMS, noise)
+    return data, _task.fit(
+        run_key, data.pairs, nu=_task.NU, attack=None, epochs=EPOCHS, steps=STEPS
+    )
 
 
 def reproduce(out: Path, *, trials: int, seed: int, say: Callable[[str], None]) -> None:
@@ -42,38 +44,38 @@ def reproduce(out: Path, *, trials: int, seed: int, say: Callable[[str], None]) 
         with stage(f"Figure {number}: SGD-Q on {name} scores"):
             data, run = single_run(np.uint32(seed), noise)
             run.raise_if_failed()
-            figures.draw_run(out / f"figure{number}", f"SGD-Q on {name} scores", data, ITEMS, run)
+            _figures.draw_run(out / f"figure{number}", f"SGD-Q on {name} scores", data, ITEMS, run)
 
     tables = []
     for algorithms in (["sgd-q", "sgda-q"], ["uniform"]):
-        count = len(curves.plan(seed, algorithms, trials)[0])
+        count = len(_curves.plan(seed, algorithms, trials)[0])
         with stage(f"Figure 3: compiling and running {count} trials of {' and '.join(algorithms)}"):
-            tables.append(curves.learning_curves(seed, algorithms, trials))
+            tables.append(_curves.learning_curves(seed, algorithms, trials))
 
     with stage(f"Writing to {out}"):
         table = pd.concat(tables)
         table.to_csv(out / "learning_curves.csv", index=False, float_format="%.6g")
         (out / "settings.json").write_text(json.dumps(_settings(seed, trials), indent=2) + "\n")
-        figures.draw_learning_curves(out / "figure3", table)
+        _figures.draw_learning_curves(out / "figure3", table)
 
 
 def _settings(seed: int, trials: int) -> dict[str, Any]:
     packages = ("pacpair", "jax", "jaxlib", "optax", "equinox", "numpy", "matplotlib")
     return {
         "seed": seed,
-        "true_weights": task.TRUE_WEIGHTS,
-        "pairs": task.PAIRS,
-        "step_size": task.STEP_SIZE,
-        "nu": task.NU,
+        "true_weights": _task.TRUE_WEIGHTS,
+        "pairs": _task.PAIRS,
+        "step_size": _task.STEP_SIZE,
+        "nu": _task.NU,
         "figures_1_and_2": {"n": ITEMS, "epochs": EPOCHS, "steps": STEPS},
         "figure_3": {
             "trials": trials,
-            "n": task.SAMPLE_SIZES,
-            "epochs": curves.EPOCHS,
-            "steps": curves.STEPS,
-            "test_items": task.TEST_ITEMS,
-            "radius": task.RADIUS,
-            "ascent_steps": task.ASCENT_STEPS,
+            "n": _task.SAMPLE_SIZES,
+            "epochs": _task.EPOCHS,
+            "steps": _task.STEPS,
+            "test_items": _task.TEST_ITEMS,
+            "radius": _task.RADIUS,
+            "ascent_steps": _task.ASCENT_STEPS,
         },
         "devices": [device.device_kind for device in jax.devices()],
         "float": jax.numpy.result_type(float).name,

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from pacpair.paper.task import TRUE_WEIGHTS, Task
+from pacpair.paper._task import TRUE_WEIGHTS, Task
 from pacpair.report._style import BLUE, GREEN, GREY, ORANGE, RED, figure
 from pacpair.training import Run
 

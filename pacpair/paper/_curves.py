@@ -12,13 +12,15 @@ from jaxtyping import Array, Float, Int, UInt32
 from pacpair._parallel import CHUNK, in_chunks, over_devices
 from pacpair._status import describe_failures
 from pacpair.adversary import WeightAscent
-from pacpair.paper import task
-from pacpair.paper.evaluation import Errors, errors
-
-EPOCHS, STEPS = 30, 300
+from pacpair.paper import _task
+from pacpair.paper._evaluation import Errors, errors
 
 # SGD-Q is SGDA-Q with no ascent steps, and uniform SGD is SGD-Q at nu = inf: one program runs all.
-ALGORITHMS = {"sgd-q": (task.NU, 0), "sgda-q": (task.NU, task.ASCENT_STEPS), "uniform": (np.inf, 0)}
+ALGORITHMS = {
+    "sgd-q": (_task.NU, 0),
+    "sgda-q": (_task.NU, _task.ASCENT_STEPS),
+    "uniform": (np.inf, 0),
+}
 
 _TRAINING_CHUNK, _TESTING_CHUNK = 140, 2
 
@@ -38,7 +40,7 @@ def plan(seed: int, algorithms: Sequence[str], trials: int) -> tuple[pd.DataFram
     """A row that names each trial, and its settings. All algorithms meet the same data."""
     names = ["algorithm", "noise", "n", "trial"]
     rows = pd.MultiIndex.from_product(
-        [algorithms, (0, 1), task.SAMPLE_SIZES, range(trials)], names=names
+        [algorithms, (0, 1), _task.SAMPLE_SIZES, range(trials)], names=names
     ).to_frame(index=False)
     setting = rows.groupby(["noise", "n"]).ngroup()
     number = rows["trial"] * (setting.max() + 1) + setting
@@ -55,9 +57,11 @@ def _train(trial: Trials) -> tuple[tuple, Int[Array, ""]]:
         )
         for k in (0, 1)
     )
-    data = task.make_task(data_key, trial.n, trial.noise)
-    attack = WeightAscent(task.RADIUS, steps=trial.ascent_steps, step_size=task.STEP_SIZE)
-    run = task.fit(run_key, data.pairs, nu=trial.nu, attack=attack, epochs=EPOCHS, steps=STEPS)
+    data = _task.make_task(data_key, trial.n, trial.noise)
+    attack = WeightAscent(_task.RADIUS, steps=trial.ascent_steps, step_size=_task.STEP_SIZE)
+    run = _task.fit(
+        run_key, data.pairs, nu=trial.nu, attack=attack, epochs=_task.EPOCHS, steps=_task.STEPS
+    )
     return (run.model, data.test_items, attack), run.status
 
 
