@@ -101,8 +101,7 @@ def fit(
     from pacpair.io._files import Dialect
     from pacpair.io._outcomes import Spellings
 
-    spellings = Spellings(flags["first_wins"], flags["second_wins"], flags["tie"])
-    roles = take(Roles, flags)._replace(spellings=spellings)
+    roles = take(Roles, flags)._replace(spellings=take(Spellings, flags))
     with Job("fit", files, out, seed) as job:
         examples = job.read(
             take(Dialect, flags), lambda table: read_examples(table, roles, holdout, seed)

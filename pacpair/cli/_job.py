@@ -81,11 +81,13 @@ class Job:
         shape = f" and {counted(len(columns), 'column')}" if columns else " in svmlight format"
         notes = [f"Read {counted(rows, 'row')}{shape} from {', '.join(files)}.", *table.notes]
         self.summary["read"] = {"files": files, "rows": rows, "columns": columns, "notes": notes}
+        doubts = table.warnings
         del table
         pa.default_memory_pool().release_unused()
         self.out.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=self.out).close()  # fail before the long part, not after it
         self.say(*notes)
+        self._warn(doubts)
         self.stage("starting JAX")
         return result
 
@@ -99,7 +101,10 @@ class Job:
                 yield
             except RuntimeError as error:
                 raise click.ClickException(printable(f"training failed: {error}")) from None
-        for message in (str(warning.message) for warning in caught):
+        self._warn([str(warning.message) for warning in caught])
+
+    def _warn(self, messages: Sequence[str]) -> None:
+        for message in messages:
             if message not in self.summary["warnings"]:
                 self.summary["warnings"].append(message)
                 self.say(f"Warning: {message}", err=True)

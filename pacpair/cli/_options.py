@@ -88,11 +88,17 @@ training_options = _together(
 
 outcome_options = _together(
     *(
-        click.option(flag, metavar="VALUE", multiple=True, help=f"An outcome that means {meaning}.")
+        click.option(
+            flag,
+            metavar="VALUE",
+            multiple=True,
+            help=f"An outcome that means {meaning}; repeatable.",
+        )
         for flag, meaning in [
             ("--first-wins", "that the first won"),
             ("--second-wins", "that the second won"),
             ("--tie", "a tie"),
+            ("--skip", "no result"),
         ]
     )
 )
@@ -115,5 +121,11 @@ file_options = _together(
         callback=_read_encoding,
         help="For text that is not UTF-8, UTF-16 or Windows-1252.",
     ),
-    click.option("--sheet", metavar="NAME", help="The sheet of an Excel workbook."),
+    click.option(
+        "--sheet",
+        "sheets",
+        metavar="NAME",
+        multiple=True,
+        help="A sheet of an Excel workbook; repeatable.",
+    ),
 )

@@ -18,7 +18,7 @@ def predict(model: Path, file: Path, **flags: Any) -> None:
 
     Columns are matched by name, and no label is needed. Standard output gets CSV in FILE's order,
     with a score: higher ranks first. For two options or items, the score is the log-odds that
-    the first wins, and a probability follows it.
+    the first wins, and chance_of_first is that as a probability.
     """
     from scipy.special import expit
 
@@ -31,7 +31,7 @@ def predict(model: Path, file: Path, **flags: Any) -> None:
     table = read_table([file], take(Dialect, flags))
     scores = table.places().join(saved._of_table(table))
     if saved.kind != "ranker":
-        scores["probability"] = expit(scores["score"])
+        scores["chance_of_first"] = expit(scores["score"])
     for note in table.notes:
         click.echo(printable(note), err=True)
     click.echo(as_csv(scores).encode(), nl=False)

@@ -19,6 +19,7 @@ These layouts need no flags:
   model_a, model_b, winner [, judge]          arena battles
   left, right, winner [, worker]              evalica
   left, right, label [, worker]               crowd-kit
+  winner, loser
   home_team, away_team, home_score, away_score [, neutral]
 
 \b
@@ -29,7 +30,7 @@ Any other:
 
 
 @click.command(epilog=_LAYOUTS)
-@click.argument("file", type=FILE)
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=FILE)
 @training_options
 @click.option("--first", metavar="COL", help="The first item's name.")
 @click.option("--second", metavar="COL", help="The second item's name.")
@@ -42,17 +43,31 @@ Any other:
     help="Who voted; by default voter, worker or judge. Careless voters lose weight. "
     "With '', all count alike.",
 )
-@click.option("--count", "times", metavar="COL", help="How many times each vote was cast.")
+@click.option(
+    "--count",
+    "times",
+    metavar="COL",
+    help="How many times each vote was cast; by default count. With '', once.",
+)
+@click.option("--id", metavar="COL", help="Names each vote; by default id or question_id.")
+@click.option(
+    "--merge-alike",
+    is_flag=True,
+    help="Join names that differ only in case, spaces or punctuation.",
+)
 @click.option(
     "--home/--no-home",
     default=None,
-    help="Learn an advantage for the first item. By default, only for home and away columns.",
+    help="Learn an advantage for the first item, such as home ground or being shown first. "
+    "By default, only for home and away columns.",
 )
 @click.option("--neutral", metavar="COL", help="True where there is no such advantage.")
 @click.option("--elo", is_flag=True, help="Show ratings on the Elo scale, not as log-odds.")
 @file_options
 @refusing
-def rate(file: Path, out: Path, nu: float | str, seed: int, elo: bool, **flags: Any) -> None:
+def rate(
+    files: tuple[Path, ...], out: Path, nu: float | str, seed: int, elo: bool, **flags: Any
+) -> None:
     """Rate named items from votes or match results.
 
     It prints the leaderboard. DIR gets ratings.csv, suspects.csv, suspect_voters.csv if there
@@ -60,14 +75,13 @@ def rate(file: Path, out: Path, nu: float | str, seed: int, elo: bool, **flags: 
     """
     from pacpair.cli._job import Job
     from pacpair.io._files import Dialect
+    from pacpair.io._layouts import Layout
     from pacpair.io._outcomes import Spellings
-    from pacpair.io._votes import Layout, read_votes
+    from pacpair.io._votes import read_votes
 
-    spellings = Spellings(flags["first_wins"], flags["second_wins"], flags["tie"])
-    with Job("rate", [file], out, seed) as job:
-        votes = job.read(
-            take(Dialect, flags), lambda table: read_votes(table, take(Layout, flags), spellings)
-        )
+    layout, spellings = take(Layout, flags), take(Spellings, flags)
+    with Job("rate", files, out, seed) as job:
+        votes = job.read(take(Dialect, flags), lambda table: read_votes(table, layout, spellings))
         from pacpair.cli._rating import rate_and_write
 
         rate_and_write(job, votes, nu=nu, elo=elo)

@@ -25,13 +25,14 @@ def rate_and_write(job: Job, votes: Votes, *, nu: float | str, elo: bool) -> Non
     ratings = (board.elo_ratings() if elo else board.ratings_).round(6).reset_index()
     total = len(votes.y) if votes.counts is None else float(votes.counts.sum())
     advantage = board.advantage_ * (ELO_POINTS if elo else 1)
-    job.summary["read"] |= votes.layout._asdict()
+    layout = votes.layout._asdict()
+    job.summary["read"] |= {"count": layout.pop("times"), **layout}
     job.summary |= {
         "items": len(ratings),
         "votes": total,
         "scale": "Elo" if elo else "log-odds",
         "advantage": advantage if votes.layout.home else None,
-        "result": _result(ratings, total),
+        "result": _result(ratings, total, board._groups),
     }
     job.record_choice(board)
     chances = board.predict_proba(votes.x)[:, 1].round(6)
@@ -43,6 +44,14 @@ def rate_and_write(job: Job, votes: Votes, *, nu: float | str, elo: bool) -> Non
         {"ratings.csv": ratings, "suspects.csv": suspects, "suspect_voters.csv": voters},
     )
     job.say("", *_leaderboard(ratings, decimals=0 if elo else 3), "", job.summary["result"])
+    if votes.layout.home:
+        job.say(f"The first item's advantage is worth {advantage:+.3g} on this scale.")
+    weights = board.voter_weights_
+    if doubted := np.count_nonzero(weights < 0.5):
+        job.say(
+            f"The votes of {doubted:,} of {counted(len(weights), 'voter')} count for less than "
+            f"half; see {job.out / 'suspect_voters.csv'}."
+        )
     job.say(
         f"See {job.out / 'report.html'}, and {job.out / 'suspects.csv'} for the votes to check."
     )
@@ -52,16 +61,22 @@ def _voters(board: Leaderboard, votes: Votes) -> pd.DataFrame:
     table = board.voter_suspicion_.to_frame().assign(weight=board.voter_weights_)
     counts = np.ones(len(votes.y), int) if votes.counts is None else votes.counts
     table["votes"] = pd.Series(counts).groupby(votes.voters).sum()
+    table["chose_first"] = pd.Series(counts * votes.y).groupby(votes.voters).sum() / table["votes"]
     return table.round(6).reset_index()
 
 
-def _result(ratings: pd.DataFrame, total: float) -> str:
+def _result(ratings: pd.DataFrame, total: float, groups: int) -> str:
+    items, votes = counted(len(ratings), "item"), counted(total, "vote")
+    if groups > 1:
+        return (
+            f"After {votes}, {items} form {groups:,} groups that never met, so none leads them all."
+        )
     best = ratings.iloc[0]
     rivals = int((ratings["upper"].iloc[1:] >= best["lower"]).sum())
     overlap = f"those of {counted(rivals, 'other')}" if rivals > 1 else "that of one other"
     return (
-        f"{shortened(best['name'])} leads {counted(len(ratings), 'item')} after "
-        f"{counted(total, 'vote')}; its interval overlaps {overlap if rivals else 'no other'}."
+        f"{shortened(best['name'])} leads {items} after {votes}; "
+        f"its interval overlaps {overlap if rivals else 'no other'}."
     )
 
 

@@ -105,7 +105,7 @@ class Leaderboard(Comparing, Validated):
             voter_weights = _ratings.voter_trust(votes, voters, grid.penalty[0])
             trusted = votes._replace(counts=counts * voter_weights[voters])
         trusted = trusted.merged()
-        _warn_of_gaps(trusted, names)
+        groups = _warn_of_gaps(trusted, names)
 
         scores = self._validate(trusted, grid) if len(grid.nu) > 1 else []
         best = self._choose(grid, scores, trusted.counts.sum())
@@ -123,6 +123,7 @@ class Leaderboard(Comparing, Validated):
         self._voter_dissent = np.zeros(0)
         if voter is not None:
             self._voter_dissent = _ratings.voter_dissent(votes, voters, parameters)
+        self._groups, self._columns = groups, _columns(X)
         self._seen = _fingerprints(sides, advantages, targets)
         self.suspicion_ = excess_loss(votes.margins(parameters), targets)
         return self
@@ -178,6 +179,11 @@ class Leaderboard(Comparing, Validated):
         """The log-odds that the first item wins."""
         pairs, advantages = _read_votes(X)
         gaps = self.score_items(pairs[:, 0]) - self.score_items(pairs[:, 1])
+        if self._columns != _columns(X) == self._columns[::-1]:
+            warnings.warn(
+                f"columns are read by position, and fit had the reverse order, {self._columns}",
+                stacklevel=2,
+            )
         return gaps + self.advantage_ * advantages
 
     def certify(
@@ -231,6 +237,10 @@ def _read_votes(X: Any) -> tuple[Names, Rows]:
     return pairs, advantages
 
 
+def _columns(X: Any) -> list[Hashable]:
+    return list(X.columns[:2]) if isinstance(X, pd.DataFrame) else []
+
+
 def _read_voters(voter: Any, count: int) -> tuple[Codes, Names]:
     voters = np.fromiter(voter, object)
     require_shape("voter", voters, count, "vote")
@@ -247,8 +257,8 @@ def _fingerprints(sides: Codes, advantages: Rows, targets: Rows) -> Fingerprints
     return fingerprints(np.column_stack([sides, advantages, targets]))
 
 
-def _warn_of_gaps(votes: Votes, names: Names) -> None:
-    """Name the items whose gaps the prior sets, because the votes do not."""
+def _warn_of_gaps(votes: Votes, names: Names) -> int:
+    """Name the items whose gaps the votes do not set, and count the groups that never met."""
     winners, losers = np.vstack(
         [votes.sides[votes.targets > 0], votes.sides[votes.targets < 1, ::-1]]
     ).T
@@ -265,10 +275,12 @@ def _warn_of_gaps(votes: Votes, names: Names) -> None:
     if connected_components(wins, connection="strong")[0] > count:
         unbeaten, winless = np.setdiff1d(winners, losers), np.setdiff1d(losers, winners)
         warnings.warn(
-            "some items only ever won, or only lost, against the rest, so the penalty sets their "
-            f"gaps. Unbeaten: {_some(names[unbeaten])}. Winless: {_some(names[winless])}",
+            "some items only ever won, or only lost, against the rest, so the votes do not say "
+            f"how far off they are. Unbeaten: {_some(names[unbeaten])}. "
+            f"Winless: {_some(names[winless])}",
             stacklevel=3,
         )
+    return count
 
 
 def _some(names: Any) -> str:

@@ -10,6 +10,7 @@ import pandas as pd
 from pacpair.estimators._scaling import Matrix
 from pacpair.io import _labels
 from pacpair.io._features import Encoding, learn_encoding
+from pacpair.io._layouts import usual_sides
 from pacpair.io._outcomes import Spellings
 from pacpair.io._table import Numbers, Places, Table
 from pacpair.io._words import counted, fold, listing, quoted
@@ -140,6 +141,12 @@ def _assign(table: Table, given: Roles) -> tuple[Roles, dict[str, list[str]]]:
             "no columns pair up as the features of two options; for price_x and price_y, "
             "give --options x y"
         )
+    sides = None if given.label or options or not table.has_header else usual_sides(table)
+    if sides and not any(map(table.is_numeric, sides)):
+        raise table.error(
+            f"{listing(sides)} look like the two sides of votes, so use pacpair rate; "
+            "to rank these rows instead, give --label"
+        )
     paired = {source for pair in sources.values() for source in pair}
     if unpaired := [name for name in free if name not in paired]:
         table.notes.append(f"Set aside, as belonging to neither option: {listing(unpaired)}.")
@@ -197,6 +204,8 @@ def _copies(x: Matrix, y: Numbers, training: Places, held: Places) -> int:
 
 def _describe(encoding: Encoding) -> str:
     count = counted(len(encoding.features), "feature")
+    if encoding.columns and encoding.file_width is None:
+        count += f" from {listing(column.name for column in encoding.columns)}"
     if texts := [column.name for column in encoding.columns if column.values]:
         return f"{count}, with one for each value of {listing(texts)}."
     return f"{count}."

@@ -16,6 +16,7 @@ MOST_FEATURES = 500_000
 
 # Such as 12 kg, $5, (3.5) and 3.5-: a number, which must not be taken for a name.
 _DECORATED = r"[-+(]?[$€£¥]? ?\d[\d.,]*(?: ?[%$€£)-]| [A-Za-z]{1,4})?"
+_DOTTED_DATE = r"\d{1,4}\.\d{1,2}\.\d{1,4}"
 
 
 class Column(NamedTuple):
@@ -132,7 +133,8 @@ def _learn(
         return Column(name, sources, fill=float(np.median(known))) if len(known) else None
     values = sorted(set(np.hstack([table.folded(source)[rows] for source in sources])) - {""})
     if is_declared or len(values) <= min(MOST_VALUES, len(rows) * len(sources) / 2):
-        table.notes += lookalikes(values)
+        if alike := lookalikes(values):
+            table.notes.append(f"These look alike, but are kept apart: {listing(alike)}.")
         return Column(name, sources, values=values) if values else None
     _refuse_decorated_numbers(table, sources)
     return None
@@ -140,7 +142,8 @@ def _learn(
 
 def _refuse_decorated_numbers(table: Table, sources: Sequence[str]) -> None:
     for source in sources:
-        if sample(table.cells[[source]]).str.fullmatch(_DECORATED).mean() > 0.5:
+        cells = sample(table.cells[[source]]).str
+        if (cells.fullmatch(_DECORATED) & ~cells.fullmatch(_DOTTED_DATE)).mean() > 0.5:
             table.numbers(source, "; write it without units or signs, or --ignore the column")
 
 

@@ -30,28 +30,32 @@ _UNREAD = {".xls", ".ods", ".numbers", ".gz", ".bz2", ".xz", ".zip"}
 
 
 class Dialect(NamedTuple):
-    """What settles an ambiguous file. Each is found from the file if None."""
+    """What settles an ambiguous file. What is not given is found from the file."""
 
     separator: str | None = None
     decimal: str | None = None
     header: int | None = None
     encoding: str | None = None
-    sheet: str | None = None
+    sheets: Sequence[str] = ()
 
 
 def read_table(paths: Sequence[Path], dialect: Dialect | None = None) -> Table:
     """The rows of every file, in order. The files must have the same columns."""
     if len({path.resolve() for path in paths}) < len(paths):
         raise ValueError("a file is given twice, so its rows would be both learned and held out")
-    first, *others = tables = [_read(path, dialect or Dialect()) for path in paths]
+    first, *others = tables = [
+        table for path in paths for table in _read(path, dialect or Dialect())
+    ]
     if not others:
         return first
     for other in others:
         if (other.sparse is None) != (first.sparse is None):
-            raise other.error(f"svmlight files and tables, such as {paths[0]}, cannot be mixed")
+            raise other.error(
+                f"svmlight files and tables, such as {first.files[0]}, cannot be mixed"
+            )
         if odd := set(map(fold, first.columns)) ^ set(map(fold, other.columns)):
             raise other.error(
-                f"its columns differ from those of {paths[0]} in {listing(sorted(odd))}"
+                f"its columns differ from those of {first.files[0]} in {listing(sorted(odd))}"
             )
         other.cells = other.cells.rename(columns=first.column)
     marks = {table.decimal for table in tables} - {None}
@@ -67,7 +71,8 @@ def read_table(paths: Sequence[Path], dialect: Dialect | None = None) -> Table:
     )
 
 
-def _read(path: Path, dialect: Dialect) -> Table:
+def _read(path: Path, dialect: Dialect) -> list[Table]:
+    """One table or, from a workbook, one for each sheet that was asked for."""
     size, suffix = path.stat().st_size, path.suffix.lower()
     if not path.is_file():
         raise ValueError(f"{path}: this is a folder or a stream, not a file")
@@ -78,11 +83,11 @@ def _read(path: Path, dialect: Dialect) -> Table:
     if suffix in _UNREAD:
         raise ValueError(f"{path}: {suffix} files are not read; unpack it, or save as CSV or .xlsx")
     if suffix in (".parquet", ".pq"):
-        return _read_parquet(path)
+        return [_read_parquet(path)]
     if suffix in (".xlsx", ".xlsm"):
         return _read_excel(path, dialect)
     try:
-        return _read_text(path, dialect)
+        return [_read_text(path, dialect)]
     except UnicodeError as error:
         raise ValueError(f"{path}: {error}; see --encoding") from None
 
@@ -177,7 +182,7 @@ def _read_parquet(path: Path) -> Table:
         raise ValueError(f"{path}: this is not a readable Parquet file ({error})") from None
 
 
-def _read_excel(path: Path, dialect: Dialect) -> Table:
+def _read_excel(path: Path, dialect: Dialect) -> list[Table]:
     try:
         # Missing styles and cells that are no dates draw warnings, but neither matters here.
         with warnings.catch_warnings(action="ignore"), pd.ExcelFile(path, "openpyxl") as book:
@@ -185,19 +190,31 @@ def _read_excel(path: Path, dialect: Dialect) -> Table:
             sheets: Any = book.parse(None, header=None, dtype=object, na_filter=False)
     except Exception as error:  # a damaged archive fails in a dozen ways
         raise ValueError(f"{path}: this is not a readable Excel workbook ({error})") from None
-    if dialect.sheet is None:
+    if not dialect.sheets:
         title = max(visible or sheets, key=lambda title: len(sheets[title]))
-    elif (title := {fold(title): title for title in sheets}.get(fold(dialect.sheet))) is None:
-        titles = listing(sheets)
-        raise ValueError(f"{path}: there is no sheet {quoted(dialect.sheet)}; it has {titles}")
+        table = _from_sheet(str(path), sheets.pop(title), dialect)
+        if sheets:
+            table.notes.append(
+                f"{path}: left out {listing(sheets)}, and read its longest sheet, {quoted(title)}; "
+                "see --sheet."
+            )
+        return [table]
+    titles, asked = {fold(title): title for title in sheets}, {fold(s): s for s in dialect.sheets}
+    if absent := [name for key, name in asked.items() if key not in titles]:
+        raise ValueError(f"{path}: there is no sheet {listing(absent)}; it has {listing(sheets)}")
+    return [
+        _from_sheet(f"{path} ({title})" if len(asked) > 1 else str(path), sheets[title], dialect)
+        for title in map(titles.get, asked)
+    ]
+
+
+def _from_sheet(file: str, sheet: pd.DataFrame, dialect: Dialect) -> Table:
     mark = dialect.decimal or "."
 
     def as_text(value: Any) -> str:
         return str(value).replace(".", mark) if isinstance(value, float) else str(value)
 
-    rows = ([*map(as_text, row)] for row in sheets[title].to_numpy())
-    table = from_rows(str(path), enumerate(rows, 1), dialect.header)
+    rows = ([*map(as_text, row)] for row in sheet.to_numpy())
+    table = from_rows(file, enumerate(rows, 1), dialect.header)
     table.decimal = mark
-    if len(sheets) > 1 and dialect.sheet is None:
-        table.notes.append(f"{path}: read its longest sheet, {quoted(title)}; see --sheet.")
     return table

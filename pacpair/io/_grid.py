@@ -100,9 +100,11 @@ def _columns(
 
     def of_full_width(line: int, cells: list[str]) -> list[str]:
         if len(cells) < needed or any(map(str.strip, cells[width:])):
+            footer = "delete it if it is a footer, " if len(cells) == 1 else ""
             raise ValueError(
                 f"{file}, line {line}: a ragged row, with {counted(len(cells), 'field')} where "
-                f"line {first.line} has {width}; check its quotes, or see --separator and --header"
+                f"line {first.line} has {width}; {footer}check its quotes, or see --separator and "
+                "--header"
             )
         return (cells + [""] * width)[:width]
 

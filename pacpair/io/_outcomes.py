@@ -15,15 +15,16 @@ _TIE = ("tie", "draw", "equal", "tie (bothbad)", "both_bad", "tievote", "bothbad
 
 
 class Spellings(NamedTuple):
-    """How a file says that the first item won, that the second did, and that they tied."""
+    """How a file says that the first item won, that the second did, a tie, and no result."""
 
-    first: Sequence[str] = ()
-    second: Sequence[str] = ()
+    first_wins: Sequence[str] = ()
+    second_wins: Sequence[str] = ()
     tie: Sequence[str] = ()
+    skip: Sequence[str] = ()
 
     def chances(self, words: Texts) -> Numbers:
         """1, 0 and 0.5 for folded words; NaN for others."""
-        groups = zip(self, (1.0, 0.0, 0.5), strict=True)
+        groups = zip(self[:3], (1.0, 0.0, 0.5), strict=True)
         meanings = {fold(word): chance for group, chance in groups for word in group}
         return pd.Series(words, dtype=object).map(meanings).to_numpy(float)
 
@@ -43,11 +44,11 @@ def read_outcomes(
         sides: the columns of the items' names, if the outcome may be the winner's name.
     """
     words, ties = table.folded(column), [*given.tie, *_TIE]
-    if given.first or given.second:
+    if given.first_wins or given.second_wins:
         usual = given
     else:
-        usual = Spellings([*usual.first, *_FIRST], [*usual.second, *_SECOND])
-    if twice := {*map(fold, usual.first)} & {*map(fold, usual.second)}:
+        usual = Spellings([*usual.first_wins, *_FIRST], [*usual.second_wins, *_SECOND])
+    if twice := {*map(fold, usual.first_wins)} & {*map(fold, usual.second_wins)}:
         raise ValueError(f"{listing(twice)} cannot mean a win for both sides")
     readings = [usual._replace(tie=ties).chances(words)]
     if sides and usual is not given:
@@ -59,18 +60,19 @@ def read_outcomes(
         readings.append(by_name)
     chances = min(readings, key=lambda reading: np.isnan(reading).sum())
 
-    is_unknown = np.isnan(chances) & ~np.isin(words, NO_VALUE)
+    is_skipped = np.isin(words, [*map(fold, given.skip)])
+    is_unknown = np.isnan(chances) & ~np.isin(words, NO_VALUE) & ~is_skipped
     if is_unknown.any():
-        found = pd.Series(table.text(column)).value_counts().index
-        table.refuse(
-            is_unknown,
-            column,
-            f"{{}} is an unknown outcome; the values found are {listing(found)}. "
-            "Say what they mean with --first-wins, --second-wins and --tie",
-        )
-    return chances
+        found = listing(pd.Series(table.text(column)).value_counts().index)
+        if chances is readings[0]:
+            advice = "Say what they mean with --first-wins, --second-wins, --tie and --skip"
+        else:
+            advice = "It names neither item of its row: correct it, or give it to --tie or --skip"
+        problem = f"{{}} is an unknown outcome; the values found are {found}. {advice}"
+        table.refuse(is_unknown, column, problem)
+    return np.where(is_skipped, np.nan, chances)
 
 
-def tally(chances: Numbers) -> str:
-    second, ties, first = np.bincount(np.sign(chances - 0.5).astype(int) + 1, minlength=3)
-    return f"first wins {first:,}, second wins {second:,}, ties {ties:,}"
+def tally(chances: Numbers, counts: Numbers | None = None) -> str:
+    second, ties, first = np.bincount(np.sign(chances - 0.5).astype(int) + 1, counts, minlength=3)
+    return f"first wins {first:,.0f}, second wins {second:,.0f}, ties {ties:,.0f}"

@@ -17,10 +17,11 @@ from pacpair.estimators._feature_map import FeatureMap
 from pacpair.estimators._scaling import Matrix, Scaling
 from pacpair.io._features import Column, Encoding
 from pacpair.io._files import read_table
+from pacpair.io._layouts import Layout, usual_sides
 from pacpair.io._svmlight import LARGEST_INDEX
 from pacpair.io._table import Numbers, Table, from_arrow
-from pacpair.io._votes import Layout, read_matchups
-from pacpair.io._words import counted, listing
+from pacpair.io._votes import read_matchups
+from pacpair.io._words import counted, likeness, listing
 
 FORMAT, VERSION = "pacpair-model", 1
 FILE_NAME = "model.json"
@@ -120,31 +121,46 @@ class _Ratings(SavedModel):
         inputs, names = document["inputs"], _texts(document["names"])
         first, second = _texts([inputs["first"], inputs["second"]])
         layout = Layout(
-            first, second, neutral=_optional_text(inputs["neutral"]), home=inputs["home"]
+            first,
+            second,
+            id=_optional_text(inputs["id"]),
+            neutral=_optional_text(inputs["neutral"]),
+            home=inputs["home"],
+            merge_alike=inputs["merge_alike"],
         )
-        ratings = dict(zip(names, _array(document["ratings"], len(names)), strict=True))
+        keys = map(likeness, names) if layout.merge_alike else names
+        ratings = dict(zip(keys, _array(document["ratings"], len(names)), strict=True))
         return cls("ratings", layout, ratings, float(_array(document["advantage"])))
 
     def _of_table(self, table: Table) -> pd.DataFrame:
         layout = self.layout
-        if not table.has_header and len(table.columns) == 2:
-            layout = layout._replace(first=table.columns[0], second=table.columns[1])
+        if not all(table.first_of([str(side)]) for side in layout[:2]):
+            is_bare = not table.has_header and len(table.columns) == 2
+            first, second = table.columns if is_bare else usual_sides(table) or layout[:2]
+            layout = layout._replace(first=first, second=second)
         rows = read_matchups(table, layout)
         if layout.home is None and (column := table.first_of(["advantage"])):
             rows["advantage"] = table.numbers(column)
             table.refuse(rows["advantage"].isna().to_numpy(), column, "the cell is empty")
-        if unknown := sorted({*rows["first"], *rows["second"]} - self.ratings.keys()):
+        names = {*rows["first"], *rows["second"]}
+        if unknown := sorted(name for name in names if self._key(name) not in self.ratings):
             count = counted(len(unknown), "unknown name")
             table.notes.append(f"The mean rating stands in for {count}: {listing(unknown)}.")
-        return rows[["first", "second"]].assign(score=self._of_array(rows.to_numpy()))
+        scores = rows.filter(["first", "second"])
+        scores["known"] = ~scores.isin(unknown).any(axis=1)
+        scores["score"] = self._of_array(rows.to_numpy())
+        if column := table.first_of([layout.id or "id"]):
+            scores.insert(0, "id", table.text(column))
+        return scores
+
+    def _key(self, name: Any) -> str:
+        return likeness(str(name)) if self.layout.merge_alike else saved_name(name)
 
     def _of_array(self, data: Any) -> Numbers:
         rows = np.asarray(data, object)
         if rows.ndim != 2 or rows.shape[1] not in (2, 3):
             raise ValueError(f"rows must hold two names and maybe an advantage; got {rows.shape}")
-        first, second = (
-            [self.ratings.get(saved_name(n), 0.0) for n in side] for side in rows.T[:2]
-        )
+        first, second = ([self.ratings.get(self._key(n), 0.0) for n in side] for side in rows.T[:2])
         return np.subtract(first, second) + self.advantage * rows[:, 2:].astype(float).sum(axis=1)
 
 

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from pacpair.io._features import Column, Encoding
+from pacpair.io._layouts import Layout
 from pacpair.io._output import write_all
 from pacpair.io._saved import FORMAT, VERSION, PathLike, model_file, saved_name
-from pacpair.io._votes import Layout
 from pacpair.io._words import fold
+
+_SAVED_ROLES = ("first", "second", "home", "neutral", "id", "merge_alike")
 
 
 def save_model(estimator: Any, path: PathLike) -> None:
@@ -66,7 +68,7 @@ def ratings_json(board: Any, layout: Layout) -> str:
         raise ValueError("names are saved as text, but two items have the same text")
     return _json(
         "ratings",
-        inputs={role: getattr(layout, role) for role in ("first", "second", "home", "neutral")},
+        inputs={role: getattr(layout, role) for role in _SAVED_ROLES},
         names=names,
         ratings=board._strengths.tolist(),
         advantage=board.advantage_,

@@ -35,6 +35,7 @@ class Table:
         has_header: if not, the columns are named "1", "2", ...
         sparse: the features of svmlight rows, as a CSR matrix whose column j has index j.
         notes: what a user should know about how the files were read.
+        warnings: what may make the results wrong.
     """
 
     cells: pd.DataFrame
@@ -43,6 +44,7 @@ class Table:
     has_header: bool = True
     sparse: Any = None
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self._by_key: dict[str, str] = {}

@@ -1,44 +1,18 @@
-"""Votes and match results on named items, in the usual layouts or any other."""
+"""Votes and match results on named items, from a table."""
 
+from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from pacpair.io._layouts import Layout, complete
 from pacpair.io._outcomes import Spellings, read_outcomes, tally
 from pacpair.io._table import Numbers, Table, Texts
-from pacpair.io._words import counted, listing, lookalikes, quoted
+from pacpair.io._words import counted, likeness, listing, lookalikes, quoted
 
-_VOTERS = ("voter", "worker", "judge")
 _NEUTRAL = Spellings(("true", "yes", "y", "t", "1"), ("false", "no", "n", "f", "0"))
-
-
-class Layout(NamedTuple):
-    """The columns of a file of votes. The outcome is a `winner` or two `scores`.
-
-    Attributes:
-        times: how often each vote was cast.
-        home: whether the first item has an advantage, except where `neutral` is true.
-    """
-
-    first: str | None = None
-    second: str | None = None
-    winner: str | None = None
-    scores: tuple[str, str] | None = None
-    voter: str | None = None
-    times: str | None = None
-    neutral: str | None = None
-    home: bool | None = None
-
-
-_LAYOUTS = [
-    Layout("model_a", "model_b", "winner"),  # arena battles
-    Layout("left", "right", "winner"),  # evalica
-    Layout("left", "right", "label"),  # crowd-kit
-    Layout("home_team", "away_team", scores=("home_score", "away_score"), home=True),
-    Layout("HomeTeam", "AwayTeam", scores=("FTHG", "FTAG"), home=True),
-    Layout("first", "second", "winner"),
-]
 
 
 class Votes(NamedTuple):
@@ -54,47 +28,39 @@ class Votes(NamedTuple):
 
 def read_votes(table: Table, given: Layout, spellings: Spellings) -> Votes:
     """`given` holds the user's flags; the rest of the layout is recognised by its columns."""
-    layout = _complete(table, given)
-    assert layout.first
-    assert layout.second
+    layout = complete(table, given)
+    sides = (str(layout.first), str(layout.second))
     if layout.scores:
         first, second = map(table.numbers, layout.scores)
         y = (1 + np.sign(first - second)) / 2
     else:
-        assert layout.winner
-        sides = (layout.first, layout.second)
-        y = read_outcomes(table, layout.winner, spellings, Spellings(sides[:1], sides[1:]), sides)
-    is_unplayed = np.isnan(y)
-    is_mirror = ~is_unplayed & (table.text(layout.first) == table.text(layout.second))
-    for where, reason in (
-        (is_unplayed, "with no result"),
-        (is_mirror, "of an item against itself"),
-    ):
-        if where.any():
-            table.notes.append(f"Skipped {counted(where.sum(), 'row')} {reason}.")
-    if (is_unplayed | is_mirror).all():
-        raise table.error("no row has a result between two different items")
-    table.keep(is_kept := ~(is_unplayed | is_mirror))
+        usual = Spellings(sides[:1], sides[1:])
+        y = read_outcomes(table, str(layout.winner), spellings, usual, sides)
+    for columns in filter(all, (sides, [layout.voter or ""])):
+        (_merge_alike if layout.merge_alike else _warn_of_lookalikes)(table, columns)
+    y = _keep_results(table, y, sides)
 
-    x, y = read_matchups(table, layout), y[is_kept]
-    counts = table.numbers(layout.times) if layout.times else None
-    if layout.times and counts is not None:
-        table.refuse(~(counts >= 0), layout.times, "{} is not a count")
-    outcome = list(layout.scores or [str(layout.winner)])
-    items = pd.unique(x[["first", "second"]].to_numpy().ravel())
+    x, counts = read_matchups(table, layout), _read_counts(table, layout.times)
+    outcome = layout.scores or [str(layout.winner)]
     table.notes.append(
-        f"{counted(len(items), 'item')} in {listing([layout.first, layout.second])}, "
-        f"with the outcome in {listing(outcome)}: {tally(y)}."
+        f"{counted(len({*x['first'], *x['second']}), 'item')} in {listing(sides)}, "
+        f"with the outcome in {listing(outcome)}: {tally(y, counts)}."
     )
-    table.notes += lookalikes(items)
-    voters = table.names(layout.voter) if layout.voter else None
-    rows = table.places().assign(first=x["first"], second=x["second"])
-    rows["outcome"] = np.array(["second", "tie", "first"])[(2 * y).astype(int)]
-    if voters is not None:
-        rows["voter"] = voters
-        table.notes.append(f"{counted(len(set(voters)), 'voter')} in {quoted(str(layout.voter))}.")
-    if id_column := table.first_of(["id", "question_id"]):
-        rows.insert(len(table.places().columns), "id", table.text(id_column))
+    voters = _read_voters(table, layout.voter)
+    details = {
+        "id": _read_ids(table, layout.id),
+        "first": x["first"],
+        "second": x["second"],
+        "outcome": np.array(["second", "tie", "first"])[(2 * y).astype(int)],
+        "count": None if counts is None else pd.to_numeric(counts, downcast="integer"),
+        "voter": voters,
+    }
+    rows = table.places().assign(
+        **{k: values for k, values in details.items() if values is not None}
+    )
+    used = {*layout, *outcome, table.first_of(["neutral"]) if layout.home else None}
+    if unused := [name for name in table.columns if name not in used]:
+        table.notes.append(f"Not used: {listing(unused)}; see --voter, --count and --id.")
     return Votes(layout, x, y, voters, counts, rows)
 
 
@@ -111,32 +77,72 @@ def read_matchups(table: Table, layout: Layout) -> pd.DataFrame:
     return pd.DataFrame({"first": first, "second": second, "advantage": advantage})
 
 
-def _complete(table: Table, given: Layout) -> Layout:
-    """The first layout that the flags complete, with its columns named as the table names them."""
-    if given.winner and given.scores:
-        raise ValueError("give --winner or --scores, not both")
-    flags = {
-        role: value for role, value in _named(table, given)._asdict().items() if value is not None
-    }
-    if given.winner or given.scores:
-        flags = {"winner": None, "scores": None} | flags
-    if given.neutral or (given.first and given.second):  # named sides play at home only if told to
-        flags.setdefault("home", bool(given.neutral))
-    flags.setdefault("voter", table.first_of(_VOTERS))
-
-    is_bare = not table.has_header and len(table.columns) == 3
-    for known in [*_LAYOUTS, *[Layout("1", "2", "3")] * is_bare]:
-        layout = known._replace(**flags)
-        needed = (layout.first, layout.second, *(layout.scores or [layout.winner]))
-        if all(table.first_of([str(name)]) for name in needed):
-            return _named(table, layout)
-    raise table.error(
-        f"the columns {listing(table.columns)} fit no known layout; name the items with "
-        "--first and --second, and the outcome with --winner or --scores"
-    )
+def _keep_results(table: Table, y: Numbers, sides: tuple[str, str]) -> Numbers:
+    """Drop the rows that say nothing of two items, and give the outcomes of the rest."""
+    is_unplayed = np.isnan(y)
+    is_mirror = ~is_unplayed & (table.text(sides[0]) == table.text(sides[1]))
+    for where, reason in (
+        (is_unplayed, "with no result"),
+        (is_mirror, "of an item against itself"),
+    ):
+        if where.any():
+            table.notes.append(f"Skipped {counted(where.sum(), 'row')} {reason}.")
+    if (is_unplayed | is_mirror).all():
+        raise table.error("no row has a result between two different items")
+    table.keep(is_kept := ~(is_unplayed | is_mirror))
+    return y[is_kept]
 
 
-def _named(table: Table, layout: Layout) -> Layout:
-    named = {k: table.column(v) for k, v in layout._asdict().items() if v and isinstance(v, str)}
-    scores = layout.scores and tuple(map(table.column, layout.scores))
-    return layout._replace(**named, scores=scores)
+def _spellings(table: Table, columns: Sequence[str]) -> list[str]:
+    """The distinct names in these columns, the commonest first."""
+    counts = Counter(name for column in columns for name in table.text(column) if name)
+    return [name for name, _ in counts.most_common()]
+
+
+def _warn_of_lookalikes(table: Table, columns: Sequence[str]) -> None:
+    if alike := lookalikes(_spellings(table, columns)):
+        table.warnings.append(
+            f"these look alike, but are kept apart: {listing(alike)}. --merge-alike joins them"
+        )
+
+
+def _merge_alike(table: Table, columns: Sequence[str]) -> None:
+    commonest: dict[str, str] = {}
+    usual = {s: commonest.setdefault(likeness(s), s) for s in _spellings(table, columns)}
+    for column in columns:
+        names = [usual.get(name, "") for name in table.text(column)]
+        table.cells[column] = pd.array(names, table.cells[column].dtype)
+    if rarer := [spelling for spelling, name in usual.items() if spelling != name]:
+        table.notes.append(f"Joined to a commoner spelling: {listing(rarer)}.")
+
+
+def _read_counts(table: Table, column: str | None) -> Numbers | None:
+    if not column:
+        return None
+    counts = table.numbers(column, "; with --count '', each row is one vote")
+    table.refuse(~(counts >= 0), column, "{} is not a count")
+    table.notes.append(f"Each row stands for as many votes as {quoted(column)} says.")
+    return counts
+
+
+def _read_voters(table: Table, column: str | None) -> Texts | None:
+    if not column:
+        return None
+    voters = table.text(column)
+    table.notes.append(f"{counted(len(set(voters) - {''}), 'voter')} in {quoted(column)}.")
+    if blanks := np.sum(voters == ""):
+        table.notes.append(f"One nameless voter stands in for {counted(blanks, 'row')} with none.")
+    return voters
+
+
+def _read_ids(table: Table, column: str | None) -> Texts | None:
+    if not column:
+        return None
+    ids = table.text(column)
+    # Without an id, equal rows are just equal votes.
+    if copies := np.sum(table.cells.duplicated().to_numpy() & (ids != "")):
+        table.warnings.append(
+            f"found {counted(copies, 'exact copy', 'exact copies')} of an earlier row, with the "
+            f"same {quoted(column)}. Each counts as a vote, so remove any that were exported twice"
+        )
+    return ids

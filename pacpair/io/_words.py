@@ -20,15 +20,21 @@ def fold(text: str) -> str:
     return re.sub(r"^\+?(-?\d+)(?:[.,]0{1,2})?$", r"\1", text)
 
 
+def likeness(name: str) -> str:
+    """What names share if they differ only in case, spaces, quotes, dashes, dots or commas.
+
+    >>> likeness("St. Mary’s"), likeness("GPT–3.5")
+    ('stmarys', 'gpt-3.5')
+    """
+    return re.sub(r"[_'‘’\"“”]|(?<!\d)[.,]|[.,](?!\d)", "", re.sub("[–—]", "-", fold(name)))
+
+
 def lookalikes(names: Iterable[str]) -> list[str]:
-    """A note on names that differ only in case, spaces or punctuation, if any do."""
+    """Those of the distinct `names` that share their likeness with another, side by side."""
     alike: dict[str, list[str]] = {}
     for name in names:
-        alike.setdefault(re.sub("[_'‘’\"“”.,]", "", re.sub("[–—]", "-", fold(name))), []).append(
-            name
-        )
-    found = [name for group in alike.values() if len(group) > 1 for name in group]
-    return [f"These look alike, but are kept apart: {listing(found)}."] if found else []
+        alike.setdefault(likeness(name), []).append(name)
+    return [name for group in alike.values() if len(group) > 1 for name in group]
 
 
 def printable(text: str) -> str:
@@ -55,5 +61,5 @@ def listing(values: Iterable[str]) -> str:
     return ", ".join(map(quoted, values[:_LISTED])) + more
 
 
-def counted(count: float, noun: str) -> str:
-    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
+def counted(count: float, noun: str, plural: str = "") -> str:
+    return f"{count:,.0f} {noun if count == 1 else plural or noun + 's'}"

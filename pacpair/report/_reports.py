@@ -33,7 +33,7 @@ def fit_report(
 ) -> str:
     """`margins` are those of training pairs, towards the winner. An MLP has no `weights`."""
     nu, certificate = float(summary["nu"]), summary["certificate"]
-    figures = {"training rows": f"{summary['training_rows']:,}", "nu": _nu_name(nu)}
+    figures = {"training rows": f"{summary['training_rows']:,}", "sampling": _nu_name(nu)}
     if certificate:
         figures = {
             "held-out error": f"{certificate['estimate']:.1%}",
@@ -71,10 +71,10 @@ def rate_report(
     figures = {
         "items": f"{len(ratings):,}",
         "votes": f"{summary['votes']:,.0f}",
-        "nu": _nu_name(float(summary["nu"])),
+        "sampling": _nu_name(float(summary["nu"])),
     }
     if summary["advantage"] is not None:
-        figures["home advantage"] = f"{summary['advantage']:+.3g}"
+        figures["first item's advantage"] = f"{summary['advantage']:+.3g}"
     best = (
         f"The best {_PLOTTED} of {len(ratings):,} items" if len(ratings) > _PLOTTED else "Ratings"
     )
@@ -104,8 +104,9 @@ def rate_report(
         meaning = (
             "Suspicion is a z-score of voting against the ratings: negative for a careful voter, "
             "within about ±2 for one who guesses, and higher for one who reverses votes. Weight is "
-            "what each of their votes counted for. Voters who all promote one item are not "
-            "caught. suspect_voters.csv lists them all."
+            "what each of their votes counted for; it falls only as evidence against them mounts. "
+            "A chose_first near 0 or 1 shows someone who always picks one side. Voters who all "
+            "promote one item are not caught. suspect_voters.csv lists them all."
         )
         sections.append(Section("Voters to check", [meaning], table=voters.head(_VOTERS)))
     return render(summary, figures, sections)
@@ -181,7 +182,7 @@ def sampling_name(nu: float) -> str:
 
 
 def _nu_name(nu: float) -> str:
-    return "uniform" if nu == np.inf else f"{nu:g}"
+    return "uniform" if nu == np.inf else f"nu = {nu:g}"
 
 
 def _rounded_up(bound: float) -> str:

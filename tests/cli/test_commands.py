@@ -130,7 +130,7 @@ def test_preferences_hold_out_whole_respondents(tmp_path):
     run("fit", file, "--out", tmp_path, "--group", "traveller", "--nu", "inf")
     table, scores = csv(file), csv(run("predict", tmp_path, file))
     is_held = ~table["traveller"].isin(csv(tmp_path / "suspects.csv")["group"])
-    accuracy = ((scores["probability"] > 0.5) == (table["choice"] == "a"))[is_held].mean()
+    accuracy = ((scores["chance_of_first"] > 0.5) == (table["choice"] == "a"))[is_held].mean()
     summary = summary_of(tmp_path)
     assert is_held.sum() == summary["held_out_rows"]
     assert 0.7 < accuracy == pytest.approx(summary["held_out"]["accuracy"])
@@ -158,7 +158,12 @@ def test_rate_finds_the_order_and_the_confused_voters(tmp_path):
     assert ratings["name"].iloc[[0, 2, 7]].tolist() == ["<script>", "'=1+1", "$x_$"]
     assert ratings["votes"].sum() == 2 * len(votes)
     assert re.search(r"(?m)^ +3 .*  =1\+1$", result.stdout)
-    assert set(csv(tmp_path / "suspect_voters.csv")["voter"][:2]) == {"7", "11"}
+    voters = csv(tmp_path / "suspect_voters.csv").set_index("voter")
+    assert set(voters.index[:2]) == {"7", "11"}
+    assert f"votes of {(voters['weight'] < 0.5).sum()} of {len(voters)} voters" in result.stdout
+    outcomes = votes["winner"].map({"left": 1, "right": 0, "tie": 0.5})
+    shares = outcomes.groupby(votes["judge"].astype(str)).mean()
+    np.testing.assert_allclose(voters["chose_first"], shares[voters.index], atol=1e-6)
     assert_names_stay_text(tmp_path)
 
     (tmp_path / "new").write_text("Right,Left\n$x_$,<script>\nstranger,<script>\n")
@@ -166,6 +171,19 @@ def test_rate_finds_the_order_and_the_confused_voters(tmp_path):
     best, worst = ratings["rating"].iloc[[0, -1]]
     np.testing.assert_allclose(csv(result)["score"], [best - worst, best], atol=1e-5)
     assert "1 unknown name: 'stranger'" in result.stderr
+    assert csv(result)["known"].tolist() == [True, False]
+
+
+def test_merged_names_stay_merged_in_prediction(tmp_path):
+    (tmp_path / "old").write_text("winner,loser\n" + "Ayr,Bray\n" * 4)
+    (tmp_path / "more").write_text("loser,winner\nbray,ayr\nAYR,Bray\n")
+    run("rate", tmp_path / "old", tmp_path / "more", "--out", tmp_path, "--merge-alike")
+    ratings = csv(tmp_path / "ratings.csv").set_index("name")
+    assert ratings["votes"].to_dict() == {"Ayr": 6, "Bray": 6}
+    (tmp_path / "new").write_text("id,first,second\n007,bRAY,aYR.\n")
+    [row] = csv(run("predict", tmp_path, tmp_path / "new")).itertuples()
+    assert (row.id, row.known) == ("007", True)
+    assert row.score == pytest.approx(ratings["rating"].diff().iloc[1], abs=1e-5)
 
 
 def test_rate_learns_home_advantage_and_predicts_unplayed_matches(tmp_path):
@@ -178,13 +196,14 @@ def test_rate_learns_home_advantage_and_predicts_unplayed_matches(tmp_path):
     last = csv(run("predict", tmp_path, EXAMPLES / "matches.csv")).iloc[-1]
     lead = elo[last["first"]] - elo[last["second"]] + advantage
     assert advantage > 20
-    assert last["probability"] == pytest.approx(1 / (1 + 10 ** (-lead / 400)))
+    assert last["chance_of_first"] == pytest.approx(1 / (1 + 10 ** (-lead / 400)))
 
 
 def test_an_estimators_warning_reaches_the_user_and_the_report(tmp_path):
     (tmp_path / "input").write_text("left,right,winner\n" + "a,b,tie\nc,d,tie\n" * 3)
     assert "2 disconnected groups" in run("rate", tmp_path / "input", "--out", tmp_path).stderr
     assert "2 disconnected groups" in (tmp_path / "report.html").read_text("utf-8")
+    assert "none leads" in summary_of(tmp_path)["result"]
 
 
 GOOD = "age,label\n1,0\n2,1\n3,0\n"
@@ -205,6 +224,7 @@ GOOD = "age,label\n1,0\n2,1\n3,0\n"
         ("fit input --out input/below", GOOD, "input/below: "),
         ("fit out/suspects.csv --out out", GOOD, "would replace"),
         ("rate input --out out", "left,right,winner\na,b,both\n", "values found are 'both'"),
+        ("fit input --out out", "left,right,winner\na,b,left\nb,c,right\n", "use pacpair rate"),
         ("predict out input", GOOD, "model.json: No such file"),
         ("predict input input", GOOD, "not a saved model"),
         ("predict model.json input", GOOD, "no column 'income'"),

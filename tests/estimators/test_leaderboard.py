@@ -111,7 +111,7 @@ def test_elo_gaps_give_the_same_chances():
 @pytest.mark.parametrize("settings", [{}, {"nu": np.inf, "penalty": 0.01}])
 def test_a_chain_stays_finite_and_in_order(settings):
     chain = [(k, k + 1) for k in range(14)] * 20
-    with pytest.warns(UserWarning, match="penalty sets their gaps. Unbeaten: 0. Winless: 14"):
+    with pytest.warns(UserWarning, match="how far off they are. Unbeaten: 0. Winless: 14"):
         table = fitted(chain, np.ones(len(chain)), **settings).ratings_
     assert table.index.tolist() == list(range(15))
     assert np.isfinite(table.to_numpy()).all()
@@ -177,3 +177,12 @@ def test_certify_counts_decided_votes_or_new_voters():
 def test_bad_input_is_named(x, voter, message):
     with pytest.raises(ValueError, match=message):
         fitted(x, [1], voter)
+
+
+def test_columns_in_the_reverse_order_draw_a_warning():
+    sides, y = votes()
+    frame = pd.DataFrame(sides, columns=["home", "away"])
+    board = fitted(frame, y)
+    with pytest.warns(UserWarning, match="read by position"):
+        backwards = board.decision_function(frame[["away", "home"]])
+    np.testing.assert_allclose(backwards, -board.decision_function(frame))

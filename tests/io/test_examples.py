@@ -165,3 +165,10 @@ def test_numbered_features_are_not_options(read):
 def test_unusable_tables_are_refused(read, columns, roles, message):
     with pytest.raises(ValueError, match=message):
         read(columns, **roles)
+
+
+def test_dates_are_set_aside_and_the_features_are_named(read):
+    dates = [f"{1 + k % 28:02}.{1 + k % 12:02}.2025" for k in range(40)]
+    examples, notes = read({"x": X, "day": dates, "label": cycle(0, 1)})
+    assert examples.encoding.features == ["x"]
+    assert "1 feature from 'x'." in notes

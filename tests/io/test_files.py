@@ -110,9 +110,11 @@ def test_the_longest_sheet_is_read_unless_one_is_named(tmp_path):
     book.save(path := tmp_path / "book.xlsx")
     assert len(table := read_table([path])) == 3
     assert "'Data'; see --sheet" in table.notes[0]
-    assert len(read_table([path], Dialect(sheet="sheet"))) == 1
+    assert len(read_table([path], Dialect(sheets=["sheet"]))) == 1
+    both = read_table([path], Dialect(sheets=["Data", "Sheet", "data"]))
+    assert both.places()["file"].tolist() == [f"{path} (Data)"] * 3 + [f"{path} (Sheet)"]
     with pytest.raises(ValueError, match="no sheet 'Date'; it has 'Sheet', 'Data'"):
-        read_table([path], Dialect(sheet="Date"))
+        read_table([path], Dialect(sheets=["Date"]))
 
 
 def test_lines_count_titles_blanks_and_breaks_inside_cells(read):

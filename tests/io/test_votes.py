@@ -3,8 +3,9 @@
 import pytest
 
 from pacpair.io._files import read_table
+from pacpair.io._layouts import Layout
 from pacpair.io._outcomes import Spellings
-from pacpair.io._votes import Layout, read_votes
+from pacpair.io._votes import read_votes
 
 PAIRS = [["NA", "007"], ["007", "7"], ["7", "NA"]]
 
@@ -19,7 +20,9 @@ def read(tmp_path):
     def read(text, spellings=(), **layout):
         (path := tmp_path / "votes.csv").write_text(text, "utf-8")
         table = read_table([path])
-        return read_votes(table, Layout(**layout), Spellings(*spellings)), " ".join(table.notes)
+        return read_votes(table, Layout(**layout), Spellings(*spellings)), " ".join(
+            table.notes + table.warnings
+        )
 
     return read
 
@@ -78,7 +81,45 @@ def test_an_item_named_like_a_side(read):
 
 def test_names_that_look_alike_are_pointed_out(read):
     _, notes = read("left,right,winner\nPu'er,C,left\npu’er,C++,tie\n")
-    assert "kept apart: 'Pu'er', 'pu’er'." in notes
+    assert "kept apart: 'Pu'er', 'pu’er'. --merge-alike" in notes
+
+
+def test_names_that_look_alike_are_merged_on_request(read):
+    text = "left,right,winner,voter\nco  co,v1.1,CO CO,U1\nv11,Co Co.,v11,u1\nv11,Co Co.,tie,u1\n"
+    found, notes = read(text + "co co,CO CO,tie,\n", merge_alike=True)
+    assert found.x["first"].tolist() == ["Co Co.", "v11", "v11"]
+    assert found.x["second"].tolist() == ["v1.1", "Co Co.", "Co Co."]
+    assert (found.y.tolist(), found.voters.tolist()) == ([1, 1, 0.5], ["u1"] * 3)
+    assert "1 row of an item against itself" in notes
+    assert "kept apart: 'u1', 'U1'" in read(text)[1]
+
+
+def test_a_column_named_count_is_used_and_others_are_pointed_out(read):
+    text = votes("left,right,winner,Count,person", "left,30,x", "right,1,y", "tie,2,x")
+    found, notes = read(text)
+    assert found.counts.tolist() == found.rows["count"].tolist() == [30, 1, 2]
+    assert "first wins 30, second wins 1, ties 2" in notes
+    assert "Not used: 'person'; see --voter" in notes
+    assert read(text, times="")[0].counts is None
+
+
+def test_skipped_answers_and_nameless_voters(read):
+    found, notes = read(
+        votes("left,right,winner,voter", "left,", "No idea,a", "right,a"), ([], [], [], ["no idea"])
+    )
+    assert (found.y.tolist(), found.voters.tolist()) == ([1, 0], ["", "a"])
+    assert "1 row with no result" in notes
+    assert "One nameless voter stands in for 1 row" in notes
+
+
+def test_winners_and_losers(read):
+    assert read("winner,loser\nleft,right\nright,x\nx,left\n")[0].y.tolist() == [1, 1, 1]
+
+
+def test_copies_are_pointed_out_only_where_an_id_shows_them(read):
+    rows = "1,a,b,left\n1,a,b,left\n2,a,b,left\n"
+    assert "1 exact copy" in read("id,left,right,winner\n" + rows)[1]
+    assert "exact cop" not in read("round,left,right,winner\n" + rows)[1]
 
 
 @pytest.mark.parametrize(
@@ -90,11 +131,12 @@ def test_names_that_look_alike_are_pointed_out(read):
             "line 3, column 'winner': 'error' is an unknown outcome; .* are 'left', 'error'",
         ),
         (votes("left,right,winner", "0", "1", "2"), {}, "values found are '0', '1', '2'"),
-        (votes("left,right,label", "NA", "7", "007"), {}, "line 4.*unknown outcome"),
+        (votes("left,right,label", "NA", "7", "007"), {}, "line 4.*names neither item"),
         (votes("left,right,winner", "", "", ""), {}, "no row has a result"),
         (votes("left,right,winner", "1", "1", "1"), {"spellings": (["1"], ["1"])}, "both sides"),
         ("left,right,winner\na,b,left\na,,left\n", {}, "line 3, column 'right': the cell is empty"),
         ("a,b,c\nx,y,left\n", {}, "fit no known layout"),
+        ("a,b,c\nx,y,left\n", {"first": "a", "second": "b"}, "; name the outcome with --winner"),
         ("left,right,winner\na,b,left\n", {"winner": "winer"}, "the nearest: 'winner'"),
         ("left,right,winner,n\na,b,left,-1\n", {"times": "n"}, "'-1' is not a count"),
     ],

@@ -1,0 +1,78 @@
+"""Which columns of a file of votes hold what."""
+
+from typing import NamedTuple
+
+from pacpair.io._table import Table
+from pacpair.io._words import listing
+
+_USUAL = {"voter": ["voter", "worker", "judge"], "times": ["count"], "id": ["id", "question_id"]}
+
+
+class Layout(NamedTuple):
+    """The columns of a file of votes. The outcome is a `winner` or two `scores`.
+
+    Attributes:
+        times: how often each vote was cast.
+        home: whether the first item has an advantage, except where `neutral` is true.
+        merge_alike: whether names with the same `likeness` are one.
+    """
+
+    first: str | None = None
+    second: str | None = None
+    winner: str | None = None
+    scores: tuple[str, str] | None = None
+    voter: str | None = None
+    times: str | None = None
+    id: str | None = None
+    neutral: str | None = None
+    home: bool | None = None
+    merge_alike: bool = False
+
+
+_LAYOUTS = [
+    Layout("model_a", "model_b", "winner"),  # arena battles
+    Layout("left", "right", "winner"),  # evalica
+    Layout("left", "right", "label"),  # crowd-kit
+    Layout("home_team", "away_team", scores=("home_score", "away_score"), home=True),
+    Layout("HomeTeam", "AwayTeam", scores=("FTHG", "FTAG"), home=True),
+    Layout("first", "second", "winner"),
+    Layout("winner", "loser", "winner"),
+]
+
+
+def complete(table: Table, given: Layout) -> Layout:
+    """The first layout that the flags complete, with its columns named as the table names them."""
+    if given.winner and given.scores:
+        raise ValueError("give --winner or --scores, not both")
+    flags = {
+        role: value for role, value in _named(table, given)._asdict().items() if value is not None
+    }
+    if given.winner or given.scores:
+        flags = {"winner": None, "scores": None} | flags
+    if given.neutral or (given.first and given.second):  # named sides play at home only if told to
+        flags.setdefault("home", bool(given.neutral))
+    flags = {role: table.first_of(names) for role, names in _USUAL.items()} | flags
+
+    is_bare = not table.has_header and len(table.columns) == 3
+    for known in [*_LAYOUTS, *[Layout("1", "2", "3")] * is_bare]:
+        layout = known._replace(**flags)
+        needed = (layout.first, layout.second, *(layout.scores or [layout.winner]))
+        if all(table.first_of([str(name)]) for name in needed):
+            return _named(table, layout)
+    needs = [] if given.first and given.second else ["the items with --first and --second"]
+    needs += [] if given.winner or given.scores else ["the outcome with --winner or --scores"]
+    raise table.error(
+        f"the columns {listing(table.columns)} fit no known layout; name {', and '.join(needs)}"
+    )
+
+
+def _named(table: Table, layout: Layout) -> Layout:
+    named = {k: table.column(v) for k, v in layout._asdict().items() if v and isinstance(v, str)}
+    scores = layout.scores and tuple(map(table.column, layout.scores))
+    return layout._replace(**named, scores=scores)
+
+
+def usual_sides(table: Table) -> tuple[str, str] | None:
+    """The two columns that some known layout takes for the items' names."""
+    found = ((table.first_of([str(k.first)]), table.first_of([str(k.second)])) for k in _LAYOUTS)
+    return next(((first, second) for first, second in found if first and second), None)
