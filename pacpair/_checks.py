@@ -76,11 +76,6 @@ def require_count(name: str, value: Any) -> None:
         )
 
 
-def require_key(key: Any) -> None:
-    if not eqx.is_array(key):
-        raise TypeError(f"key must come from jax.random.key(seed); got {key!r}")
-
-
 def require_scalar(name: str, value: Any) -> None:
     if np.ndim(value) != 0:
         raise ValueError(

@@ -92,8 +92,7 @@ class OnlineRanker(BaseEstimator):
             opening = x[:_OPENING].copy(), labels[:_OPENING].copy()
             scaling = survey(opening[0], np.ones(len(opening[1])), robust=True).scaling
             key = new_key(generator(self.random_state))
-            # NumPy arrays and a plain key keep a pickle free of JAX's internals.
-            state = learner.init(jax.random.key_data(key), Linear(x.shape[1]), np.zeros(x.shape[1]))
+            state = learner.init(key, Linear(x.shape[1]), np.zeros(x.shape[1]))
         else:
             opening, scaling, state = self._opening, self._scaling, self._state
         for rows in gen_batches(len(labels), max(_BLOCK_VALUES // x.shape[1], 1)):

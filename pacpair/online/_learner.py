@@ -21,7 +21,6 @@ from pacpair._checks import (
     check_all,
     is_traced,
     require,
-    require_key,
     require_positive,
 )
 from pacpair._descent import (
@@ -29,6 +28,7 @@ from pacpair._descent import (
     starting_point,
     update_mean,
 )
+from pacpair._keys import Words, as_key, as_words
 from pacpair._objective import weighted_sum
 from pacpair._settings import DescentSettings
 from pacpair._status import Status, describe_failures, first_failure, unless
@@ -58,7 +58,7 @@ class State(NamedTuple):
     seen: Int[Array, ""]
     updates: Int[Array, ""]
     status: Int[Array, ""]
-    key: PRNGKeyArray
+    key: Words
     optimizer_state: optax.OptState
     rounding: PyTree  # what `average` has lost, and is owed at the next update
 
@@ -138,7 +138,6 @@ class Learner(DescentSettings):
 
     def init(self, key: PRNGKeyArray, model: Model, item: PyTree) -> State:
         """The state before the first item. Of `item`, only the shape and type are read."""
-        require_key(key)
         return self._init(key, model, read_arrays("items", item))
 
     def step(self, state: State, item: PyTree, label: Real[ArrayLike, ""]) -> tuple[State, Scalar]:
@@ -196,7 +195,7 @@ class Learner(DescentSettings):
             seen=jnp.int32(0),
             updates=jnp.int32(0),
             status=unless(is_valid, Status.BAD_INPUT),
-            key=key,
+            key=as_words(key),
             optimizer_state=self._descent().init(w) if self.leader is None else (),
             rounding=optax.tree.zeros_like(w),
         )
@@ -225,9 +224,9 @@ class Learner(DescentSettings):
         end = jax.lax.fori_loop(0, count, advance, start)
         return self._settle(state, eqx.combine(end, structure), is_valid)
 
-    def _admits(self, key: PRNGKeyArray, t: Int[Array, ""]) -> Bool[Array, ""]:
+    def _admits(self, key: Words, t: Int[Array, ""]) -> Bool[Array, ""]:
         # Randomness depends on the item's place in the stream alone, not on the chunks.
-        return self.buffer._admits(jax.random.fold_in(key, t), t)
+        return self.buffer._admits(jax.random.fold_in(as_key(key), t), t)
 
     def _settle(self, state: State, moved: State, is_valid: Flag) -> State:
         """`moved`, unless anything has failed."""
@@ -250,7 +249,7 @@ class Learner(DescentSettings):
         has_pairs = has_weight(pair_weights(self.pairing, new, slots))
 
         def admit(carry: tuple[Array, Slots]) -> tuple[Array, Slots]:
-            key = jax.random.fold_in(state.key, new.arrival)
+            key = jax.random.fold_in(as_key(state.key), new.arrival)
             return jnp.array(False), self.buffer._admit(key, carry[1], new)
 
         # Waiting for the gradient lets XLA overwrite the buffer, where it would copy it twice.

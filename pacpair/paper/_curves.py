@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Float, Int, UInt32
 
+from pacpair._keys import as_key
 from pacpair._parallel import CHUNK, in_chunks, over_devices
 from pacpair._status import describe_failures
 from pacpair.adversary import WeightAscent
@@ -52,10 +53,7 @@ def plan(seed: int, algorithms: Sequence[str], trials: int) -> tuple[pd.DataFram
 def _train(trial: Trials) -> tuple[tuple, Int[Array, ""]]:
     # A key is any two words, and hashing them first would only add to the compilation.
     data_key, run_key = (
-        jax.random.wrap_key_data(
-            jnp.array([trial.seed, 2 * trial.number + k], jnp.uint32), impl="threefry2x32"
-        )
-        for k in (0, 1)
+        as_key(jnp.array([trial.seed, 2 * trial.number + k], jnp.uint32)) for k in (0, 1)
     )
     data = _task.make_task(data_key, trial.n, trial.noise)
     attack = WeightAscent(_task.RADIUS, steps=trial.ascent_steps, step_size=_task.STEP_SIZE)

@@ -33,10 +33,11 @@ def task(
         n: from 2 to 100. The source holds 100 items, of which only the first n are paired.
         noise: the standard deviation of the noise in a training item's score; the paper's is 1.
     """
-    n, most = as_array(n), max(_task.SAMPLE_SIZES)
+    count, most = as_array(n), max(_task.SAMPLE_SIZES)
     is_valid = require_non_negative("noise", as_array(noise))
-    is_valid &= require((n >= 2) & (n <= most) & (n % 1 == 0), f"n must be from 2 to {most}", n)
-    data = _task.make_task(key, n.astype(jnp.int32), noise)
+    is_count = (count >= 2) & (count <= most) & (count % 1 == 0)
+    is_valid &= require(is_count, f"n must be from 2 to {most}", count)
+    data = _task.make_task(key, count.astype(jnp.int32), noise)
     training = listed(jnp.stack(data.pairs.items, 1), jnp.stack(data.pairs.indices.items, 1))
     test = all_pairs(jnp.stack(data.test_items, 1), _task.true_scores(data.test_items))
     return training._replace(is_valid=training.is_valid & is_valid), test

@@ -20,13 +20,13 @@ from pacpair._checks import (
     is_traced,
     require,
     require_count,
-    require_key,
 )
 from pacpair._descent import (
     descend,
     starting_point,
     update_mean,
 )
+from pacpair._keys import as_key, as_words
 from pacpair._settings import DescentSettings
 from pacpair._status import Status, describe_failures, first_failure, unless
 from pacpair.adversary import Adversary, Simultaneous
@@ -127,13 +127,12 @@ class Trainer(DescentSettings):
         """The state before the first epoch."""
         if not isinstance(pairs, Pairs):
             raise TypeError(f"pairs must come from pacpair.pairs; got {type(pairs).__name__}")
-        require_key(key)
         w, structure = starting_point(model, self.projection)
         v = self.adversary._first_v(w)
         descent, ascent = self._optimizers()
         is_valid = self._check() & pairs.is_valid & all_finite((w, v))
         return State(
-            key=key,
+            key=as_words(key),
             epoch=jnp.int32(0),
             model=eqx.combine(w, structure),
             v=v,
@@ -201,7 +200,9 @@ class Trainer(DescentSettings):
 
     def _snapshot(self, state: State, pairs: Pairs, count: int) -> tuple[PRNGKeyArray, Snapshot]:
         """The adversary's move, and the sampler's key and view of the result."""
-        attack_key, key = (jax.random.fold_in(state.key, 2 * state.epoch + k) for k in (1, 0))
+        attack_key, key = (
+            jax.random.fold_in(as_key(state.key), 2 * state.epoch + k) for k in (1, 0)
+        )
         v = self.adversary._begin_epoch(attack_key, self.loss, state.model, state.v, pairs)
         snapshot = Snapshot(
             model=state.model,

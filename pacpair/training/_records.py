@@ -3,12 +3,13 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 import optax
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, Int, PyTree
 
 from pacpair._arrays import Model
 from pacpair._checks import (
     Scalar,
 )
+from pacpair._keys import Words
 from pacpair._status import describe_failures
 from pacpair.pairs import Example
 
@@ -53,7 +54,7 @@ class State(NamedTuple):
         item_counts, status: as in `Run`, so far.
     """
 
-    key: PRNGKeyArray
+    key: Words
     epoch: Int[Array, ""]
     model: Model
     v: PyTree

@@ -1,0 +1,65 @@
+"""What users pickled with a release still opens, and carries on as it would have.
+
+`python -m tests.test_pickles` adds the current version's file. Run it on the oldest dependencies.
+"""
+
+import pickle
+from importlib.metadata import version
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+from pacpair import estimators, models, online, pairs, sampling
+from pacpair.training import Trainer
+
+FOLDER = Path(__file__).parent / "pickles"
+
+X = np.sin(np.arange(120.0) ** 2).reshape(60, 2)
+Y = (X[:, 0] > X[:, 1] - 0.3).astype(int)
+SIDES = np.stack([np.arange(60) % 3, 3 + np.arange(60) % 2], axis=1)
+LEARNER = online.Learner(buffer=online.RSx(5), step_size=online.InverseSqrt(0.3))
+TRAINER = Trainer(sampler=sampling.Gibbs(), step_size=0.1, epochs=2, steps=5)
+
+
+def make():
+    key, quick = jax.random.key(0), {"nu": 2.0, "penalty": 0.1, "random_state": 0}
+    return {
+        "ranker": estimators.PairwiseRanker(**quick).fit(X, Y),
+        "preference": estimators.PreferenceModel(**quick).fit(X.reshape(30, 2, 2), Y[::2]),
+        "board": estimators.Leaderboard(**quick).fit(SIDES, Y, np.arange(60) % 4),
+        "metric": estimators.MetricLearner(**quick).fit(X, Y),
+        "online": estimators.OnlineRanker(buffer_size=5, random_state=0).fit(X, Y),
+        "stream": LEARNER.feed(LEARNER.init(key, models.Linear(2), X[0]), X, Y),
+        "epoch": TRAINER.init(key, models.Linear(2), pairs.ranked(X, Y)),
+    }
+
+
+def uses(saved):
+    return [
+        saved["ranker"].predict(X),
+        saved["ranker"].certify(X + 1, Y).bound,
+        saved["preference"].predict_proba(X.reshape(30, 2, 2)),
+        saved["board"].ratings_.to_numpy(),
+        saved["board"].voter_suspicion_.to_numpy(),
+        saved["board"].predict_proba(SIDES),
+        saved["metric"].transform(X),
+        saved["online"].partial_fit(X, Y).predict(X),
+        LEARNER.feed(saved["stream"], X, Y).average.weights,
+        TRAINER.step(saved["epoch"], pairs.ranked(X, Y))[0].model.weights,
+    ]
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.pickle")), ids=lambda path: path.stem)
+def test_pickles_of_a_release_still_work(path):
+    content, expected = pickle.loads(path.read_bytes())
+    for found, then in zip(uses(pickle.loads(content)), expected, strict=True):
+        np.testing.assert_allclose(found, then, atol=1e-5)
+
+
+if __name__ == "__main__":
+    content = pickle.dumps(make())
+    results = [np.array(result) for result in uses(pickle.loads(content))]
+    with (FOLDER / f"{version('pacpair')}.pickle").open("xb") as file:
+        pickle.dump((content, results), file)
