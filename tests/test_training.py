@@ -282,7 +282,7 @@ def test_bad_settings_name_their_cause(build, message):
 @pytest.mark.parametrize(
     ("model", "settings", "message"),
     [
-        (models.Linear(2), {}, r"takes 2 features, but got shape \(3,\)"),
+        (models.Linear(2), {}, r"takes 2 features, but got an item of shape \(3,\)"),
         (eqx.nn.Linear(3, 2, key=jax.random.key(0)), {}, "one number per item"),
         (models.WithCovariates(models.Linear(3), 2), {}, "takes 2 covariates"),
         (models.Linear(3), {"loss": lambda w, v, e: w.weights}, "one number per example"),

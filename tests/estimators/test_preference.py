@@ -23,6 +23,7 @@ def fitted(*data, **settings):
     return PreferenceModel(random_state=0, **settings).fit(*data)
 
 
+@pytest.mark.slow
 def test_q_resists_flipped_choices():
     errors = []
     for seed in range(3):

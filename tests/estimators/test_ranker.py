@@ -155,6 +155,7 @@ def test_wide_sparse_features_are_never_made_dense():
         fitted(x, score, attack_radius=0.1)
 
 
+@pytest.mark.slow
 def test_an_mlp_learns_what_a_line_cannot():
     (x, _), (test, _) = rows(), rows(seed=1)
     ranker = fitted(x, x[:, 0] * x[:, 1] > 0, hidden_layer_sizes=(32,))

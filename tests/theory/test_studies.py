@@ -6,6 +6,7 @@ from experiments import certified_run, coverage, generalisation_gap, stability, 
 from experiments.bounded_task import CASES
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", coverage.SIMULATIONS)
 def test_certificates_cover_where_treating_pairs_as_independent_does_not(name):
     found = coverage.simulate(name, 100)
