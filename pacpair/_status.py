@@ -8,7 +8,16 @@ from jaxtyping import Array, ArrayLike, Bool, Int
 
 
 class Status(IntEnum):
-    """The values of `run.status`. The first failure stands, and the run stops changing."""
+    """The values of `run.status`. The first failure stands, and the run stops changing.
+
+    Attributes:
+        OK: nothing failed.
+        DIVERGED: the model or its loss stopped being finite.
+        BAD_INPUT: a traced value is invalid, or the first loss is not finite.
+        STALLED: rejection sampling accepted too few pairs, or the search for a leader did not end.
+        NEGATIVE_LOSS: rejection sampling met a negative loss.
+        BAD_TILT: the losses were finite, but the sampler gave no distribution.
+    """
 
     OK = 0
     DIVERGED = 1
@@ -29,7 +38,8 @@ _CAUSES = {
     Status.NEGATIVE_LOSS: "rejection sampling needs a loss that is never negative; "
     "shift the loss, or use method='table' or 'pool'",
     Status.BAD_TILT: "the losses were finite, but the sampler's tilt was NaN, +inf, or -inf for "
-    "every pair; it is called before each epoch, and once more after the last",
+    "every pair. It runs before each epoch, and once after the last. GradientProportional needs "
+    "finite gradients, and TopNegatives needs targets of 1",
 }
 
 

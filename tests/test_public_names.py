@@ -17,8 +17,7 @@ def public_names():
             if isinstance(member, type):
                 for part, method in reference.public_methods(member).items():
                     yield f"{module.__name__}.{name}.{reference.call(part, method)}"
-                parts = getattr(member, "__members__", None) or reference.public_attributes(member)
-                for part in re.findall(r"\w+", " ".join(parts)):
+                for part in re.findall(r"\w+", " ".join(reference.public_attributes(member))):
                     yield f"{module.__name__}.{name}.{part}"
     for name, command in main.commands.items():
         for option in command.params:

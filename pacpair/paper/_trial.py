@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
 
 from pacpair._checks import Scalar, as_array, require, require_non_negative
@@ -49,13 +50,13 @@ def trial(
     """Train a `Linear` scorer on a fresh `task`, and test it. One key gives one task.
 
     By default this is SGD-Q: `Gibbs(1, warmup=0)` for 30 epochs of 300 steps of 0.1. `settings`
-    replace any of the arguments of `train`.
+    are arguments of `Trainer`, and replace these.
     """
     task_key, run_key = jax.random.split(key)
     training, test = task(task_key, n, noise)
     papers = {
         "sampler": Gibbs(_task.NU, warmup=0),
-        "step_size": _task.STEP_SIZE,
+        "step_size": _task.STEP_SIZE if callable(settings.get("optimizer", optax.sgd)) else None,
         "epochs": _task.EPOCHS,
         "steps": _task.STEPS,
     }

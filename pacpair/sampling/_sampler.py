@@ -82,11 +82,11 @@ class Sampler(Checked):
         """ln(q/prior) of each candidate, up to a constant. Candidates are a table or a pool."""
 
     def first_memory(self, pairs: Pairs) -> PyTree:
-        """What a sampler that remembers starts with. Its shapes must stay the same."""
+        """The arrays that a sampler with a memory starts from. Their shapes and types stay."""
         return None
 
     def remember(self, snapshot: Snapshot, candidates: Listed) -> PyTree:
-        """The next `snapshot.memory`. It is called once an epoch, just before `tilt`."""
+        """The next `snapshot.memory`. It runs before each epoch's `tilt`, and before `run.q`'s."""
         return snapshot.memory
 
     def _method_for(self, pairs: Pairs) -> str:
@@ -123,7 +123,9 @@ class Sampler(Checked):
         is_table = self._method_for(pairs) == "table"
         size = self._candidate_count(pairs, count)
         candidates = pairs.table() if is_table else pairs.sample(key, size)
-        snapshot = snapshot._replace(memory=self.remember(snapshot, candidates))
+        memory = jax.tree.map(jnp.asarray, self.remember(snapshot, candidates))
+        _require_same_form(memory, snapshot.memory)
+        snapshot = snapshot._replace(memory=memory)
         tilt = self.tilt(snapshot, candidates)
         _require_tilt(tilt, size)
         q, log_ratio = normalise(tilt, candidates.prior)
@@ -154,6 +156,12 @@ class Tilted(NamedTuple):
     summary: Summary
     memory: PyTree
     status: Int[Array, ""]
+
+
+def _require_same_form(memory: PyTree, last: PyTree) -> None:
+    new, old = (jax.tree.map(lambda a: f"{a.dtype}{list(a.shape)}", m) for m in (memory, last))
+    if new != old:
+        raise TypeError(f"remember gave {new}, but must keep the form of first_memory, {old}")
 
 
 def _require_tilt(tilt: Any, size: int) -> None:

@@ -41,6 +41,7 @@ class GapBound(NamedTuple):
 
     @property
     def is_vacuous(self) -> bool:
+        """Whether the bound is M or more."""
         return not self.bound < self.loss_range
 
     def __str__(self) -> str:

@@ -51,10 +51,12 @@ class Stability:
 
     @property
     def is_smooth(self) -> bool:
+        """Whether `smoothness` is finite."""
         return math.isfinite(self.smoothness)
 
     @property
     def scale(self) -> float:
+        """What each visit to an item adds to its β: 2L²η for SGD."""
         if not self.minimax:
             factor = 2 * math.sqrt(math.e) if self.as_printed and not self.is_smooth else 2
         elif self.is_smooth:
@@ -65,6 +67,7 @@ class Stability:
 
     @property
     def offset(self) -> float:
+        """The visits that every item is charged for anyway: √T without smoothness."""
         return float(self.minimax and self.as_printed) if self.is_smooth else math.sqrt(self.steps)
 
     @property

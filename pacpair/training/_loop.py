@@ -136,7 +136,7 @@ class Trainer(DescentSettings):
             epoch=jnp.int32(0),
             model=eqx.combine(w, structure),
             v=v,
-            memory=self.sampler.first_memory(pairs),
+            memory=jax.tree.map(jnp.asarray, self.sampler.first_memory(pairs)),
             optimizer_states=(descent.init(w), ascent.init(v) if ascent else ()),
             average=None if self.average is None else _first_average((w, v)),
             item_counts=jnp.zeros(length(pairs.items), jnp.int32),

@@ -24,7 +24,12 @@ _SAMPLES = 2**24
 
 
 class RankedPairs(NamedTuple):
-    """Pairs in order of trust, the most extreme first. `loss` is the loss that q tilts by."""
+    """Pairs in order of trust, the most extreme first.
+
+    Attributes:
+        indices, target: each pair's items, and the chance that the first wins.
+        loss: the loss that q tilts by.
+    """
 
     indices: Int[np.ndarray, "k items"]
     target: Float[np.ndarray, " k"]

@@ -181,6 +181,26 @@ def test_a_sampler_remembers_from_epoch_to_epoch(key):
     assert_allclose(run.q, last, rtol=1e-5)
 
 
+def test_a_memory_may_be_a_number_and_must_keep_its_form(key):
+    class Counting(Sampler):
+        start: object = eqx.field(static=True)
+
+        def first_memory(self, source):
+            return self.start
+
+        def remember(self, snapshot, candidates):
+            return snapshot.memory + 0.5
+
+        def tilt(self, snapshot, candidates):
+            return -snapshot.memory * snapshot.losses(candidates)
+
+    settings = {"step_size": 0, "epochs": 3, "steps": 1}
+    run = train(key, MODEL, SOURCE, sampler=Counting(0.0), **settings)
+    assert_allclose(run.q, oracles.gibbs(LOSSES, 1 / 2, PRIOR), rtol=1e-5)
+    with pytest.raises(TypeError, match=r"remember gave float32\[\], .* int32\[\]"):
+        train(key, MODEL, SOURCE, sampler=Counting(1), **settings)
+
+
 class Given(Sampler):
     rule: object = eqx.field(static=True)
 
