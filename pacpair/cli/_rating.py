@@ -26,7 +26,9 @@ def rate_and_write(job: Job, votes: Votes, *, nu: float | str, elo: bool) -> Non
     total = len(votes.y) if votes.counts is None else float(votes.counts.sum())
     advantage = board.advantage_ * (ELO_POINTS if elo else 1)
     layout = votes.layout._asdict()
-    job.summary["read"] |= {"count": layout.pop("times"), **layout}
+    layout["count"] = layout.pop("times")
+    del layout["advantage"]
+    job.summary["read"] |= layout
     job.summary |= {
         "items": len(ratings),
         "votes": total,

@@ -51,6 +51,7 @@ class Comparing(ClassifierMixin, abc.ABC):
 
     @property
     def classes_(self) -> Int[np.ndarray, " 2"]:
+        """0 and 1, the columns of `predict_proba`."""
         return np.arange(2)
 
     def predict_proba(self, X: Any) -> Float[np.ndarray, "rows 2"]:

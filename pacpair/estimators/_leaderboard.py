@@ -179,9 +179,10 @@ class Leaderboard(Comparing, Validated):
         """The log-odds that the first item wins."""
         pairs, advantages = _read_votes(X)
         gaps = self.score_items(pairs[:, 0]) - self.score_items(pairs[:, 1])
-        if self._columns != _columns(X) == self._columns[::-1]:
+        sides = self._columns[:2]
+        if sides != _columns(X)[:2] == sides[::-1]:
             warnings.warn(
-                f"columns are read by position, and fit had the reverse order, {self._columns}",
+                f"columns are read by position, and fit had the reverse order, {sides}",
                 stacklevel=2,
             )
         return gaps + self.advantage_ * advantages
@@ -238,7 +239,7 @@ def _read_votes(X: Any) -> tuple[Names, Rows]:
 
 
 def _columns(X: Any) -> list[Hashable]:
-    return list(X.columns[:2]) if isinstance(X, pd.DataFrame) else []
+    return list(X.columns) if isinstance(X, pd.DataFrame) else []
 
 
 def _read_voters(voter: Any, count: int) -> tuple[Codes, Names]:

@@ -13,6 +13,7 @@ class Layout(NamedTuple):
 
     Attributes:
         times: how often each vote was cast.
+        advantage: the first item's signed advantage; only a model saved from Python has one.
         home: whether the first item has an advantage, except where `neutral` is true.
         merge_alike: whether names with the same `likeness` are one.
     """
@@ -25,6 +26,7 @@ class Layout(NamedTuple):
     times: str | None = None
     id: str | None = None
     neutral: str | None = None
+    advantage: str | None = None
     home: bool | None = None
     merge_alike: bool = False
 
@@ -51,19 +53,26 @@ def complete(table: Table, given: Layout) -> Layout:
         flags = {"winner": None, "scores": None} | flags
     if given.neutral or (given.first and given.second):  # named sides play at home only if told to
         flags.setdefault("home", bool(given.neutral))
-    flags = {role: table.first_of(names) for role, names in _USUAL.items()} | flags
 
     is_bare = not table.has_header and len(table.columns) == 3
     for known in [*_LAYOUTS, *[Layout("1", "2", "3")] * is_bare]:
         layout = known._replace(**flags)
         needed = (layout.first, layout.second, *(layout.scores or [layout.winner]))
         if all(table.first_of([str(name)]) for name in needed):
-            return _named(table, layout)
+            return _with_usual_columns(table, _named(table, layout))
     needs = [] if given.first and given.second else ["the items with --first and --second"]
     needs += [] if given.winner or given.scores else ["the outcome with --winner or --scores"]
     raise table.error(
         f"the columns {listing(table.columns)} fit no known layout; name {', and '.join(needs)}"
     )
+
+
+def _with_usual_columns(table: Table, layout: Layout) -> Layout:
+    """Give each optional role that no flag set its usual column, unless that has another."""
+    taken = {*layout, *(layout.scores or ())}
+    found = {role: table.first_of(names) for role, names in _USUAL.items()}
+    free = {k: v for k, v in found.items() if getattr(layout, k) is None and v not in taken}
+    return layout._replace(**free)
 
 
 def _named(table: Table, layout: Layout) -> Layout:

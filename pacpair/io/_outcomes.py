@@ -53,7 +53,7 @@ def read_outcomes(
     readings = [usual._replace(tie=ties).chances(words)]
     if sides and usual is not given:
         by_name = Spellings(tie=ties).chances(words)
-        for read in (table.folded, table.text):  # an exact match wins
+        for read in (table.alike, table.folded, table.text):  # the closest match wins
             winners = read(column)
             is_first, is_second = (winners == read(side) for side in sides)
             by_name = np.where(is_first != is_second, is_first, by_name)

@@ -17,7 +17,7 @@ from pacpair.estimators._feature_map import FeatureMap
 from pacpair.estimators._scaling import Matrix, Scaling
 from pacpair.io._features import Column, Encoding
 from pacpair.io._files import read_table
-from pacpair.io._layouts import Layout, usual_sides
+from pacpair.io._layouts import Layout
 from pacpair.io._svmlight import LARGEST_INDEX
 from pacpair.io._table import Numbers, Table, from_arrow
 from pacpair.io._votes import read_matchups
@@ -125,6 +125,7 @@ class _Ratings(SavedModel):
             second,
             id=_optional_text(inputs["id"]),
             neutral=_optional_text(inputs["neutral"]),
+            advantage=_optional_text(inputs["advantage"]),
             home=inputs["home"],
             merge_alike=inputs["merge_alike"],
         )
@@ -134,12 +135,12 @@ class _Ratings(SavedModel):
 
     def _of_table(self, table: Table) -> pd.DataFrame:
         layout = self.layout
-        if not all(table.first_of([str(side)]) for side in layout[:2]):
-            is_bare = not table.has_header and len(table.columns) == 2
-            first, second = table.columns if is_bare else usual_sides(table) or layout[:2]
-            layout = layout._replace(first=first, second=second)
+        if not table.has_header and len(table.columns) == 2:
+            layout = layout._replace(first=table.columns[0], second=table.columns[1])
+        elif not table.first_of(map(str, layout[:2])) and table.first_of(["first"]):
+            layout = layout._replace(first="first", second="second")
         rows = read_matchups(table, layout)
-        if layout.home is None and (column := table.first_of(["advantage"])):
+        if layout.home is None and (column := table.first_of([layout.advantage or "advantage"])):
             rows["advantage"] = table.numbers(column)
             table.refuse(rows["advantage"].isna().to_numpy(), column, "the cell is empty")
         names = {*rows["first"], *rows["second"]}

@@ -11,7 +11,7 @@ from pacpair.io._output import write_all
 from pacpair.io._saved import FORMAT, VERSION, PathLike, model_file, saved_name
 from pacpair.io._words import fold
 
-_SAVED_ROLES = ("first", "second", "home", "neutral", "id", "merge_alike")
+_SAVED_ROLES = ("first", "second", "home", "neutral", "advantage", "id", "merge_alike")
 
 
 def save_model(estimator: Any, path: PathLike) -> None:
@@ -31,7 +31,7 @@ def save_model(estimator: Any, path: PathLike) -> None:
         )
     check_is_fitted(estimator)
     if isinstance(estimator, Leaderboard):
-        text = ratings_json(estimator, Layout("first", "second"))
+        text = ratings_json(estimator, _plain_layout(estimator._columns))
     else:
         is_preference = isinstance(estimator, PreferenceModel)
         text = scorer_json(estimator, _plain_encoding(estimator, is_preference), None)
@@ -80,6 +80,15 @@ def _json(kind: str, **content: Any) -> str:
     document = {"format": FORMAT, "version": VERSION, "kind": kind, **content}
     lines = (f'  "{key}": {json.dumps(v, allow_nan=False)}' for key, v in document.items())
     return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def _plain_layout(columns: list[Any]) -> Layout:
+    """The training frame's own columns, if names can tell them apart."""
+    names = {fold(name) for name in columns if isinstance(name, str)}
+    if not 0 < len(names) == len(columns):
+        return Layout("first", "second")
+    first, second, *third = columns
+    return Layout(first, second, advantage=next(iter(third), None))
 
 
 def _plain_encoding(estimator: Any, is_preference: bool) -> Encoding:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from jaxtyping import Bool, Float, Int, Shaped
 
 from pacpair.io import _numbers
-from pacpair.io._words import fold, listing, quoted
+from pacpair.io._words import fold, likeness, listing, quoted
 
 Texts = Shaped[np.ndarray, " rows"]  # of str objects
 Mask = Bool[np.ndarray, " rows"]
@@ -50,7 +50,10 @@ class Table:
         self._by_key: dict[str, str] = {}
         for name in self.columns:
             if fold(name) in self._by_key:
-                raise self.error(f"two columns are named {quoted(name)}; rename one")
+                raise self.error(
+                    f"two columns are named {quoted(name)}; rename one, or give --header 0 if that "
+                    "line is data"
+                )
             self._by_key[fold(name)] = name
 
     def __len__(self) -> int:
@@ -87,6 +90,10 @@ class Table:
     def folded(self, column: str) -> Texts:
         """A column in the form in which values are compared."""
         return self._mapped(column, fold)
+
+    def alike(self, column: str) -> Texts:
+        """The `likeness` of each of a column's names."""
+        return self._mapped(column, likeness)
 
     def names(self, column: str) -> Texts:
         """A column of names or ids, none of which may be empty."""

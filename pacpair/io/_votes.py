@@ -30,12 +30,7 @@ def read_votes(table: Table, given: Layout, spellings: Spellings) -> Votes:
     """`given` holds the user's flags; the rest of the layout is recognised by its columns."""
     layout = complete(table, given)
     sides = (str(layout.first), str(layout.second))
-    if layout.scores:
-        first, second = map(table.numbers, layout.scores)
-        y = (1 + np.sign(first - second)) / 2
-    else:
-        usual = Spellings(sides[:1], sides[1:])
-        y = read_outcomes(table, str(layout.winner), spellings, usual, sides)
+    y = _read_results(table, layout, spellings, sides)
     for columns in filter(all, (sides, [layout.voter or ""])):
         (_merge_alike if layout.merge_alike else _warn_of_lookalikes)(table, columns)
     y = _keep_results(table, y, sides)
@@ -75,6 +70,27 @@ def read_matchups(table: Table, layout: Layout) -> pd.DataFrame:
     elif layout.home:
         table.notes.append("The first item is at home in every row.")
     return pd.DataFrame({"first": first, "second": second, "advantage": advantage})
+
+
+def _read_results(
+    table: Table, layout: Layout, spellings: Spellings, sides: tuple[str, str]
+) -> Numbers:
+    """The chance that the first item wins, or NaN where there is no result."""
+    if layout.winner and layout.winner not in sides:
+        return read_outcomes(
+            table, layout.winner, spellings, Spellings(sides[:1], sides[1:]), sides
+        )
+    if any(spellings):
+        raise table.error(
+            "--first-wins, --second-wins, --tie and --skip need a column of outcomes, but here the "
+            f"result is in {listing(layout.scores or sides)}"
+        )
+    if layout.scores:
+        first, second = map(table.numbers, layout.scores)
+        return (1 + np.sign(first - second)) / 2
+    if layout.home:
+        raise table.error("one column holds all the winners, so neither side can be at home")
+    return np.where(table.text(str(layout.winner)) == "", np.nan, layout.winner == layout.first)
 
 
 def _keep_results(table: Table, y: Numbers, sides: tuple[str, str]) -> Numbers:

@@ -23,10 +23,12 @@ def fold(text: str) -> str:
 def likeness(name: str) -> str:
     """What names share if they differ only in case, spaces, quotes, dashes, dots or commas.
 
-    >>> likeness("St. Mary’s"), likeness("GPT–3.5")
-    ('stmarys', 'gpt-3.5')
+    >>> [likeness(name) for name in ("St. Mary’s", "GPT–3.5", "run 1 12", "A-")]
+    ['stmarys', 'gpt3.5', 'run1_12', 'a-']
     """
-    return re.sub(r"[_'‘’\"“”]|(?<!\d)[.,]|[.,](?!\d)", "", re.sub("[–—]", "-", fold(name)))
+    text = re.sub("['‘’\"“”]", "", re.sub("[–—]", "-", fold(name)))
+    # Between digits a mark changes the number, and at either end a hyphen may be a sign.
+    return re.sub(r"((?<=\d)[_.,-]+(?=\d)|^-|-$)|[_.,-]+", r"\1", text)
 
 
 def lookalikes(names: Iterable[str]) -> list[str]:

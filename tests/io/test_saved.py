@@ -80,6 +80,16 @@ def test_a_leaderboard_predicts_alike(tmp_path):
         save_model(board, tmp_path)
 
 
+def test_a_leaderboard_reads_the_columns_that_it_was_fitted_on(tmp_path):
+    games = [("a", "b", 1), ("b", "c", -1), ("c", "a", 0)] * 4
+    frame = pd.DataFrame(games, columns=["away_team", "home_team", "ground"])
+    board = Leaderboard(**QUICK).fit(frame, [1, 0, 0.5] * 3 + [0, 1, 1])
+    saved = reloaded(board, tmp_path)
+    assert_close(saved.predict(frame.iloc[:, ::-1]), board.decision_function(frame))
+    with pytest.raises(ValueError, match="no column 'away_team'"):
+        saved.predict(frame.set_axis(["winner", "loser", "ground"], axis=1))
+
+
 def test_other_and_unfitted_estimators_are_refused(tmp_path):
     with pytest.raises(TypeError, match="got MetricLearner"):
         save_model(MetricLearner(), tmp_path)

@@ -113,7 +113,17 @@ def test_skipped_answers_and_nameless_voters(read):
 
 
 def test_winners_and_losers(read):
-    assert read("winner,loser\nleft,right\nright,x\nx,left\n")[0].y.tolist() == [1, 1, 1]
+    assert read("winner,loser\nleft,right\nright,left\ndraw,left\n")[0].y.tolist() == [1, 1, 1]
+
+
+def test_a_winner_may_be_spelled_unlike_its_side(read):
+    assert read("left,right,winner\nOak,St Marys,St. Mary's\n")[0].y.tolist() == [0]
+
+
+def test_a_column_with_a_role_does_not_become_the_count_or_id(read):
+    text = votes("id,b,count,other", "0,3", "2,1", "1,1")
+    found, _ = read(text, first="id", second="b", scores=("count", "other"))
+    assert (found.counts, found.layout.id, found.y.tolist()) == (None, None, [0, 1, 0.5])
 
 
 def test_copies_are_pointed_out_only_where_an_id_shows_them(read):
@@ -135,6 +145,8 @@ def test_copies_are_pointed_out_only_where_an_id_shows_them(read):
         (votes("left,right,winner", "", "", ""), {}, "no row has a result"),
         (votes("left,right,winner", "1", "1", "1"), {"spellings": (["1"], ["1"])}, "both sides"),
         ("left,right,winner\na,b,left\na,,left\n", {}, "line 3, column 'right': the cell is empty"),
+        ("winner,loser\na,b\n", {"home": True}, "neither side can be at home"),
+        ("winner,loser\na,b\n", {"spellings": ([], [], ["a"])}, "need a column of outcomes"),
         ("a,b,c\nx,y,left\n", {}, "fit no known layout"),
         ("a,b,c\nx,y,left\n", {"first": "a", "second": "b"}, "; name the outcome with --winner"),
         ("left,right,winner\na,b,left\n", {"winner": "winer"}, "the nearest: 'winner'"),
