@@ -55,7 +55,7 @@ def test_no_module_imports_from_above():
     [
         ("import pacpair.cli", "jax"),
         ("from pacpair.io import load_model", "jax sklearn"),
-        ("from pacpair import train, metrics, sweep, trust", "pandas sklearn matplotlib"),
+        ("from pacpair import train, paper, sweep, trust", "pandas sklearn matplotlib scipy.stats"),
     ],
 )
 def test_imports_are_lazy(statement, absent):

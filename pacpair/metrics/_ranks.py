@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int, Real
-from scipy import stats
 
 from pacpair._checks import require_count, require_non_negative
 from pacpair.pairs._inputs import ALL_TIED, read_grades, read_groups, read_weights
@@ -78,6 +77,8 @@ def _tally(
 
 def kendall_tau(scores: Values, labels: Values) -> float:
     """Kendall's tau-b, which corrects for ties on both sides. Constant scores give 0."""
+    from scipy import stats  # slow to import, and no other metric needs it
+
     scores, labels, _ = _read(scores, labels, None)
     if not labels.any():
         raise ValueError(ALL_TIED)
