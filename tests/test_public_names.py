@@ -1,5 +1,6 @@
 """A released name keeps working, so removing one must be impossible to do by accident."""
 
+import inspect
 import re
 from pathlib import Path
 
@@ -7,6 +8,10 @@ import click
 
 from pacpair.cli import main
 from scripts import reference
+
+
+def attributes(kind):
+    return re.findall(r"\w+", " ".join(reference.public_attributes(kind)))
 
 
 def public_names():
@@ -17,7 +22,7 @@ def public_names():
             if isinstance(member, type):
                 for part, method in reference.public_methods(member).items():
                     yield f"{module.__name__}.{name}.{reference.call(part, method)}"
-                for part in re.findall(r"\w+", " ".join(reference.public_attributes(member))):
+                for part in attributes(member):
                     yield f"{module.__name__}.{name}.{part}"
     for name, command in main.commands.items():
         for option in command.params:
@@ -39,6 +44,20 @@ def test_public_modules_define_nothing_else_that_looks_public():
         if not name.startswith("_") and name not in module.__all__
     ]
     assert not strays
+
+
+def test_documented_attributes_are_declared():
+    """Those that `fit` sets end in an underscore, and the estimators' contract checks them."""
+    missing = [
+        f"{name}.{part}"
+        for module in reference.public_modules()
+        for name, kind in reference.public_members(module).items()
+        if isinstance(kind, type)
+        for part in attributes(kind)
+        if not part.endswith("_") and not hasattr(kind, part)
+        if not any(part in inspect.get_annotations(base) for base in kind.__mro__)
+    ]
+    assert not missing
 
 
 def test_the_reference_is_current():

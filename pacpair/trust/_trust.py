@@ -53,6 +53,8 @@ class Trust:
     (3, [[2, 3]])
     """
 
+    exact: bool
+
     def __init__(
         self,
         model: Model,

@@ -22,6 +22,7 @@ from pacpair.estimators import (
     PairwiseRanker,
     PreferenceModel,
 )
+from tests.test_public_names import attributes
 
 BATCH = [PairwiseRanker, PreferenceModel, Leaderboard, MetricLearner]
 WEIGHTS_AS_REPEATS = {
@@ -96,6 +97,7 @@ def test_the_choice_and_its_scores_are_plain_data(kind):
     assert table[model.nu_, model.penalty_] >= table[np.inf].max()
     assert model.history_["risk"][-1] < model.history_["risk"][0]
     assert model.suspicion_.shape == y.shape
+    assert set(attributes(kind)) <= set(vars(model))
     assert not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(vars(model)))
 
 
