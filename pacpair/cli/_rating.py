@@ -34,7 +34,7 @@ def rate_and_write(job: Job, votes: Votes, *, nu: float | str, elo: bool) -> Non
         "votes": total,
         "scale": "Elo" if elo else "log-odds",
         "advantage": advantage if votes.layout.home else None,
-        "result": _result(ratings, total, board._groups),
+        "result": _result(ratings, total, board),
     }
     job.record_choice(board)
     chances = board.predict_proba(votes.x)[:, 1].round(6)
@@ -67,17 +67,19 @@ def _voters(board: Leaderboard, votes: Votes) -> pd.DataFrame:
     return table.round(6).reset_index()
 
 
-def _result(ratings: pd.DataFrame, total: float, groups: int) -> str:
-    items, votes = counted(len(ratings), "item"), counted(total, "vote")
-    if groups > 1:
-        return (
-            f"After {votes}, {items} form {groups:,} groups that never met, so none leads them all."
-        )
-    best = ratings.iloc[0]
-    rivals = int((ratings["upper"].iloc[1:] >= best["lower"]).sum())
+def _result(ratings: pd.DataFrame, total: float, board: Leaderboard) -> str:
+    """Groups that never met cannot be compared, so the leader is that of the largest."""
+    sizes = np.bincount(board._groups)
+    largest = ratings.loc[
+        ratings["name"].isin(board._names[board._groups == sizes.argmax()].tolist())
+    ]
+    best, field = largest.iloc[0], counted(len(largest), "item")
+    if len(sizes) > 1:
+        field += f", in one of {len(sizes):,} groups that never met,"
+    rivals = int((largest["upper"].iloc[1:] >= best["lower"]).sum())
     overlap = f"those of {counted(rivals, 'other')}" if rivals > 1 else "that of one other"
     return (
-        f"{shortened(best['name'])} leads {items} after {votes}; "
+        f"{shortened(best['name'])} leads {field} after {counted(total, 'vote')}; "
         f"its interval overlaps {overlap if rivals else 'no other'}."
     )
 

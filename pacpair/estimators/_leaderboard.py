@@ -258,8 +258,8 @@ def _fingerprints(sides: Codes, advantages: Rows, targets: Rows) -> Fingerprints
     return fingerprints(np.column_stack([sides, advantages, targets]))
 
 
-def _warn_of_gaps(votes: Votes, names: Names) -> int:
-    """Name the items whose gaps the votes do not set, and count the groups that never met."""
+def _warn_of_gaps(votes: Votes, names: Names) -> Codes:
+    """Name the items whose gaps the votes do not set, and number the groups that never met."""
     winners, losers = np.vstack(
         [votes.sides[votes.targets > 0], votes.sides[votes.targets < 1, ::-1]]
     ).T
@@ -281,7 +281,7 @@ def _warn_of_gaps(votes: Votes, names: Names) -> int:
             f"Winless: {_some(names[winless])}",
             stacklevel=3,
         )
-    return count
+    return groups
 
 
 def _some(names: Any) -> str:

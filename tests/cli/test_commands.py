@@ -200,10 +200,12 @@ def test_rate_learns_home_advantage_and_predicts_unplayed_matches(tmp_path):
 
 
 def test_an_estimators_warning_reaches_the_user_and_the_report(tmp_path):
-    (tmp_path / "input").write_text("left,right,winner\n" + "a,b,tie\nc,d,tie\n" * 3)
+    (tmp_path / "input").write_text(
+        "left,right,winner\n" + "a,b,left\nc,d,tie\nc,e,left\nd,e,tie\n" * 3
+    )
     assert "2 disconnected groups" in run("rate", tmp_path / "input", "--out", tmp_path).stderr
     assert "2 disconnected groups" in (tmp_path / "report.html").read_text("utf-8")
-    assert "none leads" in summary_of(tmp_path)["result"]
+    assert summary_of(tmp_path)["result"].startswith("c leads 3 items, in one of 2 groups")
 
 
 GOOD = "age,label\n1,0\n2,1\n3,0\n"
