@@ -37,7 +37,7 @@ class Weighted(Gibbs):
         indices, weights = jax.tree.map(
             lambda leaf: jnp.tile(leaf, count // size), (tilted.candidates.indices, tilted.q * size)
         )
-        return Draws(indices, weights, None, tilted.summary, tilted.memory, tilted.status)
+        return tilted.draws(indices, weights=weights)
 
 
 class Fits(NamedTuple):

@@ -1,6 +1,7 @@
 """Opening a saved model, and predicting with it. docs/saved-models.md gives the format."""
 
 import abc
+import functools
 import json
 import os
 import unicodedata
@@ -95,12 +96,16 @@ class _Scorer(SavedModel):
         return scores
 
     def _of_array(self, data: Any) -> Numbers:
-        x = data if sparse.issparse(data) else np.asarray(data, float)
+        x: Matrix = data if sparse.issparse(data) else np.asarray(data, float)
         shape = (*[2] * (self.kind == "preference"), len(self.encoding.features))
         if x.shape[1:] != shape:
             raise ValueError(f"the array must have shape {('rows', *shape)}; got {x.shape}")
-        x = sparse.csr_array(x.reshape((-1, shape[-1])))
-        if not np.isfinite(x.data).all():
+        x = x.reshape((-1, shape[-1]))
+        values = x
+        if sparse.issparse(x):
+            x = sparse.csr_array(x)
+            values = x.data
+        if not np.isfinite(values).all():
             raise ValueError("the array must be finite; only tables have empty cells imputed")
         return self._combined(x)
 
@@ -154,14 +159,15 @@ class _Ratings(SavedModel):
             scores.insert(0, "id", table.text(column))
         return scores
 
-    def _key(self, name: Any) -> str:
-        return likeness(str(name)) if self.layout.merge_alike else saved_name(name)
+    def _key(self, name: str) -> str:
+        return likeness(name) if self.layout.merge_alike else saved_name(name)
 
     def _of_array(self, data: Any) -> Numbers:
         rows = np.asarray(data, object)
         if rows.ndim != 2 or rows.shape[1] not in (2, 3):
             raise ValueError(f"rows must hold two names and maybe an advantage; got {rows.shape}")
-        first, second = ([self.ratings.get(self._key(n), 0.0) for n in side] for side in rows.T[:2])
+        rating = functools.cache(lambda name: self.ratings.get(self._key(name), 0.0))
+        first, second = ([rating(str(name)) for name in side] for side in rows.T[:2])
         return np.subtract(first, second) + self.advantage * rows[:, 2:].astype(float).sum(axis=1)
 
 

@@ -31,8 +31,10 @@ def read_votes(table: Table, given: Layout, spellings: Spellings) -> Votes:
     layout = complete(table, given)
     sides = (str(layout.first), str(layout.second))
     y = _read_results(table, layout, spellings, sides)
-    for columns in filter(all, (sides, [layout.voter or ""])):
-        (_merge_alike if layout.merge_alike else _warn_of_lookalikes)(table, columns)
+    settle_spellings = _merge_alike if layout.merge_alike else _warn_of_lookalikes
+    settle_spellings(table, sides)
+    if layout.voter:
+        settle_spellings(table, [layout.voter])
     y = _keep_results(table, y, sides)
 
     x, counts = read_matchups(table, layout), _read_counts(table, layout.times)

@@ -225,8 +225,7 @@ class Learner(DescentSettings):
         return self._settle(state, eqx.combine(end, structure), is_valid)
 
     def _admits(self, key: Words, t: Int[Array, ""]) -> Bool[Array, ""]:
-        # Randomness depends on the item's place in the stream alone, not on the chunks.
-        return self.buffer._admits(jax.random.fold_in(as_key(key), t), t)
+        return self.buffer._admits(_key_of_item(key, t), t)
 
     def _settle(self, state: State, moved: State, is_valid: Flag) -> State:
         """`moved`, unless anything has failed."""
@@ -249,7 +248,7 @@ class Learner(DescentSettings):
         has_pairs = has_weight(pair_weights(self.pairing, new, slots))
 
         def admit(carry: tuple[Array, Slots]) -> tuple[Array, Slots]:
-            key = jax.random.fold_in(as_key(state.key), new.arrival)
+            key = _key_of_item(state.key, new.arrival)
             return jnp.array(False), self.buffer._admit(key, carry[1], new)
 
         # Waiting for the gradient lets XLA overwrite the buffer, where it would copy it twice.
@@ -296,6 +295,11 @@ class Learner(DescentSettings):
         w, mean = eqx.filter((state.model, state.average), eqx.is_inexact_array)
         moved, rounding = update_mean(mean, state.rounding, w, share)
         return state._replace(average=eqx.combine(moved, state.average), rounding=rounding)
+
+
+def _key_of_item(key: Words, t: Int[Array, ""]) -> PRNGKeyArray:
+    """Randomness depends on the item's place in the stream alone, not on the chunks."""
+    return jax.random.fold_in(as_key(key), t)
 
 
 def _describe_failures(status: Int[Array, "*runs"]) -> str:

@@ -66,6 +66,5 @@ class Rejectable(Sampler):
         end = jax.lax.while_loop(is_open, propose, start)
         indices, tilts = end.kept
         status = first_failure(end.status, unless(end.filled >= count, Status.STALLED))
-        return Draws(
-            indices, None, jnp.sum(tilts - first.tilt.mean()), first.summary, first.memory, status
-        )
+        log_ratio = jnp.sum(tilts - first.tilt.mean())
+        return first.draws(indices, log_ratio=log_ratio)._replace(status=status)

@@ -39,14 +39,7 @@ class Uniform(Sampler):
 
     def _draw(self, key: PRNGKeyArray, snapshot: Snapshot, pairs: Pairs, count: int) -> Draws:
         tilted = self._tilted(key, snapshot, pairs, count)
-        return Draws(
-            pairs._draw(key, count),
-            None,
-            jnp.zeros(()),
-            tilted.summary,
-            tilted.memory,
-            tilted.status,
-        )
+        return tilted.draws(pairs._draw(key, count), log_ratio=jnp.zeros(()))
 
 
 class Gibbs(Rejectable):

@@ -109,13 +109,10 @@ class Sampler(Checked):
         tilted = self._tilted(pool_key, snapshot, pairs, count)
         rows = (categorical if method == "table" else resample)(key, tilted.q, count)
         log_ratios = take(tilted.log_ratio, rows)
-        return Draws(
+        return tilted.draws(
             indices=take_rows(tilted.candidates.indices, rows),
             weights=jnp.exp(-log_ratios) if self.corrected else None,
             log_ratio=log_ratios.sum() if method == "table" else None,
-            summary=tilted.summary,
-            memory=tilted.memory,
-            status=tilted.status,
         )
 
     def _tilted(self, key: PRNGKeyArray, snapshot: Snapshot, pairs: Pairs, count: int) -> "Tilted":
@@ -156,6 +153,16 @@ class Tilted(NamedTuple):
     summary: Summary
     memory: PyTree
     status: Int[Array, ""]
+
+    def draws(
+        self,
+        indices: Example,
+        *,
+        weights: Float[Array, " draws"] | None = None,
+        log_ratio: Scalar | None = None,
+    ) -> Draws:
+        """An epoch's pairs, with what is known of the q behind them."""
+        return Draws(indices, weights, log_ratio, self.summary, self.memory, self.status)
 
 
 def _require_same_form(memory: PyTree, last: PyTree) -> None:
