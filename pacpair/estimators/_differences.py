@@ -1,7 +1,7 @@
 """The exact solve's designs for a linear scorer: the differences of rows, formed or not."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -10,8 +10,10 @@ from scipy.sparse.linalg import LinearOperator, cg
 from sklearn.utils import gen_batches
 
 from pacpair.estimators._dense import Dense, inverse
-from pacpair.estimators._scaling import Columns, Matrix
+from pacpair.estimators._scaling import Columns, Matrix, Rows
 from pacpair.estimators._tasks import PairList, PerPair
+
+Square = Float[np.ndarray, "features features"]
 
 _MOST_FACTORED = 256  # features; past that, conjugate gradients are cheaper than the Hessian
 _BLOCK_ROWS = 2**12
@@ -38,7 +40,7 @@ class Differences:
 
     def __init__(self, z: Matrix, pairs: PairList, *, is_rough: bool = False) -> None:
         self._is_rough = is_rough
-        self._last_hessian: Float[np.ndarray, "features features"] | None = None
+        self._last: _Inverted | None = None
         # Rows are numbered in the order of the pairs, so that the pairs form a CSR matrix.
         is_start = np.diff(pairs.first, prepend=-1) != 0
         leaders = pairs.first[is_start]
@@ -48,38 +50,45 @@ class Differences:
         places = np.zeros(z.shape[0], np.intp)
         places[rows] = np.arange(len(rows))
         self._z, self._first, self._second = z[rows], places[pairs.first], places[pairs.second]
-        self._starts = np.searchsorted(self._first, np.arange(len(rows) + 1))
+        starts = np.searchsorted(self._first, np.arange(len(rows) + 1))
+        entries = (np.zeros(len(self._first)), self._second, starts)
+        self._links = sparse.csr_array(entries, (len(rows), len(rows)))
+        self._reversed_links = self._links.T
 
     def margins(self, w: Columns) -> PerPair:
         scores = self._z @ w
-        return scores[self._first] - scores[self._second]
+        return scores.take(self._first) - scores.take(self._second)
 
     def gradient(self, slopes: PerPair) -> Columns:
-        return np.subtract(*self._by_row(slopes)) @ self._z
+        count = self._z.shape[0]
+        by_row = np.bincount(self._first, slopes, count) - np.bincount(self._second, slopes, count)
+        return by_row @ self._z
 
     def newton_step(self, curvatures: PerPair, ridge: Columns, gradient: Columns) -> Columns:
-        features = len(gradient)
+        z, features = self._z, len(gradient)
+        links, reversed_links, degrees = self._graph(curvatures)
 
         def product(v: Columns) -> Columns:
-            return self.gradient(curvatures * self.margins(v)) + ridge * v
+            scores = z @ v
+            return (degrees * scores - links @ scores - reversed_links @ scores) @ z + ridge * v
 
         if features > _MOST_FACTORED:
             # The Hessian's diagonal, but for the products of a pair's two rows.
-            diagonal = np.add(*self._by_row(curvatures)) @ self._z**2 + ridge
+            diagonal = degrees @ z**2 + ridge
             scales = sparse.diags_array(1 / np.where(diagonal > 0, diagonal, 1))
             hessian: Any = LinearOperator((features, features), product, dtype=float)  # pyright: ignore[reportCallIssue]
             return cg(hessian, gradient, rtol=_CLOSE, maxiter=200, M=scales)[0]
-        if self._is_rough and self._last_hessian is not None and features >= _FEWEST_REUSED:
-            step = _refined(product, inverse(self._last_hessian + np.diag(ridge)), gradient)
-            if step is not None:
+        if self._is_rough and self._last is not None and features >= _FEWEST_REUSED:
+            if not np.array_equal(ridge, self._last.ridge):
+                self._last = _Inverted.of(self._last.hessian, ridge)
+            if (step := _refined(product, self._last.inverse, gradient)) is not None:
                 return step
-        self._last_hessian = self.hessian(curvatures)
-        return inverse(self._last_hessian + np.diag(ridge)) @ gradient
+        self._last = _Inverted.of(self.hessian(curvatures), ridge)
+        return self._last.inverse @ gradient
 
-    def hessian(self, curvatures: PerPair) -> Float[np.ndarray, "features features"]:
-        """Dᵀ·diag(curvatures)·D = zᵀ·L·z, for the Laplacian L of the pairs' graph."""
-        z, degrees = self._z, np.add(*self._by_row(curvatures))
-        links = sparse.csr_array((curvatures, self._second, self._starts), (len(degrees),) * 2)
+    def hessian(self, curvatures: PerPair) -> Square:
+        """Dᵀ·diag(curvatures)·D = zᵀ·L·z."""
+        z, (links, _, degrees) = self._z, self._graph(curvatures)
         half: Any = 0
         for start in range(0, len(degrees), _BLOCK_ROWS):
             rows = slice(start, start + _BLOCK_ROWS)
@@ -87,16 +96,27 @@ class Differences:
         half = half.toarray() if sparse.issparse(half) else half
         return half + half.T
 
-    def _by_row(self, values: PerPair) -> tuple[Any, Any]:
-        """Each row's sum over the pairs in which it is first, and those in which it is second."""
-        count = self._z.shape[0]
-        return np.bincount(self._first, values, count), np.bincount(self._second, values, count)
+    def _graph(self, weights: PerPair) -> tuple[Any, Any, Rows]:
+        """A, Aᵀ and d of the pairs' Laplacian L = diag(d) - A - Aᵀ; A[first, second] = weight."""
+        links, reversed_links, ones = self._links, self._reversed_links, np.ones(self._z.shape[0])
+        links.data = reversed_links.data = weights  # building them anew takes as long as a product
+        return links, reversed_links, links @ ones + reversed_links @ ones
+
+
+class _Inverted(NamedTuple):
+    """A Hessian, and its inverse once the ridge is added."""
+
+    hessian: Square
+    ridge: Columns
+    inverse: Square
+
+    @classmethod
+    def of(cls, hessian: Square, ridge: Columns) -> "_Inverted":
+        return cls(hessian, ridge, inverse(hessian + np.diag(ridge)))
 
 
 def _refined(
-    product: Callable[[Columns], Columns],
-    near_inverse: Float[np.ndarray, "features features"],
-    gradient: Columns,
+    product: Callable[[Columns], Columns], near_inverse: Square, gradient: Columns
 ) -> Columns | None:
     """H⁻¹·gradient by a few steps of preconditioned conjugate gradients; None if they fall short.
 
