@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from flax import nnx
 from numpy.testing import assert_allclose
 
 from benchmarks import memory
 from pacpair import _blocks, losses, metrics, models, pairs, sampling, train
 from pacpair.adversary import WeightAscent
 from pacpair.training import Trainer, _checkpoint
+from tests.optional import flax_nnx
 
 rng = np.random.default_rng(0)
 X = rng.integers(256, size=(50, 4), dtype=np.uint8)
@@ -110,6 +110,7 @@ def test_bad_items_on_the_host_are_named(items, message):
 
 
 def flax_model():
+    nnx = flax_nnx()
     rngs = nnx.Rngs(0)
     layers = (nnx.Linear(4, 2, rngs=rngs), nnx.BatchNorm(2, rngs=rngs), nnx.Dropout(0.2, rngs=rngs))
     return models.Metric(nnx.Sequential(*layers))

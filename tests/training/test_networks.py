@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from flax import nnx
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LogisticRegression
 
@@ -17,6 +16,7 @@ from pacpair.constraints import Ball
 from pacpair.sampling import Gibbs
 from pacpair.training import Trainer
 from tests import oracles
+from tests.optional import flax_nnx
 
 rng = np.random.default_rng(0)
 X = (rng.normal(size=(40, 3)) * [1, 2, 3] + [5, 0, -5]).astype(np.float32)
@@ -34,12 +34,17 @@ class Dropped(eqx.Module):
         return self.weights @ self.dropout(x, key=key)
 
 
-class FlaxDropped(nnx.Module):
-    def __init__(self, weights):
-        self.weights, self.dropout = nnx.Param(weights), nnx.Dropout(0.5, rngs=nnx.Rngs(0))
+def flax_dropped(weights):
+    nnx = flax_nnx()
 
-    def __call__(self, x):
-        return self.dropout(x) @ self.weights[...]
+    class Network(nnx.Module):
+        def __init__(self):
+            self.weights, self.dropout = nnx.Param(weights), nnx.Dropout(0.5, rngs=nnx.Rngs(0))
+
+        def __call__(self, x):
+            return self.dropout(x) @ self.weights[...]
+
+    return Network()
 
 
 def keyed_loss(w, v, example, key):
@@ -53,9 +58,9 @@ def keyed_loss(w, v, example, key):
         pytest.param(Dropped, {"batch_size": 50}, marks=pytest.mark.slow),
         (Dropped, {"batch_items": 2, "steps": 100}),
         (Dropped, {"batch_size": 50, "loss": keyed_loss}),
-        (FlaxDropped, {"steps": 100}),
+        (flax_dropped, {"steps": 100}),
         pytest.param(
-            FlaxDropped,
+            flax_dropped,
             {"batch_size": 50, "loss": lambda w, v, e: -w(e.items[0])},
             marks=pytest.mark.slow,
         ),
@@ -71,7 +76,7 @@ def test_dropout_is_drawn_afresh_for_every_example(kind, settings):
     assert gains.std() == pytest.approx(200**-0.5, rel=0.15)
 
 
-@pytest.mark.parametrize("kind", [Dropped, FlaxDropped])
+@pytest.mark.parametrize("kind", [Dropped, flax_dropped])
 def test_losses_for_q_have_no_dropout(kind):
     model = kind(jnp.array([0.5, -0.2, 0.1]))
     attack = WeightAscent(0.0)
@@ -86,6 +91,7 @@ def test_losses_for_q_have_no_dropout(kind):
 def normalised(flavour):
     """BatchNorm on the raw features, whose statistics are known, and then a linear map."""
     if flavour == "flax":
+        nnx = flax_nnx()
         layers = (
             nnx.BatchNorm(3, momentum=0.9, rngs=nnx.Rngs(0)),
             nnx.Linear(3, 2, rngs=nnx.Rngs(0)),
@@ -132,6 +138,8 @@ def test_batch_norm_tracks_the_data_and_is_never_trained(flavour, settings):
 
 
 def test_a_step_with_batch_norm_matches_numpy():
+    nnx = flax_nnx()
+
     class Network(nnx.Module):
         def __init__(self):
             self.norm = nnx.BatchNorm(3, use_scale=False, use_bias=False, rngs=nnx.Rngs(0))
@@ -165,12 +173,17 @@ def test_stored_statistics_stay_as_they_are():
         assert run.risk < run.history.risk[0]
 
 
-class Scaled(nnx.Module):
-    def __init__(self, function):
-        self.scale, self.function = nnx.Param(jnp.ones(())), function
+def scaled(function):
+    nnx = flax_nnx()
 
-    def __call__(self, x):
-        return self.scale[...] * self.function(x)
+    class Network(nnx.Module):
+        def __init__(self):
+            self.scale, self.function = nnx.Param(jnp.ones(())), function
+
+        def __call__(self, x):
+            return self.scale[...] * self.function(x)
+
+    return Network()
 
 
 @pytest.mark.parametrize(
@@ -186,11 +199,13 @@ class Scaled(nnx.Module):
 def test_a_flax_model_may_take_a_batch_or_one_item(function, of_batch):
     cubes = rng.normal(size=(5, 4, 4, 4))
     expected = function(cubes) if of_batch else jax.vmap(function)(cubes)
-    assert_allclose(models.embed(Scaled(function), cubes), expected, atol=1e-6)
+    assert_allclose(models.embed(scaled(function), cubes), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("default", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_a_flag_in_the_call_follows_the_mode(default):
+    nnx = flax_nnx()
+
     class Flagged(nnx.Module):
         def __init__(self):
             self.norm = nnx.BatchNorm(3, momentum=0.5, use_running_average=True, rngs=nnx.Rngs(0))
@@ -206,6 +221,8 @@ def test_a_flag_in_the_call_follows_the_mode(default):
 
 
 def test_other_statistics_are_carried_too():
+    nnx = flax_nnx()
+
     class Counting(nnx.Module):
         def __init__(self):
             self.weights, self.calls = nnx.Param(jnp.zeros(3)), nnx.BatchStat(jnp.zeros(()))
@@ -354,6 +371,7 @@ class Keyless(Dropped):
 
 
 def tied():
+    nnx = flax_nnx()
     layer = nnx.Linear(3, 3, rngs=nnx.Rngs(0))
     return models.Metric(nnx.Sequential(layer, layer))
 
@@ -391,7 +409,7 @@ def test_a_trainer_refuses_tied_parameters_too():
         Trainer(**SHORT).init(KEY, tied(), CLASSES)
 
 
-@pytest.mark.parametrize("build", [lambda: FlaxDropped(jnp.ones(3)), lambda: Dropped(jnp.ones(3))])
+@pytest.mark.parametrize("build", [lambda: flax_dropped(jnp.ones(3)), lambda: Dropped(jnp.ones(3))])
 def test_an_online_learner_refuses_dropout(build):
     with pytest.raises(TypeError, match="inference"):
         online.Learner(buffer=online.RSx(5), step_size=0.1).init(KEY, build(), X[0])
