@@ -214,10 +214,6 @@ class _Learner:
 
 
 def _median(numbers: Any) -> float:
-    """Exact. As in Floyd and Rivest's selection, a sample's middle narrows down the search."""
-    numbers, ranks = numbers.ravel(), np.array([numbers.size - 1, numbers.size]) // 2
-    low, high = np.quantile(numbers[:: 1 + numbers.size // 4000], [0.47, 0.53], method="nearest")
-    below, near = np.count_nonzero(numbers < low), numbers[(low <= numbers) & (numbers <= high)]
-    if below <= ranks[0] and ranks[1] < below + len(near):
-        numbers, ranks = near, ranks - below
-    return float(np.sum(np.partition(numbers, ranks)[ranks] / 2))
+    """`np.median` overflows as it adds the middle two of very large numbers."""
+    middle = np.array([numbers.size - 1, numbers.size]) // 2
+    return float(np.sum(np.partition(numbers.ravel(), middle)[middle] / 2))
