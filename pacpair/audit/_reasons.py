@@ -59,7 +59,10 @@ def grade_reasons(
 def record_reasons(
     asked: Indices, verdict: Verdict, first: Codes, second: Codes, y: Rows
 ) -> list[str | None]:
-    """How the two sides did in their other comparisons; None unless that supports the doubt."""
+    """How the two sides did in their other comparisons; None unless that supports the doubt.
+
+    A tie counts as half a win.
+    """
     sides = np.stack([first, second])
     scored = np.stack([y, 1 - y])
     played = np.bincount(sides.ravel())[sides] - 1
@@ -67,7 +70,8 @@ def record_reasons(
     shares, reasons = won / played.clip(1), []
     for row in asked:
         lead, doubt = shares[0, row] - shares[1, row], verdict.suggested[row] - y[row]
-        a, b = (f"{shares[k, row]:.0%} of {played[k, row]:,}" for k in (0, 1))
+        a, b = (f"{round(won[k, row], 1):z,.10g} of {played[k, row]:,}" for k in (0, 1))
         is_telling = played[:, row].min() > 0 and lead * doubt > 0
-        reasons.append(f"elsewhere the first won {a}, and the second {b}" if is_telling else None)
+        record = f"in their other comparisons the first won {a}, and the second {b}"
+        reasons.append(record if is_telling else None)
     return reasons

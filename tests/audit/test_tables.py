@@ -1,6 +1,7 @@
 """The audit of labelled rows, choices and votes, on data with a known truth."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -210,3 +211,14 @@ def test_votes_without_a_score_are_counted():
     scores = np.where(votes.index < 7, np.nan, np.where(votes["winner"] == "left", 0.8, 0.3))
     summary = audit(votes, score=scores).summary
     assert "Skipped 7 rows with no score." in summary["read"]["notes"]
+
+
+def test_a_sides_record_leaves_out_the_row_itself_and_counts_a_tie_as_half():
+    first, second = np.array([[0, 1], [0, 2], [2, 0], [1, 2], [2, 1], [1, 3]]).T
+    y, doubted = np.array([1, 0.5, 1, 1, 0, 0]), SimpleNamespace(suggested=np.zeros(6))
+    one, another = parts.record_reasons(np.array([0, 3]), doubted, first, second, y)
+    assert one == "in their other comparisons the first won 0.5 of 2, and the second 2 of 3"
+    assert another.endswith("the first won 1 of 3, and the second 1.5 of 3")
+    # The last row's second side was never met elsewhere.
+    doubted = SimpleNamespace(suggested=np.ones(6))
+    assert parts.record_reasons(np.array([5]), doubted, first, second, y) == [None]
