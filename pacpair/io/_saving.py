@@ -96,6 +96,7 @@ def ratings_json(board: Any, layout: VoteColumns, sources: Sequence[Covariate] =
         raise ValueError("names are saved as text, but two items have the same text")
     return _json(
         "ratings",
+        version=2 if sources else 1,  # a reader of version 1 would leave the covariates out
         inputs={role: getattr(layout, role) for role in _SAVED_ROLES},
         names=names,
         ratings=board.score_items(board._names).tolist(),

@@ -91,6 +91,14 @@ def test_a_leaderboard_reads_the_columns_that_it_was_fitted_on(tmp_path):
         saved.predict(frame.set_axis(["winner", "loser", "ground"], axis=1))
 
 
+@pytest.mark.parametrize(("covariates", "version"), [(None, 1), (X[:12, :1], 2)])
+def test_a_leaderboard_is_of_version_1_only_if_that_can_hold_it(tmp_path, covariates, version):
+    games = [("a", "b"), ("b", "c"), ("c", "a")] * 4
+    board = Leaderboard().fit(games, [1, 0, 0.5] * 3 + [0, 1, 1], covariates=covariates)
+    save_model(board, tmp_path)
+    assert json.loads((tmp_path / "model.json").read_text())["version"] == version
+
+
 def test_other_and_unfitted_estimators_are_refused(tmp_path):
     with pytest.raises(TypeError, match="got DataFrame"):
         save_model(pd.DataFrame(), tmp_path)
