@@ -12,6 +12,7 @@ from multiprocessing import get_context
 from typing import NamedTuple
 
 import click
+import joblib
 import numpy as np
 import pandas as pd
 
@@ -119,12 +120,13 @@ def on_platform(check: Check, is_small: bool, is_cpu: bool) -> Callable[[], Resu
 
     if is_cpu:
         jax.config.update("jax_platforms", "cpu")
+        jax.config.update("jax_num_cpu_devices", joblib.cpu_count())
     work = check.prepare(is_small)
     return lambda: Results(work())
 
 
 def measure(check: Check, is_small: bool) -> tuple[Timing, Timing]:
-    """On JAX's default devices, and on the CPU."""
+    """On JAX's default devices, and on every core of the CPU."""
     contenders = {
         f"{check.name}, on the {place}": partial(on_platform, check, is_small, place == "CPU")
         for place in ("default device", "CPU")
@@ -152,7 +154,7 @@ def main(small: bool) -> None:
     platform, description = default_devices()
     if platform == "cpu" and not small:
         raise click.UsageError("JAX finds no GPU or TPU. To try the command on a CPU, add --small.")
-    click.echo(f"Device: {description}")
+    click.echo(f"Device: {description}; the CPU has {joblib.cpu_count()} cores")
     rows, disagreeing = [], []
     for check in CHECKS:
         on_device, on_cpu = measure(check, small)

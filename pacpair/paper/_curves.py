@@ -22,7 +22,9 @@ ALGORITHMS = {
     "uniform": (np.inf, 0),
 }
 
-_TRAINING_CHUNK, _TESTING_CHUNK = 140, 2
+# The trials that are trained, and tested, in one `vmap`. On a CPU training's short steps want many,
+# and testing few enough to stay in the cache. An accelerator wants all that its memory holds.
+_CPU_CHUNKS, _ACCELERATOR_CHUNKS = (140, 2), (4096, 256)
 
 
 class Trials(NamedTuple):
@@ -71,9 +73,9 @@ def _test(trained: tuple) -> Errors:
 @over_devices
 def run_trials(trials: Trials) -> tuple[Errors, Int[Array, " trials"]]:
     """Train and test every trial in one compiled call. Returns the errors and the statuses."""
-    # Training's short steps want many lanes; testing wants few enough to stay in the cache.
-    trained, status = in_chunks(_train, trials, _TRAINING_CHUNK)
-    return in_chunks(_test, trained, _TESTING_CHUNK), status
+    training, testing = _CPU_CHUNKS if jax.default_backend() == "cpu" else _ACCELERATOR_CHUNKS
+    trained, status = in_chunks(_train, trials, training)
+    return in_chunks(_test, trained, testing), status
 
 
 def learning_curves(seed: int, algorithms: Sequence[str], trials: int) -> pd.DataFrame:
