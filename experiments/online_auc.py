@@ -22,6 +22,10 @@ BUFFERS = (online.RSx(SLOTS), online.Reservoir(SLOTS), online.FIFO(SLOTS))
 SORTED_SETS = ("spambase.csv", "magic04.tsv")
 NUS = (np.inf, 4.0, 2.0, 1.0, 0.5)
 SCALES = (0.1, SCALE, 1.0, 3.0)
+CORRUPTED = {
+    "flip": f"{protocol.CORRUPTION_RATES['flip']:.0%} of labels flipped",
+    "outlier": f"{protocol.CORRUPTION_RATES['outlier']:.0%} flipped, and four times as far out",
+}
 
 
 class Stream(NamedTuple):
@@ -96,7 +100,7 @@ def publish_corrupted(aucs: pd.DataFrame) -> None:
     by_scale = aucs.groupby(["corruption", "nu", "scale"], sort=False).auc.mean().reset_index()
     best = by_scale.pivot_table("auc", "corruption", "nu", aggfunc="max", sort=False)
     best.columns = [f"nu = {nu:g}" if nu < np.inf else "no weights" for nu in best.columns]
-    publish("online", "corrupted", titled(best_in_bold(best, "row"), "Stream"))
+    publish("online", "corrupted", titled(best_in_bold(best.rename(CORRUPTED), "row"), "Stream"))
 
 
 STUDIES = {"pass": (one_pass, publish_one_pass), "corrupted": (corrupted, publish_corrupted)}
