@@ -29,7 +29,7 @@ class KLBudget(Sampler):
 
     Args:
         nats: the budget of the whole run.
-        loss_bound: M, the largest loss; larger ones count as M. With it nu = M·√(T/8·nats), which
+        loss_bound: M, the largest loss; larger ones count as M. With it nu = M·√(T/(8·nats)), which
             needs no table but spends only a part of the budget. Without it each epoch searches
             the table for the least nu that it can afford.
         method, max_rounds: as in `Gibbs`, but there is no pool, and beyond a table "auto" rejects.
