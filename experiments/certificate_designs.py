@@ -148,7 +148,77 @@ def equal_models(rng: Rng, design: str) -> Trial:
     found = theory.compare_rankings(
         *scores, labels > 0.5 if design == "AUC" else labels, groups=groups
     )
-    return Trial(0, theory.Certificate(found.estimate, found.upper, *found[3:], lower=found.lower))
+    return Trial(0, _as_certificate(found))
+
+
+def _as_certificate(found: theory.Difference) -> theory.Certificate:
+    return theory.Certificate(found.estimate, found.upper, *found[3:], lower=found.lower)
+
+
+def _subjects(rng: Rng, sizes: np.ndarray, separations: np.ndarray, risk: float) -> Trial:
+    """A row's score is its label times its separation, plus noise that is 80% its subject's."""
+    who = np.arange(len(sizes)).repeat(sizes)
+    labels = 1 * (rng.random(len(who)) < rng.beta(1, 1, len(sizes))[who])
+    noise = np.sqrt(0.8) * rng.normal(size=len(sizes))[who] + rng.normal(0, np.sqrt(0.2), len(who))
+    sample = separations * labels + noise, labels
+    interval = theory.asymptotic_interval(*sample, clusters=who)
+    return Trial(risk, theory.certify_ranking(*sample, clusters=who), len(who) ** 2 / 4, interval)
+
+
+def unequal_clusters(rng: Rng) -> Trial:
+    """100 subjects. One in five has 25 rows and is easy; the others have 1 to 3 and are hard."""
+    is_large = rng.random(100) < 0.2
+    sizes = np.where(is_large, 25, rng.integers(1, 4, 100))
+    risk = np.array([0.2, 0.8]) @ ndtr(-np.array([3, 1]) / np.sqrt(2))
+    return _subjects(rng, sizes, np.where(is_large, 3, 1).repeat(sizes), risk)
+
+
+def ordered_visits(rng: Rng) -> Trial:
+    """60 subjects with 6 rows each, which run from easy to hard."""
+    separations = np.linspace(3, 0.5, 6)
+    risk = ndtr(-separations / np.sqrt(2)).mean()
+    return _subjects(rng, np.full(60, 6), np.tile(separations, 60), risk)
+
+
+def equal_models_on_patients(rng: Rng) -> Trial:
+    """24 patients with 40 near-copies each."""
+    who = np.arange(960) // 40
+    labels = (rng.random(24) < 0.5)[who]
+    scores = labels + rng.normal(0, 0.7, (2, 24))[:, who] + rng.normal(0, 0.1, (2, 960))
+    return Trial(0, _as_certificate(theory.compare_rankings(*scores, labels, clusters=who)))
+
+
+def sorted_with_rare_errors(rng: Rng, count: int, dtype: type) -> Trial:
+    """`count` items of each label, in order of score. About three positives are ranked last."""
+    risk, labels = 3.15 / count, np.arange(2 * count) >= count
+    scores = np.where(labels & (rng.random(2 * count) < risk), -1, labels) + rng.random(2 * count)
+    order = np.argsort(scores)
+    return _ranking(risk, scores[order], labels[order].astype(dtype))
+
+
+def answers_in_order(rng: Rng) -> Trial:
+    """150 respondents answer 5 to 20 questions, and always get the first one right."""
+    sizes = rng.integers(5, 21, 150)
+    who = np.arange(150).repeat(sizes)
+    is_wrong = (rng.random(len(who)) < rng.beta(1, 2, 150)[who]) & (np.diff(who, prepend=-1) == 0)
+    risk = np.mean(1 - 1 / np.arange(5, 21)) / 3
+    return Trial(risk, theory.certify_mean(is_wrong, clusters=who), len(who))
+
+
+def repeated_looks(rng: Rng, per_cluster: int) -> Trial:
+    """Two equal models, compared after each 50 of 1,000 examples. Every look must hold."""
+    who = np.arange(1000) // per_cluster
+    a, b = rng.random((2, 1000)) < rng.beta(3, 1, (2, who[-1] + 1))[:, who]
+    looks = range(50, 1001, 50)
+    found = [theory.compare_means(a[:n], b[:n], clusters=who[:n], anytime=True) for n in looks]
+    gaps = (1.0 * b - a).reshape(-1, per_cluster).mean(axis=1)
+    normal = [stats.ttest_1samp(gaps[: n // per_cluster], 0).confidence_interval() for n in looks]
+
+    def narrowest(lowers: Any, uppers: Any) -> theory.Certificate:
+        return _as_certificate(found[-1]._replace(lower=max(lowers), upper=min(uppers)))
+
+    bounds = narrowest(*zip(*((each.lower, each.upper) for each in found), strict=True))
+    return Trial(0, bounds, interval=narrowest(*zip(*normal, strict=True)))
 
 
 def tied_pair_list(rng: Rng) -> Trial:
@@ -270,4 +340,12 @@ SIMULATIONS: dict[str, Callable[[Rng], Trial]] = {
     "Equal models, AUC": partial(equal_models, design="AUC"),
     "Equal models, 50 queries": partial(equal_models, design="queries"),
     "Equal models that seldom differ": partial(equal_models, design="rare"),
+    "100 clusters of unequal size": unequal_clusters,
+    "60 clusters, each from easy to hard": ordered_visits,
+    "Equal models, 24 clusters": equal_models_on_patients,
+    "393 + 393 items, sorted by score": partial(sorted_with_rare_errors, count=393, dtype=bool),
+    "515 + 515, sorted, labels 0 and 1": partial(sorted_with_rare_errors, count=515, dtype=int),
+    "A mean, 150 respondents in order": answers_in_order,
+    "Equal means, 20 looks": partial(repeated_looks, per_cluster=1),
+    "Equal means, 20 looks, 200 clusters": partial(repeated_looks, per_cluster=5),
 }

@@ -24,20 +24,23 @@ from pacpair.theory._certificate import chernoff_bound
 DELTA = 0.05
 
 
+def holds(found: theory.Certificate, risk: float) -> bool:
+    return (found.lower is None or found.lower <= risk) and risk <= found.bound
+
+
 def simulate(name: str, repetitions: int) -> pd.Series:
     """The mean risk and bound, and how often each kind of bound held."""
     rng, rows = np.random.default_rng(0), []
     for _ in range(repetitions):
         risk, certificate, count, interval = SIMULATIONS[name](rng)
-        lower = -1 if certificate.lower is None else certificate.lower
         row = {
             "risk": risk,
             "bound": certificate.bound,
             "slack": certificate.bound - risk,
-            "certificate": lower <= risk <= certificate.bound,
+            "certificate": holds(certificate, risk),
         }
         if interval:
-            row["asymptotic"] = risk <= interval.bound
+            row["asymptotic"] = holds(interval, risk)
         if count:
             row["independent pairs"] = risk <= chernoff_bound(certificate.estimate, count, DELTA)
         rows.append(row)
@@ -107,7 +110,7 @@ def breast_cancer_table() -> pd.DataFrame:
 def main(out: Path, repetitions: int) -> None:
     table = pd.DataFrame([simulate(name, repetitions) for name in tqdm(SIMULATIONS, disable=None)])
     publish("guarantees", "coverage", coverage_table(table))
-    with figure(out / "coverage", size=(7.5, 7.5)) as canvas:
+    with figure(out / "coverage", size=(7.5, 9)) as canvas:
         panel = canvas.subplots()
         panel.axvline(1 - DELTA, color=GREY, linestyle="--", label="promised")
         for column, marker, colour in (

@@ -89,14 +89,16 @@ class ReplyModel:
         self._dense = np.hstack(blocks, dtype=np.float32)
 
     def margins(
-        self, rows: Indices, targets: Rows, seed: int
+        self, rows: Indices, targets: Rows, seed: int, clusters: Codes | None = None
     ) -> tuple[Float[np.ndarray, "sources rows"], bool]:
         """Log-odds for these rows, each from a fit to the others' `targets` without its own.
 
         The last source is the content model. If replies recur, a first one adds their record in
-        other pairs. The flag says whether the content model's folds held out whole prompts.
+        other pairs. The flag says whether the content model's folds held out whole prompts,
+        or else the whole `clusters` that are given.
         """
         rng, units = np.random.default_rng(seed), pd.factorize(self._replies.units()[rows])[0]
+        units = units if clusters is None else clusters
         sizes = np.bincount(units)
         is_by_prompt = len(sizes) >= defaults.FOLDS and sizes.max() <= len(rows) / 2
         if not is_by_prompt:  # a pair's copies still stay together

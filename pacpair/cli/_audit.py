@@ -9,6 +9,7 @@ from pacpair.cli._cache import keeping_compiled_code
 from pacpair.cli._options import (
     FILE,
     TableCommand,
+    cluster_option,
     column_options,
     file_options,
     outcome_options,
@@ -34,6 +35,7 @@ Examples:
 @click.option(
     "--group", metavar="COL", help="A query or respondent; for replies, the prompt; '' for none."
 )
+@cluster_option
 @click.option(
     "--score",
     metavar="COL",

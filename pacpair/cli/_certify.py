@@ -9,7 +9,7 @@ import click
 from pacpair.cli._options import (
     FILE,
     TableCommand,
-    best_option,
+    cluster_option,
     file_options,
     read_order,
     refuse_nan,
@@ -21,6 +21,8 @@ Examples:
   pacpair certify scores.csv --label repaid --score model
   pacpair certify scores.csv --label repaid --score old --score new
   pacpair certify run.tsv --label relevance --score bm25 --group query --json
+  pacpair certify intents.csv --label intent --categorical intent --score old --score new
+  pacpair certify answers.csv --score old_correct --score new_correct --cluster passage
 """
 
 
@@ -35,8 +37,7 @@ def _one_or_two(_: Any, __: Any, values: tuple[str, ...]) -> tuple[str, ...]:
 @click.option(
     "--label",
     metavar="COL",
-    required=True,
-    help="The true labels; higher is better.",
+    help="The true labels; higher is better. Without it, each score is a row's result from 0 to 1.",
 )
 @click.option(
     "--score",
@@ -51,13 +52,25 @@ def _one_or_two(_: Any, __: Any, values: tuple[str, ...]) -> tuple[str, ...]:
     metavar="COL",
     help="A query, within which rows are compared. By default qid or query_id; '' for none.",
 )
+@cluster_option
+@click.option(
+    "--categorical",
+    metavar="COL",
+    multiple=True,
+    help="The label again, to say that the scores are predicted classes, and compare accuracy.",
+)
 @click.option(
     "--order",
     metavar="LOW,...,HIGH",
     callback=read_order,
     help="The label's values, in order. Two values say that there can be no third.",
 )
-@best_option
+@click.option(
+    "--best",
+    type=click.Choice(["lowest", "highest"]),
+    help="The better end of the label or, without one, of the results. By default the highest, "
+    "except for places.",
+)
 @click.option(
     "--skip", metavar="VALUE", multiple=True, help="A value that is no label; repeatable."
 )
@@ -76,7 +89,8 @@ def certify(files: tuple[Path, ...], as_json: bool, **flags: Any) -> None:
     """Bound any model's error on new data, or compare two models.
 
     FILE holds the labels and scores of rows on which no model was trained or chosen. The error is
-    the share of pairs in the wrong order, which for two labels is 1 - AUC.
+    the share of pairs in the wrong order, which for two labels is 1 - AUC, or the share of wrong
+    classes. Without a label, it bounds the mean of any result from 0 to 1.
     """
     from pacpair import report, workflows
     from pacpair.io import printable

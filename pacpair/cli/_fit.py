@@ -10,6 +10,7 @@ from pacpair.cli._cache import keeping_compiled_code
 from pacpair.cli._options import (
     FILE,
     TableCommand,
+    cluster_option,
     column_options,
     file_options,
     outcome_options,
@@ -23,7 +24,7 @@ _EXAMPLES = """\b
 Examples:
   pacpair fit loans.csv --label repaid --out results
   pacpair fit S1.txt S2.txt S3.txt --out results
-  pacpair fit trips.csv --group traveller --out results
+  pacpair fit visits.csv --cluster patient --time date --out results
 """
 
 
@@ -37,7 +38,15 @@ Examples:
     "choice, or else the first or last if it alone has two values.",
 )
 @click.option(
-    "--group", metavar="COL", help="A query or respondent, whose rows stay together; '' for none."
+    "--group",
+    metavar="COL",
+    help="A query or choice set, within which rows are compared; '' for none.",
+)
+@cluster_option
+@click.option(
+    "--time",
+    metavar="COL",
+    help="Dates or numbers, of which the latest are held out; '' if no column is a time.",
 )
 @column_options
 @outcome_options

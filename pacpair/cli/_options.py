@@ -148,6 +148,13 @@ outcome_options = _together(
     )
 )
 
+cluster_option = click.option(
+    "--cluster",
+    metavar="COL",
+    help="What rows that are alike share, such as a patient. By default, an id that recurs; '' if "
+    "the rows are independent.",
+)
+
 best_option = click.option(
     "--best",
     type=click.Choice(["lowest", "highest"]),

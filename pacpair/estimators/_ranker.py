@@ -10,7 +10,7 @@ from scipy.special import expit
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import validate_data
 
-from pacpair._labels import ArrayLike, read_grades, read_groups
+from pacpair._labels import ArrayLike, read_codes, read_grades, read_groups
 from pacpair.estimators._arguments import FEATURES, read_sample_weight
 from pacpair.estimators._features import FeatureScorer
 from pacpair.estimators._fingerprints import fingerprints, refuse_training_rows
@@ -49,16 +49,25 @@ class PairwiseRanker(FeatureScorer):
     """
 
     calibration_: tuple[float, float] | None = None  # a model that 0.1.0 pickled has none
-    __metadata_request__fit: ClassVar = {"qid": True}
+    _has_clusters = False
+    __metadata_request__fit: ClassVar = {"qid": True, "clusters": True}
     __metadata_request__score: ClassVar = {"qid": True}
 
     def fit(
-        self, X: Any, y: Any, qid: Any = None, *, sample_weight: ArrayLike | None = None
+        self,
+        X: Any,
+        y: Any,
+        qid: Any = None,
+        *,
+        clusters: Any = None,
+        sample_weight: ArrayLike | None = None,
     ) -> Self:
         """Fit to rows in any order.
 
         Args:
             qid: a query id per row. Only rows of one query are compared.
+            clusters: an id per row, shared by rows that are alike, such as one patient's.
+                Validation holds out whole ones.
             sample_weight: one per row. A pair weighs the product of its two, and a query the mean
                 of its rows.
         """
@@ -74,11 +83,13 @@ class PairwiseRanker(FeatureScorer):
         grades, groups = read_grades(labels, count), read_groups(qid, count)
         weights = read_sample_weight(sample_weight, count)
         used = np.flatnonzero(weights)
-        task = Ranking(grades[used], None if qid is None else groups[used], weights[used])
+        units = None if clusters is None else read_codes("clusters", clusters, count)[used]
+        task = Ranking(grades[used], None if qid is None else groups[used], weights[used], units)
         if not task.rivals(np.ones(len(task.grades))).any():
             raise ValueError(ONE_CLASS)
         fit, problem = self._fit(x if weights.all() else x[used], task)
-        self._has_queries, self._seen = qid is not None, fingerprints(x)
+        self._has_queries, self._has_clusters = qid is not None, clusters is not None
+        self._seen = fingerprints(x)
 
         scores = self._map(x)[:, 0]
         held_out = scores.copy()
@@ -130,17 +141,20 @@ class PairwiseRanker(FeatureScorer):
             )
         return share_in_order(scores, y, sample_weight, qid)
 
-    def certify(self, X: Any, y: ArrayLike, delta: float = 0.05, *, qid: Any = None) -> Certificate:
-        """Bound the misranking rate on new data, from held-out rows or whole held-out queries.
+    def certify(
+        self, X: Any, y: ArrayLike, delta: float = 0.05, *, qid: Any = None, clusters: Any = None
+    ) -> Certificate:
+        """Bound the misranking rate on new data, from held-out rows, queries or clusters.
 
-        The design is that of independent queries if there are any, of positive-negative pairs
-        for boolean labels, and otherwise of all pairs.
+        The designs are those of `theory.certify_ranking`.
         """
         x = self._read(X)
         refuse_training_rows(self._seen, fingerprints(x))
         if self._has_queries and qid is None:
             raise ValueError("the ranker was fitted with qid, so certify needs qid too")
-        return certify_ranking(self._map(x)[:, 0], y, groups=qid, delta=delta)
+        if self._has_clusters and clusters is None:
+            raise ValueError("the ranker was fitted with clusters, so certify needs them too")
+        return certify_ranking(self._map(x)[:, 0], y, groups=qid, clusters=clusters, delta=delta)
 
     def least_trusted(self, X: Any, y: ArrayLike, k: int = 10, *, qid: Any = None) -> pd.DataFrame:
         """The k pairs of highest loss, so lowest q. Row `first` is labelled above `second`."""

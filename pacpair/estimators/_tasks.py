@@ -67,11 +67,14 @@ class Task(Protocol):
 class Ranking(Task):
     """Rows with a higher grade beat the lower ones of their query.
 
-    A pair weighs the product of its rows' weights, and a query the mean of its rows'.
+    A pair weighs the product of its rows' weights, and a query the mean of its rows'. The rows of
+    one of the `clusters` are alike, so a fold holds them out together.
     """
 
-    def __init__(self, grades: Codes, groups: Codes | None, weights: Rows) -> None:
-        self.grades, self.groups, self.weights = grades, groups, weights
+    def __init__(
+        self, grades: Codes, groups: Codes | None, weights: Rows, clusters: Codes | None = None
+    ) -> None:
+        self.grades, self.groups, self.weights, self.clusters = grades, groups, weights, clusters
         self._queries = np.zeros_like(grades) if groups is None else groups
         self._cells = np.unique(self._queries * len(grades) + grades, return_inverse=True)[1]
 
@@ -111,8 +114,16 @@ class Ranking(Task):
         return pacpair.pairs.ranked(rows, self.grades, groups=self.groups, weights=factors)
 
     def folds(self, rng: np.random.Generator) -> tuple[Folds, Codes]:
-        """Whole queries if there are enough, else rows with their labels spread evenly."""
-        has_pairs = np.bincount(self._queries, self.rivals(np.ones(len(self.grades)))) > 0
+        """Whole clusters or queries if there are enough, else rows; with labels spread evenly."""
+        rivals = self.rivals(np.ones(len(self.grades)))
+        if self.clusters is not None:
+            units = np.unique(self.clusters, return_inverse=True)[1]
+            is_useful = np.bincount(units, rivals) > 0
+            mean_grades = np.bincount(units, self.grades) / np.bincount(units)
+            if is_useful.sum() >= defaults.FOLDS:
+                strata = mean_grades if self.groups is None else is_useful
+                return folds_by_unit(rng, units, strata), units
+        has_pairs = np.bincount(self._queries, rivals) > 0
         if has_pairs.sum() >= defaults.FOLDS:
             return folds_by_unit(rng, self._queries, has_pairs), self._queries
         rows = np.arange(len(self.grades))
@@ -123,14 +134,15 @@ class Ranking(Task):
         count, queries = len(self.grades), self._queries.max() + 1
         if queries * most >= _FEWEST_UNITS * count:
             is_kept = (rng.permutation(queries) < queries * most / count)[self._queries]
-            return is_kept, Ranking(
-                self.grades[is_kept], self._queries[is_kept], self.weights[is_kept]
-            )
+            return is_kept, self._of_rows(is_kept, self.weights)
         sizes = np.bincount(self._cells)
         rates = np.minimum(most / np.count_nonzero(sizes) / sizes[self._cells], 1)
         is_kept = rng.random(count) < rates
-        groups = None if self.groups is None else self.groups[is_kept]
-        return is_kept, Ranking(self.grades[is_kept], groups, (self.weights / rates)[is_kept])
+        return is_kept, self._of_rows(is_kept, self.weights / rates)
+
+    def _of_rows(self, is_kept: Mask, weights: Rows) -> "Ranking":
+        groups, clusters = (c if c is None else c[is_kept] for c in (self.groups, self.clusters))
+        return Ranking(self.grades[is_kept], groups, weights[is_kept], clusters)
 
     def merits(self, held: PairList, scores: Rows) -> PerPair:
         """1 for a pair in order, 1/2 for a tie, and otherwise 0."""

@@ -36,6 +36,7 @@ from ._shown import Shown as Shown
 from ._syntax import Syntax as Syntax
 from ._syntax import argument as argument
 from ._syntax import using_syntax as using_syntax
+from ._table import Mask as Mask
 from ._table import Numbers as Numbers
 from ._table import Table as Table
 from ._votes import ParsedVotes as ParsedVotes

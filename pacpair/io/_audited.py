@@ -8,6 +8,7 @@ import pandas as pd
 from pacpair import audit
 from pacpair.io import _dataset, _labels, _replies
 from pacpair.io._amounts import find_unit
+from pacpair.io._dependence import name_classes
 from pacpair.io._feature_rules import Training
 from pacpair.io._layouts import VoteColumns, complete
 from pacpair.io._own_model import OwnModel
@@ -17,6 +18,7 @@ from pacpair.io._shown import Shown
 from pacpair.io._split import Keys, held_out, text_keys, told_apart, value_keys
 from pacpair.io._syntax import argument, workflow
 from pacpair.io._table import Indices, Mask, Numbers, Table, Texts
+from pacpair.io._units import Units, given_units, split_keys
 from pacpair.io._votes import parse_votes
 from pacpair.io._words import NO_VALUE, counted, normalise, quoted
 from pacpair.selection import defaults
@@ -48,6 +50,7 @@ class Audited(NamedTuple):
         x: features, a frame of the two items, or `Replies`; None if the user's model needs none.
         own: the user's scores or embeddings, for these rows.
         keys: equal for rows that should have one label; None if differences are natural.
+        units: each row's independent unit, which a fold keeps whole; None if that is the row.
         has_positions: whether the order of the two sides was fixed before the label.
     """
 
@@ -64,6 +67,7 @@ class Audited(NamedTuple):
     keys: Keys | None = None
     ballots: Ballots | None = None
     has_positions: bool = False
+    units: Indices | None = None
 
 
 def read_audited(table: Table, request: Request) -> Audited:
@@ -113,16 +117,14 @@ def _of_features(table: Table, request: Request) -> Audited:
     y = _read_classes(table, roles) if is_unordered else _dataset.read_labels(table, roles)
     is_kept = _keep(table, y, own)
     y = y[is_kept]
-    rows, groups = _dataset.describe_rows(table, roles)
-    columns = assignment.columns
+    assignment, rows, groups, units = _dataset.describe_rows(table, assignment, y, own.columns)
+    roles, columns = assignment.roles, assignment.columns
     has_features = bool(columns) or table.sparse is not None
 
     can_fit = has_features and (table.is_numeric(label) or not is_unordered or y.max() < 2)
     usual_share = defaults.HOLDOUT if can_fit else 0.0
     share = usual_share if request.holdout is None else request.holdout
-    is_held, repeats = _dataset.split(
-        table, assignment, y, share, request.seed, is_id_given=bool(given.id)
-    )
+    is_held, repeats = _dataset.split(table, assignment, y, groups, units, share, request.seed)
     table.warnings += _dataset.advice_on_repeats(repeats)
     if len(np.unique(y[~is_held])) < 2 and not roles.options:
         advice = f" that are not held out; see {argument('holdout', 0)}" if is_held.any() else ""
@@ -148,6 +150,9 @@ def _of_features(table: Table, request: Request) -> Audited:
     keys = _feature_keys(table, assignment) if has_features else None
     found = Audited(kind, y, names, rows, is_held, x, own, roles, Shown.of(table, columns), groups)
     ballots = _of_voter(table, request.voter or (roles.options and roles.group), y)
+    # A class that is held out whole could not be told from a wrong label.
+    are_classes = kind == "classes" and units.codes is not None and name_classes(units.codes, y)
+    found = found._replace(units=None if are_classes else units.codes)
     return found._replace(keys=keys, ballots=ballots, has_positions=bool(roles.options))
 
 
@@ -253,18 +258,21 @@ def _of_votes(table: Table, request: Request) -> Audited:
     given = VoteColumns(request.first, request.second, roles.label, voter=request.voter)
     table.set_columns({k: v for k, v in table.cells.items() if k not in own.columns})
     _keep(table, np.zeros(len(table)), own)  # rows with no result are counted as they are parsed
-    votes = parse_votes(table, given._replace(id=roles.id, cluster=roles.group), roles.spellings)
+    cluster = roles.group if roles.cluster is None else roles.cluster
+    votes = parse_votes(table, given._replace(id=roles.id, cluster=cluster), roles.spellings)
     if not _places(table).is_unique or (votes.counts is not None and (votes.counts != 1).any()):
         raise table.error(
             f"an audit takes one vote in each row; for tallies, use {workflow('rate')}"
         )
     rows = votes.rows.rename(columns={"outcome": "label"})
     sides = votes.layout.sides
-    is_held = held_out(told_apart(value_keys(table, sides))[0], request.holdout or 0, request.seed)
+    units = Units("cluster", votes.clusters, votes.layout.cluster)
+    keys = split_keys(table, units, told_apart(value_keys(table, sides))[0])
+    is_held = held_out(keys, request.holdout or 0, request.seed)
     names = {1.0: "first", 0.5: "tie", 0.0: "second"}
-    roles = roles._replace(label=votes.layout.winner, id=votes.layout.id)
+    roles = roles._replace(label=votes.layout.winner, id=votes.layout.id, cluster=units.column)
     found = Audited("votes", votes.y, names, rows, is_held, votes.x, own, roles, Shown({}, None, 0))
-    found = found._replace(has_positions=votes.layout.winner not in sides)
+    found = found._replace(has_positions=votes.layout.winner not in sides, units=units.codes)
     if votes.voters is None:
         return found
     at = np.flatnonzero(votes.voters != "")
@@ -288,12 +296,13 @@ def _of_replies(table: Table, request: Request, sides: Sides) -> Audited:
     if roles.id:
         rows["id"] = table.text(roles.id)
     rows["label"] = pd.Series((1 + np.sign(y - 0.5)) / 2).map(names)
-    is_held = np.zeros(len(y), bool)
+    is_held, units = np.zeros(len(y), bool), given_units(table, roles.cluster or "", None, None)
     if request.holdout:
-        is_held = held_out(_prompt_keys(*texts), request.holdout, request.seed)
+        keys = split_keys(table, units, _prompt_keys(*texts))
+        is_held = held_out(keys, request.holdout, request.seed)
     shown = Shown({}, None, 0)
     found = Audited("replies", y, names, rows, is_held, audit.Replies.of(*texts), own, roles, shown)
-    return found._replace(ballots=ballots, has_positions=not sides.is_ranked)
+    return found._replace(ballots=ballots, has_positions=not sides.is_ranked, units=units.codes)
 
 
 def _prompt_keys(prompts: Texts, first: Texts, second: Texts) -> Keys:

@@ -1,6 +1,7 @@
 """A table of labelled rows or choices, encoded and split into training and held-out examples."""
 
 import dataclasses
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -9,32 +10,36 @@ import pandas as pd
 from pacpair.estimators import Matrix
 from pacpair.io import _labels
 from pacpair.io._cells import of_text
+from pacpair.io._dates import find_dates, read_moments
 from pacpair.io._feature_rules import Training, learn_encoder
 from pacpair.io._features import FeatureEncoder, row_blocks
 from pacpair.io._files import join_tables
-from pacpair.io._leaks import note_copies, warn_of_leaks
-from pacpair.io._roles import Assignment, Roles, assign, has_pairs, is_index
+from pacpair.io._leaks import warn_of_leaks
+from pacpair.io._roles import Assignment, Roles, assign, has_pairs
 from pacpair.io._shown import Shown
-from pacpair.io._split import held_out, name_keys, told_apart, value_keys
+from pacpair.io._split import count_repeats, held_out, name_keys, told_apart, value_keys
 from pacpair.io._syntax import argument
 from pacpair.io._table import Indices, Mask, Numbers, Table
+from pacpair.io._units import Units, read_groups, split_keys, units_to_learn
 from pacpair.io._words import counted, listing, quoted
-
-# Rows that were numbered from 0 or 1 may have lost a few, to cleaning or for want of a label.
-_LATEST_START, _LEAST_KEPT = 3, 0.9
 
 
 class Subset(NamedTuple):
     """Examples, as the estimators take them. For a preference, x has shape (rows, 2, features).
 
     Attributes:
+        groups: within which rows are compared.
+        units: each row's independent unit; None if that is the row itself.
         rows: each example's line, id, group and label, as the file has them.
+        dates: if the split is random, the moments in each dated column.
     """
 
     x: Matrix
     y: Numbers
     groups: Indices | None
+    units: Indices | None
     rows: pd.DataFrame
+    dates: dict[str, Numbers]
 
 
 class Dataset(NamedTuple):
@@ -42,6 +47,8 @@ class Dataset(NamedTuple):
 
     Attributes:
         shown: the values of some features, by the index of `rows`.
+        unit: the kind of the independent units.
+        are_units_new: whether no held-out row is of a unit that was trained on.
     """
 
     training: Subset
@@ -49,6 +56,8 @@ class Dataset(NamedTuple):
     encoder: FeatureEncoder
     roles: Roles
     shown: Shown
+    unit: str
+    are_units_new: bool
 
     @property
     def is_preference(self) -> bool:
@@ -58,53 +67,59 @@ class Dataset(NamedTuple):
 def read_dataset(
     table: Table, given: Roles, holdout: float, seed: int, test: Table | None = None
 ) -> Dataset:
-    """Hold out the rows of `test`, or else a share of the groups or, without any, of the items."""
-    assignment = assign(table, given)
-    roles, ids, files = assignment.roles, assignment.ids, len(table.files)
+    """Hold out the rows of `test`, or else the latest rows, or else a share of the units."""
+    assignment, files = assign(table, given), len(table.files)
     if test is not None:
         table = _with_test_rows(table, test, assignment)
-    y = _keep_labelled(table, read_labels(table, roles))
-    rows, groups = describe_rows(table, roles)
-    if test is None:
-        _note_joined_groups(table, rows)
-        is_held, repeats = split(table, assignment, y, holdout, seed, is_id_given=bool(given.id))
-        table.notes += [f"{sentence}." for sentence in advice_on_repeats(repeats)]
-    else:
-        is_held = table.origins >= files
-        if groups is not None:
-            groups = _keep_apart(table, roles, groups, is_held)
-        elif _follows_id(table, roles, is_id_given=bool(given.id)):
-            _warn_of_shared_ids(table, str(roles.id), is_held)
-        rows = rows if files > 1 else rows.drop(columns="file")
+    y = _keep_labelled(table, read_labels(table, assignment.roles))
+    assignment, rows, groups, units = describe_rows(table, assignment, y)
+    roles, dates = assignment.roles, {}
     if not roles.options and not has_pairs(y, groups):
         raise table.error(f"no group in {quoted(str(roles.group))} has two different labels")
+    if test is not None:
+        is_held = table.origins >= files
+        rows = rows if files > 1 else rows.drop(columns="file")
+    elif roles.time:
+        is_held = _latest(table, roles.time, holdout)
+    else:
+        is_held, repeats = split(table, assignment, y, groups, units, holdout, seed)
+        table.notes += [f"{sentence}." for sentence in advice_on_repeats(repeats)]
+        dates = find_dates(table, table.columns) if roles.time is None else {}
 
-    training, held = np.flatnonzero(~is_held), _independent(table, roles, rows, is_held)
-    if not all(_is_useful(roles, y, groups, at) for at in (training, held)):
+    training, held = np.flatnonzero(~is_held), np.flatnonzero(is_held)
+    is_shared = np.zeros(len(y), bool)  # a random split keeps units whole, but no other does
+    if units.codes is not None and given.cluster != "":
+        is_shared = np.isin(units.codes, units.codes[training])
+    new = np.flatnonzero(is_held & ~is_shared)
+    if len(held) / 2 <= len(new) < len(held) and _is_useful(roles, y, groups, units, new):
+        table.notes.append(
+            f"Left {counted(len(held) - len(new), 'row')} out of the test, as of a {units.kind} "
+            "that is trained on."
+        )
+        held = new
+    if not all(_is_useful(roles, y, groups, units, at) for at in (training, held)):
         if test is not None:
             needed = "a decided choice" if roles.options else "two different labels to compare"
+            needed += ", in two clusters" if units.column and not roles.options else ""
             raise table.error(
                 f"the training rows and those of {argument('test')} each need {needed}"
             )
         training, held = np.arange(len(y)), held[:0]
         if holdout > 0:
-            table.notes.append("There are too few rows or groups to hold any out.")
-    if spare := len(y) - len(training) - len(held):
-        table.notes.append(
-            f"Ids repeat. One row stands for each held-out id, which leaves {spare:,} unused; "
-            f"{argument('group', roles.id)} would use them."
-        )
+            table.notes.append(f"There are too few {units.kind}s to hold any out.")
     encoder, x = encode(table, assignment, Training(training, y, groups))
-    if groups is None:
-        columns = [name for name in table.columns if name not in (roles.label, *ids)]
-        note_copies(table, columns, x.reshape((len(y), -1)), y, training, held)
     x = x.reshape(len(y), 2, -1) if roles.options else x
-    trained, tested = (
-        Subset(features, y[at], None if groups is None else groups[at], rows.iloc[at])
-        for features, at in zip(_divided(x, training, held), (training, held), strict=True)
+
+    def subset(x: Matrix, at: Indices) -> Subset:
+        own_groups, own_units = (None if c is None else c[at] for c in (groups, units.codes))
+        own_dates = {name: moments[at] for name, moments in dates.items()}
+        return Subset(x, y[at], own_groups, own_units, rows.iloc[at], own_dates)
+
+    trained, tested = map(subset, _divided(x, training, held), (training, held))
+    shown, are_new = Shown.of(table, assignment.columns), not is_shared[held].any()
+    return Dataset(
+        trained, tested if len(held) else None, encoder, roles, shown, units.kind, are_new
     )
-    shown = Shown.of(table, assignment.columns)
-    return Dataset(trained, tested if len(held) else None, encoder, roles, shown)
 
 
 def _divided(x: Matrix, training: Indices, held: Indices) -> tuple[Matrix, Matrix]:
@@ -135,54 +150,67 @@ def _keep_labelled(table: Table, y: Numbers) -> Numbers:
     return y[~np.isnan(y)]
 
 
-def describe_rows(table: Table, roles: Roles) -> tuple[pd.DataFrame, Indices | None]:
-    """The `rows` of a `Subset`, and the number of each one's group."""
-    rows, groups = table.locations(), None
+def describe_rows(
+    table: Table, assignment: Assignment, y: Numbers, scores: Collection[str] = ()
+) -> tuple[Assignment, pd.DataFrame, Indices | None, Units]:
+    """The roles with the cluster, the `rows` of a `Subset`, each one's group, and the units."""
+    roles, rows, groups = assignment.roles, table.locations(), None
     if roles.id:
         rows["id"] = table.text(roles.id)
     if roles.group:
         rows["group"] = table.names(roles.group)
-        groups, names = pd.factorize(rows["group"])
-        table.notes.append(f"{counted(len(names), 'group')} in {quoted(roles.group)}.")
+        groups = read_groups(table, roles.group, None if roles.options else y)
     rows["label"] = table.written(str(roles.label)).array
-    return rows, groups
+    units = units_to_learn(table, assignment, y, groups, scores)
+    assignment = assignment.without(units.column)
+    return assignment._replace(roles=roles._replace(cluster=units.column)), rows, groups, units
 
 
 def split(
-    table: Table, assignment: Assignment, y: Numbers, share: float, seed: int, *, is_id_given: bool
+    table: Table,
+    assignment: Assignment,
+    y: Numbers,
+    groups: Indices | None,
+    units: Units,
+    share: float,
+    seed: int,
 ) -> tuple[Mask, int]:
-    """Which rows are held out, and how many repeat an earlier one with no id to tell them apart.
+    """Which rows are held out, and how many repeat an earlier one with nothing to tell them apart.
 
-    A row follows its group, or else its id, or else its features.
+    A row follows its cluster, or else its group, or else its id, or else its features.
     """
     roles = assignment.roles
     if not share:
         return np.zeros(len(table), bool), 0
-    groups = table.codes(roles.group) if roles.group else None
 
     def is_useful(part: Mask) -> bool:
-        return _is_useful(roles, y, groups, np.flatnonzero(part))
+        return _is_useful(roles, y, groups, units, np.flatnonzero(part))
 
-    if roles.group:
-        return held_out(name_keys(table, roles.group), share, seed, is_useful), 0
     keys, lacks_id = np.zeros(len(table), np.uint64), np.ones(len(table), bool)
-    if roles.id and _follows_id(table, roles, is_id_given=is_id_given):
-        keys, lacks_id = name_keys(table, roles.id), np.asarray(table.written(roles.id) == "")
-    repeats = 0
+    if column := roles.group or assignment.item:
+        keys, lacks_id = name_keys(table, column), np.asarray(table.written(column) == "")
     if lacks_id.any():
-        values = value_keys(table, assignment.columns)
-        keys[lacks_id], repeats = told_apart(values[lacks_id])
+        keys[lacks_id] = value_keys(table, assignment.columns)[lacks_id]
+    repeats = 0
+    if units.codes is None:
+        keys, repeats = told_apart(keys)[0], count_repeats(keys[lacks_id])
+    keys = split_keys(table, units, keys)
     return held_out(keys, share, seed, is_useful), repeats
 
 
-def _follows_id(table: Table, roles: Roles, *, is_id_given: bool) -> bool:
-    """Whether the id says which item a row is about.
-
-    An svmlight comment may be any remark, and pandas may number its index afresh.
-    """
-    if not roles.id or table.sparse is not None:
-        return False
-    return is_id_given or not is_index(table, roles.id)
+def _latest(table: Table, column: str, share: float) -> Mask:
+    """About this share of the rows. Those of one moment stay together."""
+    moments = read_moments(table, column)
+    if (is_blank := np.isnan(moments)).all():
+        raise table.error(f"{quoted(column)} holds no time")
+    if is_blank.any():
+        table.notes.append(f"Trained on {counted(is_blank.sum(), 'row')} with no {quoted(column)}.")
+    is_late = moments >= np.nanquantile(moments, 1 - share, method="higher")
+    is_late &= (moments > np.nanmin(moments)) & (share > 0)
+    if is_late.any():
+        first = table.written(column).iloc[np.where(is_late, moments, np.inf).argmin()]
+        table.notes.append(f"Held out the rows from {quoted(first)} on, by {quoted(column)}.")
+    return is_late
 
 
 def advice_on_repeats(repeats: int) -> list[str]:
@@ -213,7 +241,7 @@ def _with_test_rows(table: Table, test: Table, assignment: Assignment) -> Table:
     """
     roles = assignment.roles
     if test.sparse is None and table.sparse is None and test.has_header and table.has_header:
-        for name in filter(None, [roles.label, roles.group, *assignment.columns]):
+        for name in filter(None, [roles.label, roles.group, roles.cluster, *assignment.columns]):
             test.column(name)
         blank = of_text([""] * len(test))
         found = {name: test.first_of([name]) for name in table.cells}
@@ -224,68 +252,11 @@ def _with_test_rows(table: Table, test: Table, assignment: Assignment) -> Table:
     return dataclasses.replace(whole, notes=table.notes, warnings=table.warnings)
 
 
-def _note_joined_groups(table: Table, rows: pd.DataFrame) -> None:
-    if {"file", "group"} <= {*rows} and np.max(rows.groupby("group")["file"].nunique()) > 1:
-        table.notes.append("Some groups appear in several files, and their rows are joined.")
-
-
-def _keep_apart(table: Table, roles: Roles, groups: Indices, is_held: Mask) -> Indices:
-    """Groups of the test rows are new ones, whatever they are called."""
-    if shared := len(np.intersect1d(groups[is_held], groups[~is_held])):
-        table.warnings.append(
-            f"the training and the test rows share {counted(shared, 'value')} of "
-            f"{quoted(str(roles.group))}. Unless each numbers its own groups, the certificate "
-            "is void"
-        )
-    return pd.factorize(2 * groups + is_held)[0]
-
-
-def _warn_of_shared_ids(table: Table, column: str, is_held: Mask) -> None:
-    """An item that is in both parts is not held out. Equal row numbers name no such item."""
-    keys, has_id = name_keys(table, column), ~table.is_missing(column)
-    is_shared = has_id & is_held & np.isin(keys, keys[has_id & ~is_held])
-    if not is_shared.any():
-        return
-    numbers = table.parse(column)[0]
-
-    def is_numbered_afresh(part: Mask) -> bool:
-        by_file = (numbers[table.origins == file] for file in np.unique(table.origins[part]))
-        return _are_row_numbers(numbers[part]) or all(map(_are_row_numbers, by_file))
-
-    if is_numbered_afresh(is_held) and is_numbered_afresh(~is_held):
-        table.notes.append(
-            f"The training and the test rows are each numbered from the start in {quoted(column)}, "
-            "so equal numbers are taken for different items. If they are not, the certificate is "
-            "void."
-        )
-        return
-    example = table.written(column).iloc[is_shared.argmax()]
-    table.warnings.append(
-        f"the training and the test rows share {counted(len(np.unique(keys[is_shared])), 'value')} "
-        f"of {quoted(column)}, such as {quoted(example)}. If those name the same items, the "
-        "certificate is void: remove their rows from one side"
-    )
-
-
-def _are_row_numbers(ids: Numbers) -> bool:
-    """Whether they count up from 0 or 1 in some order, with no repeats and few gaps."""
-    if (ids % 1 != 0).any() or len(np.unique(ids)) < len(ids):  # NaN is not whole either
-        return False
-    return bool(0 <= ids.min() <= _LATEST_START and len(ids) >= _LEAST_KEPT * ids.max())
-
-
-def _independent(table: Table, roles: Roles, rows: pd.DataFrame, is_held: Mask) -> Indices:
-    """The held-out rows. Without groups, those of one id are not independent, so one stands."""
-    held = np.flatnonzero(is_held)
-    if roles.group or not roles.id or table.sparse is not None:
-        return held
-    ids = rows["id"].iloc[held]
-    return held[(~ids.duplicated() | (ids == "")).to_numpy()]
-
-
-def _is_useful(roles: Roles, y: Numbers, groups: Indices | None, at: Indices) -> bool:
+def _is_useful(roles: Roles, y: Numbers, groups: Indices | None, units: Units, at: Indices) -> bool:
     if roles.options:
         return bool((y[at] != 0.5).any())
+    if groups is None and units.codes is not None and len(np.unique(units.codes[at])) < 2:
+        return False  # the error is that between two clusters
     return has_pairs(y[at], None if groups is None else groups[at])
 
 

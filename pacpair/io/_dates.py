@@ -1,5 +1,8 @@
 """A column of dates, or of numbers that stand for time. Day and month are never guessed."""
 
+import contextlib
+import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,7 +12,7 @@ from pacpair.io._cells import sample
 from pacpair.io._numbers import MISSING
 from pacpair.io._syntax import argument
 from pacpair.io._table import Numbers, Table
-from pacpair.io._words import quoted
+from pacpair.io._words import normalise, quoted
 
 ORDERS = ("day-first", "month-first")
 
@@ -23,6 +26,7 @@ _DATE = (
     rf"(?:{_YEAR}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]{_YEAR}|\d\d?/\d\d?/\d\d|"
     rf"\d\d?[- ]{_MONTH}[- ](?:\d\d|{_YEAR})|{_MONTH}[- ](?:\d\d?,? )?{_YEAR})(?:[T ,].{{4,30}})?"
 )
+_NAMED_AS_DATE = re.compile(r"(?:.*_)?(?:date|datetime|timestamp)(?:_.*)?|.*ed_at")
 _NO_DATE = "{} is not a date, such as 2024-08-31"
 
 
@@ -55,6 +59,27 @@ def has_dates(table: Table, column: str) -> bool:
     some = sample([cells.text])
     filled = some[~some.str.lower().isin(MISSING)]
     return bool(2 * filled.str.fullmatch(_DATE).sum() > len(filled))
+
+
+def is_dated(table: Table, column: str) -> bool:
+    """Whether it holds dates, or numbers under the name of one, such as Unix seconds."""
+    is_named = _NAMED_AS_DATE.fullmatch(normalise(column))
+    return has_dates(table, column) or bool(is_named and table.is_numeric(column))
+
+
+def read_moments(table: Table, column: str) -> Numbers:
+    """Numbers that rise with a column of dates or numbers, NaN where it is blank."""
+    return table.numbers(column) if table.is_numeric(column) else read_days(table, column, None)[0]
+
+
+def find_dates(table: Table, columns: Iterable[str]) -> dict[str, Numbers]:
+    """The moments in each dated column that has one reading."""
+    found = {}
+    for name in columns:
+        if is_dated(table, name):
+            with contextlib.suppress(ValueError):
+                found[name] = read_moments(table, name)
+    return found
 
 
 def read_days(table: Table, column: str, order: str | None) -> tuple[Numbers, str | None]:

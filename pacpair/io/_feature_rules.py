@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from pacpair.io._amounts import find_unit, is_money
-from pacpair.io._dates import has_dates, read_days
+from pacpair.io._dates import has_dates, is_dated, read_days
 from pacpair.io._features import Column, FeatureEncoder
 from pacpair.io._limits import MOST_FEATURES
 from pacpair.io._numbers import NUMBER
@@ -81,6 +81,8 @@ class _Learner:
             self.aside.append(name)
             return []
         column = column._replace(fill=_median(numbers[~is_blank] if is_blank.any() else numbers))
+        if is_dated(self.table, sources[0]):
+            column = column._replace(span=[float(np.nanmin(numbers)), float(np.nanmax(numbers))])
         if meaning := column.meaning:
             self.table.notes.append(f"{quoted(name)} is read as {meaning}.")
         if not (is_blank.any() and self._is_telling(is_blank)):

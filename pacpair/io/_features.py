@@ -28,6 +28,7 @@ class Column(NamedTuple):
         kind: one of `KINDS`; None for plain numbers and categories.
         unit: that of an amount, or the order of a date's day and month.
         blanks: further words that stand for a missing number.
+        span: the first and last date of the training rows. No trend is followed beyond them.
     """
 
     name: str
@@ -37,6 +38,7 @@ class Column(NamedTuple):
     kind: str | None = None
     unit: str | None = None
     blanks: list[str] | None = None
+    span: list[float] | None = None
 
     @property
     def is_one_hot(self) -> bool:
@@ -110,13 +112,17 @@ class FeatureEncoder(NamedTuple):
         options, width = len(self.columns[0].sources), len(self.features)
         require_size(table.files[0], len(table) * options, width)
         x, start = np.zeros((len(table), options, width)), 0
-        empty, unseen, waiting = {}, {}, {}
+        empty, unseen, beyond, waiting = {}, {}, {}, {}
         for column in self.columns:
             for option, source in enumerate(map(found.__getitem__, column.sources)):
                 if not column.is_one_hot:
                     numbers = column.numbers(table, source)
                     is_empty = np.isnan(numbers)
                     empty.setdefault(source, np.count_nonzero(is_empty))
+                    if column.span:
+                        first, last = column.span
+                        beyond[source] = np.count_nonzero((numbers < first) | (numbers > last))
+                        numbers = numbers.clip(first, last)
                     if is_empty.any():
                         numbers = np.where(is_empty, column.fill or 0.0, numbers)
                     waiting[option, start] = numbers
@@ -131,6 +137,7 @@ class FeatureEncoder(NamedTuple):
                 waiting.clear()
         _note(table, empty, "Imputed {} that had no value")
         _note(table, unseen, "Ignored {} with text that the training rows lack, or seldom have")
+        _note(table, beyond, "Took the nearest date of the training rows for {} beyond them")
         return x.reshape(-1, width)
 
     def _find(self, table: Table) -> dict[str, str]:

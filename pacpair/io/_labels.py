@@ -34,9 +34,13 @@ _OPTIONS = {
 }
 
 
+def usual_label(table: Table) -> str | None:
+    return table.first_of(_LABELS)
+
+
 def find_label(table: Table) -> str:
     """The column with a usual name, or else the first or last if it alone has two values."""
-    if named := table.first_of(_LABELS):
+    if named := usual_label(table):
         return named
     if table.added and not table.has_header:  # LightGBM's layout
         return table.columns[0]

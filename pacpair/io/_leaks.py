@@ -1,15 +1,12 @@
-"""Why held-out rows may flatter a model: a column that gives the label away, or copied rows."""
+"""Why held-out rows may flatter a model: a column that gives the label away."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import UInt64
 from scipy import sparse
 
 from pacpair.estimators import Matrix
 from pacpair.io._features import FeatureEncoder
-from pacpair.io._split import count_repeats, hashed
 from pacpair.io._syntax import argument
 from pacpair.io._table import Indices, Numbers, Table
 from pacpair.io._words import quoted
@@ -60,38 +57,6 @@ def too_good(name: str, in_order: float, rows: int) -> list[str]:
     ]
 
 
-def note_copies(
-    table: Table, columns: Sequence[str], x: Matrix, y: Numbers, training: Indices, held: Indices
-) -> None:
-    """Held-out rows that equal a training row in all `columns`, if chance does not explain them."""
-    # Two projections, since among a million rows one alone repeats by chance.
-    directions = np.random.default_rng(0).normal(size=(2, x.shape[1]))
-    with np.errstate(over="ignore", invalid="ignore"):
-        first, second = ((x @ direction).round(9) for direction in directions)
-    keys = hashed(hashed(first) + second.view(np.uint64))
-    if not len(held) or not count_repeats(keys):
-        return
-    hashes = [_hashes(table, name) for name in columns if table.sparse is None]
-    rows = np.sum(hashes, axis=0) if hashes else keys
-    labelled = rows + hashed(y)
-    copies, repeats = np.isin(labelled[held], labelled[training]).sum(), count_repeats(rows)
-    # Copies keep their label, while rows that are equal by chance often differ in it.
-    unlike = 1 - np.sum((np.unique(y, return_counts=True)[1] / len(y)) ** 2)
-    if not copies or repeats - count_repeats(labelled) > 0.1 * unlike * repeats:
-        return
-    # Shifting each column by its own amount shows how often rows are equal by chance.
-    shifts = np.random.default_rng(0).integers(len(y), size=len(hashes))
-    apart = [np.roll(column, shift) for column, shift in zip(hashes, shifts, strict=True)]
-    by_chance = count_repeats(np.sum(apart, axis=0)) if apart else 0
-    is_doubled = np.ptp(np.unique(rows, return_counts=True)[1]) == 0
-    if is_doubled or repeats > 2 * by_chance + 4 * np.sqrt(by_chance) + 1:
-        table.notes.append(
-            f"The training rows contain {copies:,} of the held-out rows. Unless that is "
-            "coincidence, the result is too good: remove the copies, or give them one "
-            f"{argument('id')}."
-        )
-
-
 def _pairs(y: Numbers, groups: Indices | None) -> tuple[Indices, Indices]:
     """Some random pairs of comparable rows: those with the higher label, and the others."""
     groups = np.zeros(len(y), int) if groups is None else groups
@@ -107,8 +72,3 @@ def _pairs(y: Numbers, groups: Indices | None) -> tuple[Indices, Indices]:
 def _choices(y: Numbers) -> tuple[Indices, Indices]:
     rows = np.random.default_rng(0).permutation(np.flatnonzero(y != 0.5))[:_PAIRS]
     return 2 * rows + (y[rows] < 0.5), 2 * rows + (y[rows] > 0.5)
-
-
-def _hashes(table: Table, column: str) -> UInt64[np.ndarray, " rows"]:
-    """Equal for equal cells, and unlike those of any other column."""
-    return hashed(table.codes(column) + ((table.columns.index(column) + 1) << 40))

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from pacpair.io._syntax import argument
 from pacpair.io._table import Indices, Numbers, Table
 from pacpair.io._words import normalise, quoted
 
@@ -71,14 +70,6 @@ def _is_counter(values: Numbers) -> bool:
     return bool(repeats <= 0.02 * count and special.pdtr(repeats, max(expected, 0)) < 1e-4)
 
 
-def numbers_blocks(table: Table, column: str) -> bool:
-    """Whether the column counts 1, 1, 1, 2, 2, ... from 0 or 1, as a respondent's number does."""
-    values = whole_numbers(table, column)
-    return (
-        values is not None and values[0] in (0, 1) and np.isin(np.diff(values), (0, 1)).all().item()
-    )
-
-
 def are_places(y: Numbers, groups: Indices | None) -> bool:
     """Whether nearly every group's values are 1, 2, 3, ..., in which equal values share a place."""
     if not len(y) or y.min() != 1 or (y % 1).any():
@@ -115,8 +106,18 @@ def sets_of(table: Table, label: str) -> Callable[[Indices], str | None] | None:
     return pattern
 
 
-def warn_of_counts(table: Table, label: str, columns: Sequence[str], free: Sequence[str]) -> None:
-    """A cross-tabulation has each combination of values once, beside how often it was seen."""
+def refuse_counts(
+    table: Table,
+    label: str,
+    columns: Sequence[str],
+    free: Sequence[str],
+    remedy: Callable[[str], str],
+) -> None:
+    """A cross-tabulation has each combination of values once, beside how often it was seen.
+
+    Args:
+        remedy: the argument by which to say that the column of a name is no count.
+    """
     for name in columns:
         is_named = COUNT_WORDS.fullmatch(normalise(name))
         if not (is_named or name == table.columns[-1]) or len(free) < 2:
@@ -131,8 +132,7 @@ def warn_of_counts(table: Table, label: str, columns: Sequence[str], free: Seque
             keys = keys * size + codes
         else:
             if size < len(table) and len(np.unique(keys)) == len(table):
-                table.warnings.append(
-                    f"each row seems to stand for as many cases as {quoted(name)} says, but it "
-                    "counts once, with that number as a feature. Repeat the rows, or confirm the "
-                    f"feature with {argument('feature', name)}"
+                raise table.error(
+                    f"each row seems to stand for as many cases as {quoted(name)} says. Repeat the "
+                    f"rows that often or, if each is one case, give {remedy(name)}"
                 )

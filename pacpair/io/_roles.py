@@ -23,7 +23,6 @@ _GROUP_WORDS = re.compile(
     r"participant|person|household|choice_set|set|case|chid)(?:_?(?:id|no|nr|num|number|key))?"
 )
 _RANK = re.compile(r"rank|score|rating|percentile")
-_FEW_GROUPS = 10
 _MANY_IDS = 50
 _MOST_COUNTERS = 3
 
@@ -34,6 +33,7 @@ class Roles(NamedTuple):
     Attributes:
         features: columns to learn from even if they look like ids.
         best: "lowest" or "highest", the end of a numeric label that ranks first.
+        cluster, time: "" says that there is none, and None leaves that to be found.
     """
 
     label: str | None = None
@@ -46,19 +46,33 @@ class Roles(NamedTuple):
     spellings: Spellings = Spellings()
     features: Sequence[str] = ()
     best: str | None = None
+    cluster: str | None = None
+    time: str | None = None
 
 
 class Assignment(NamedTuple):
-    """The roles with the table's own names, the source columns of each feature, and the ids."""
+    """The roles with the table's own names, the source columns of each feature, and the ids.
+
+    Attributes:
+        item: the id, if it says which item a row is about. An svmlight comment may be any remark,
+            and pandas may number its index afresh.
+    """
 
     roles: Roles
     sources: dict[str, list[str]]
     ids: list[str]
+    item: str | None
 
     @property
     def columns(self) -> list[str]:
         """Those that the features come from."""
         return [name for names in self.sources.values() for name in names]
+
+    def without(self, column: str | None) -> "Assignment":
+        """With this column no longer a feature, unless the user asked for it as one."""
+        if column in (*self.roles.features, *self.roles.categorical):
+            return self
+        return self._replace(sources={k: v for k, v in self.sources.items() if v != [column]})
 
 
 def assign(table: Table, given: Roles) -> Assignment:
@@ -71,9 +85,13 @@ def assign(table: Table, given: Roles) -> Assignment:
     group = table.first_of(usual) if given.group is None else group
     if group == label:
         raise table.error(f"{quoted(label)} cannot be both the label and the group")
+    cluster, time = (name and table.column(name) for name in (given.cluster, given.time))
+    if label in (cluster, time):
+        raise table.error(f"{quoted(label)} is the label, so it cannot be the cluster or the time")
     if both := [name for name in features if name in (label, group, *ignored)]:
         raise table.error(f"{quoted(both[0])} has another role, so it cannot be a feature")
     free = [name for name in table.columns if name not in (label, group, *ignored)]
+    free = [name for name in free if name not in (cluster, time) or name in features]
     options = _options(table, given, label, free, has_group=group in GROUPS)
     undecided = [name for name in free if name not in (*categorical, *features)]
     if given.group is None and not (group or options or table.sparse is not None):
@@ -86,8 +104,6 @@ def assign(table: Table, given: Roles) -> Assignment:
     named = [name for name in named if name not in (*categorical, *features)]
     id_column, ids = _ids(table, given, named)
     ids += _counters(table, [name for name in undecided if name not in ids], len(free) - len(ids))
-    if given.group is None and not group:
-        _warn_of_groups(table, [name for name in undecided if name != id_column])
     free = [name for name in free if name not in ids]
     sources = _labels.pair_columns(free, options) if options else {name: [name] for name in free}
     if (given.options or given.spellings.has_outcomes) and not (options and sources):
@@ -106,10 +122,13 @@ def assign(table: Table, given: Roles) -> Assignment:
         table.notes.append(f"Set aside, as belonging to neither option: {listing(unpaired)}.")
     if table.unshared:
         table.warnings.append(f"not in every file, so not features: {listing(table.unshared)}")
-    _patterns.warn_of_counts(table, label, [name for name in undecided if name in used], free)
+    doubted = [name for name in undecided if name in used]
+    _patterns.refuse_counts(table, label, doubted, free, lambda name: argument("feature", name))
     roles = given._replace(label=label, group=group, id=id_column, options=options)
     roles = roles._replace(ignore=ignored, categorical=categorical, features=features)
-    return Assignment(roles, sources, ids)
+    is_item = id_column and table.sparse is None and (given.id or not is_index(table, id_column))
+    roles = roles._replace(cluster=cluster, time=time)
+    return Assignment(roles, sources, ids, id_column if is_item else None)
 
 
 def is_id(table: Table, name: str) -> bool:
@@ -181,7 +200,7 @@ def _find_sets(table: Table, label: str, columns: Sequence[str]) -> str | None:
         return None
     doubt = None
     # What else is constant within a set, such as its date, divides the rows in the same way.
-    for name in sorted(columns, key=lambda name: not _is_named_as_group(table, name)):
+    for name in sorted(columns, key=lambda name: not is_named_as_group(table, name)):
         if not table.cells[name].is_text and not _patterns.are_whole(table, name):
             continue
         codes = table.codes(name)
@@ -201,18 +220,6 @@ def _find_sets(table: Table, label: str, columns: Sequence[str]) -> str | None:
     return None
 
 
-def _is_named_as_group(table: Table, name: str) -> bool:
-    return is_id(table, name) or bool(_GROUP_WORDS.fullmatch(normalise(name)))
-
-
-def _warn_of_groups(table: Table, columns: Sequence[str]) -> None:
-    for name in columns:
-        is_named = _is_named_as_group(table, name)
-        is_likely = is_named or (name == table.columns[0] and _patterns.numbers_blocks(table, name))
-        if is_likely and _FEW_GROUPS <= (count := table.codes(name).max() + 1) <= len(table) / 2:
-            table.warnings.append(
-                f"rows share the {count:,} values of {quoted(name)}, and the certificate needs "
-                f"independent rows. If those belong together, give {argument('group', name)}; "
-                f"if not, {argument('group', '')}"
-            )
-            return
+def is_named_as_group(table: Table, name: str) -> bool:
+    key = normalise(name)
+    return is_id(table, name) or key in GROUPS or bool(_GROUP_WORDS.fullmatch(key))

@@ -29,7 +29,7 @@ from pacpair.io._results import read_advantage, read_matchups
 from pacpair.io._table import Numbers, Table
 from pacpair.io._words import counted, likeness, listing
 
-FORMAT, VERSIONS = "pacpair-model", (1, 2)
+FORMAT, VERSIONS = "pacpair-model", (1, 2, 3)
 _COMPONENT = "component_"
 
 Document = dict[str, Any]
@@ -303,7 +303,8 @@ def _read_column(entry: Document, options: int) -> Column:
         raise ValueError(f"the kind of column {kind!r} is unknown")
     values = None if entry["values"] is None else _texts(entry["values"])
     unit, blanks = _optional_text(entry.get("unit")), _texts(entry.get("blanks", []))
-    column = Column(name, sources, None, values, kind, unit, blanks)
+    span = _array(entry["span"], 2).tolist() if "span" in entry else None
+    column = Column(name, sources, None, values, kind, unit, blanks, span)
     return column if column.is_one_hot else column._replace(fill=float(_array(entry["fill"])))
 
 

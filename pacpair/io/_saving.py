@@ -62,6 +62,8 @@ def scorer_json(estimator: Any, encoder: FeatureEncoder, id_column: str | None) 
         further = {"calibration": calibration}
     if any(column.kind or column.blanks for column in encoder.columns):
         further |= {"version": 2}
+    if any(column.span for column in encoder.columns):
+        further |= {"version": 3}
     return _json(
         kind,
         **further,
@@ -82,8 +84,8 @@ def scorer_json(estimator: Any, encoder: FeatureEncoder, id_column: str | None) 
 
 
 def _entry(column: Column) -> dict[str, Any]:
-    """With the keys of version 2 only where they say something."""
-    later = ("kind", "unit", "blanks")
+    """With the keys of later versions only where they say something."""
+    later = ("kind", "unit", "blanks", "span")
     return {key: value for key, value in column._asdict().items() if value or key not in later}
 
 

@@ -9,6 +9,7 @@ from ._ranks import kendall_tau as kendall_tau
 from ._ranks import misranking_rate as misranking_rate
 from ._ranks import ndcg as ndcg
 from ._ranks import ndcg_by_group as ndcg_by_group
+from ._ranks import weighted_misrankings as weighted_misrankings
 from ._retrieval import map_at_r as map_at_r
 from ._retrieval import read_points as read_points
 from ._retrieval import recall_at_k as recall_at_k

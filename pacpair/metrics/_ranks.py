@@ -41,7 +41,7 @@ def misranking_rate(
     codes = _read(scores, labels, groups)
     shares = np.asarray(read_weights(weights, np.size(scores), "item")[0])
     shares /= shares.max()  # equal weights then count exactly
-    errors, comparable = shares * _tally(*codes, shares)
+    errors, comparable = shares * weighted_misrankings(*codes, shares)
     if not comparable.any():
         raise ValueError(ALL_TIED)
     strata = read_groups(groups if equal == "groups" else None, len(errors))
@@ -56,16 +56,17 @@ def item_misrankings(
 
     It takes O(n·log n) time for each bit of the number of distinct labels.
     """
-    errors, comparable = _tally(*_read(scores, labels, groups), np.ones(np.size(scores)))
+    weights = np.ones(np.size(scores))
+    errors, comparable = weighted_misrankings(*_read(scores, labels, groups), weights)
     return errors, comparable.astype(np.int64)
 
 
-def _tally(
+def weighted_misrankings(
     scores: Codes, labels: Codes, groups: Codes, weights: Float[np.ndarray, " items"]
 ) -> Float[np.ndarray, "2 items"]:
     """For each item, the weight of its misranked partners, and of all its comparable ones."""
-    count = len(scores)
-    errors, comparable = tally = np.zeros((2, count))
+    errors, comparable = tally = np.zeros((2, len(scores)))
+    count = int(max(scores.max(), labels.max())) + 1  # of the codes, which need not be dense
     # Two labels are compared at their highest differing bit, among items that share the rest.
     for bit in range(int(labels.max()).bit_length()):
         block = np.unique(groups * count + (labels >> (bit + 1)), return_inverse=True)[1]

@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from pacpair.io import Shown, counted
 from pacpair.report import _plots
-from pacpair.report._claims import at_most
+from pacpair.report._claims import at_most, on_average, with_confidence
 from pacpair.report._effects import Effect
 from pacpair.report._page import Card, Section, Summary, render
 
@@ -84,13 +84,18 @@ def certificate_sentence(summary: Summary) -> str:
     """The certificate in plain words."""
     if (certificate := summary["certificate"]) is None:
         return f"There is no certificate, because {summary['no_certificate']}."
-    unit = "decided choices" if summary["task"] == "preference" else "pairs"
+    read, is_preference = summary["read"], summary["task"] == "preference"
+    wrong = "new decided choices wrong" if is_preference else "new pairs wrong"
+    if read["group"] and not is_preference:
+        wrong = "the pairs in a new group wrong"
     sentence = (
-        f"With {100 * (1 - certificate['delta']):g}% confidence, the saved model gets at most "
-        f"{at_most(certificate['bound'])} of new {unit} wrong"
+        f"{with_confidence(certificate['delta'])}, the saved model gets at most "
+        f"{at_most(certificate['bound'])} of {wrong}{on_average(read)}"
     )
     if certificate["bound"] >= 0.5:
         return f"{sentence}. Guessing gets 50% wrong, so this shows nothing."
+    if read["time"]:
+        return f"{sentence}, if new data is like the latest rows. Any drift voids this guarantee."
     return f"{sentence}, if new data is like the held-out data."
 
 
@@ -166,7 +171,8 @@ def _features(summary: Summary, effects: Sequence[Effect]) -> Section:
     }
     table = None
     if rows := summary["coefficients"]:
-        clusters = f", clustered by {group}" if (group := summary["read"]["group"]) else ""
+        unit = summary["read"]["cluster"] or summary["read"]["group"]
+        clusters = f", clustered by {unit}" if unit else ""
         text.append(
             f"The table below gives log-odds per unit, with approximate standard errors{clusters}. "
             "summary.json lists them all."

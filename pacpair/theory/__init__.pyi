@@ -1,5 +1,7 @@
+from ._asymptotic import Estimate as Estimate
 from ._asymptotic import asymptotic_interval as asymptotic_interval
-from ._asymptotic import normal_summary as normal_summary
+from ._asymptotic import normal_mean as normal_mean
+from ._asymptotic import normal_rate as normal_rate
 from ._certificate import Certificate as Certificate
 from ._differences import Difference as Difference
 from ._differences import compare_ndcg as compare_ndcg
@@ -12,6 +14,8 @@ from ._held_out import certify_ndcg as certify_ndcg
 from ._held_out import certify_pair_list as certify_pair_list
 from ._held_out import certify_ranking as certify_ranking
 from ._held_out import certify_sampled_pairs as certify_sampled_pairs
+from ._means import certify_mean as certify_mean
+from ._means import compare_means as compare_means
 from ._pac_bayes import certify_linear_comparisons as certify_linear_comparisons
 from ._pac_bayes import certify_linear_ranking as certify_linear_ranking
 from ._premises import AssumptionError as AssumptionError

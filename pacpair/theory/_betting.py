@@ -126,6 +126,17 @@ def mean_bound(losses: Float[np.ndarray, " blocks"], delta: float) -> float:
     return smallest_rejected(log_wealth, delta)
 
 
+def anytime_mean_bound(losses: Float[np.ndarray, " blocks"], delta: float) -> float:
+    """`mean_bound`, but for every number of blocks at once.
+
+    The wealth is spread evenly over bets that do not depend on that number, so it is a martingale.
+    By Ville's inequality it ever reaches 1/delta with probability at most delta.
+    """
+    levels, counts = np.unique(losses, return_counts=True)
+    wealth = Wealth(Outcomes.of(levels), np.tanh(STAKES), counts[None])
+    return smallest_rejected(partial(wealth.log, np.full(len(STAKES), 1 / len(STAKES))), delta)
+
+
 def listed_bound(losses: Float[np.ndarray, " pairs"], degree: int, delta: float) -> float:
     """The bound for pairs that may tie (NaN), when no item is in more than `degree` of them.
 

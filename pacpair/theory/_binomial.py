@@ -19,8 +19,8 @@ def clopper_pearson(wrong: float, count: int, delta: float) -> float:
 def binomial_bound(losses: Float[np.ndarray, " comparisons"], delta: float) -> float:
     """Clopper and Pearson's bound, after a coin has made each loss 1 with that probability.
 
-    The count of ones is never taken below the sum of the losses: the seed is fixed, so coins that
-    fell short would do so for every user.
+    The count of ones is never taken below the sum of the losses. The coins are fixed, so in a file
+    that is sorted by loss they could fall short every time, and the sum does not depend on order.
     """
     heads = np.count_nonzero(np.random.default_rng(_SEED).random(len(losses)) < losses)
     return clopper_pearson(max(float(heads), float(losses.sum())), len(losses), delta)

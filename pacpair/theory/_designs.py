@@ -4,12 +4,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int, Real
+from jaxtyping import Bool, Float, Int, Real
 
 from pacpair._labels import ALL_TIED, ArrayLike, read_grades, read_groups
 from pacpair._require import require
 from pacpair.metrics import item_misrankings
 from pacpair.theory._certificate import Certificate, chernoff_bound, require_delta
+from pacpair.theory._clusters import read_clusters
 
 Values = Real[ArrayLike, " items"]
 UpperBound = Callable[[float], float]  # of delta
@@ -17,6 +18,7 @@ LossBound = Callable[[Any, float], float]  # of losses and delta
 Codes = Int[np.ndarray, " items"]
 
 HELD_OUT = "Neither the model nor its preprocessing was fitted or chosen on this data."
+BOTH_HELD_OUT = "Neither model, nor any preprocessing, was fitted or chosen on this data."
 
 
 class Design(NamedTuple):
@@ -83,7 +85,7 @@ class Ranking(NamedTuple):
 
 
 class Labels(NamedTuple):
-    """Labelled items, and their design: query groups, else two classes, else all pairs.
+    """Labelled items, and their design: query groups, else clusters, two classes or all pairs.
 
     The arguments and the labels' type choose it, and their values do not. Labels that happen to
     take two values may come from three grades, of which a rare one is absent.
@@ -91,39 +93,53 @@ class Labels(NamedTuple):
     Attributes:
         groups: None if there are none.
         has_two_classes: whether the design is that of positive-negative pairs.
+        clusters: that of each item or, with groups, of each group. None if each is its own.
     """
 
     grades: Codes
     groups: Codes | None
     has_two_classes: bool
     design: Design
+    clusters: Codes | None = None
 
     @property
     def disjoint_pairs(self) -> int:
-        """The groups with a comparable pair, or else the most such pairs that share no item."""
-        if self.groups is not None:
+        """The design's size or, for single items, the most comparable pairs that share none."""
+        if self.groups is not None or self.clusters is not None:
             return int(self.design.size)
         count = len(self.grades)
         return min(count // 2, count - int(np.bincount(self.grades).max()))
 
 
 def read_labels(
-    labels: Values, count: int, groups: Any, *, continuous: bool = False, all_pairs: bool = False
+    labels: Values,
+    count: int,
+    groups: Any,
+    clusters: Any = None,
+    *,
+    continuous: bool = False,
+    all_pairs: bool = False,
 ) -> Labels:
     require(count > 0, "there is no comparable pair: scores is empty")
     grades, codes = read_grades(labels, count), read_groups(groups, count)
     # A group has a comparable pair if a grade in it differs from any one of its grades.
     some_grade = np.zeros(codes.max() + 1, grades.dtype)
     some_grade[codes] = grades
-    useful_groups = int(np.count_nonzero(np.bincount(codes, grades != some_grade[codes])))
-    require(useful_groups > 0, ALL_TIED)
+    is_useful = np.bincount(codes, grades != some_grade[codes]) > 0
+    require(is_useful.any(), ALL_TIED)
+    clusters = read_clusters(clusters, count, None if groups is None else codes)
     if groups is not None:
-        # Given which groups have a comparable pair, those groups are still independent.
-        assumption = (
-            "The groups are independent draws from one distribution. The error is the misranking "
-            "rate within a new group that has a comparable pair; groups weigh the same."
+        error = "the misranking rate within a new group that has a comparable pair"
+        return Labels(grades, codes, False, group_design(is_useful, clusters, error), clusters)
+    if clusters is not None:
+        require(clusters.any(), "there is no pair of clusters: every item is in the same one")
+        design = Design(
+            int(clusters.max() + 1) // 2,
+            "The clusters are independent draws from one distribution. The error is the chance of "
+            "misranking two items whose labels differ, each drawn from a new cluster; clusters "
+            "weigh the same.",
         )
-        return Labels(grades, codes, False, Design(useful_groups, assumption))
+        return Labels(grades, None, False, design, clusters)
     sizes = np.bincount(grades)
     if _is_boolean(labels) and not (all_pairs or continuous):
         assumption = (
@@ -141,6 +157,18 @@ def read_labels(
         require(design.ties == 0, "continuous=True says that labels never tie, but some do")
         design = design._replace(ties=None).given("Labels never tie.")
     return Labels(grades, None, False, design)
+
+
+def group_design(
+    is_useful: Bool[np.ndarray, " groups"], clusters: Codes | None, error: str
+) -> Design:
+    """Given which groups have an error at all, those groups or their clusters are independent."""
+    units, size, weights = "groups", int(is_useful.sum()), "groups weigh the same"
+    if clusters is not None:
+        units, size = "clusters", len(np.unique(clusters[is_useful]))
+        weights = "the group is one of a new cluster's, and clusters weigh the same"
+    independent = f"The {units} are independent draws from one distribution."
+    return Design(size, f"{independent} The error is {error}; {weights}.")
 
 
 def _is_boolean(labels: Values) -> bool:

@@ -11,6 +11,8 @@ from pacpair.theory._rankings import certify_misranking, certify_ndcg_loss
 class Difference(NamedTuple):
     """With probability at least 1 - `delta`, A's error less B's lies in [`lower`, `upper`].
 
+    From `compare_means` it is B's mean less A's, which has the same sign.
+
     Attributes:
         estimate: the same difference, measured on the data. Below 0, A did better.
         effective_size, assumption: as for a `Certificate`.
@@ -23,6 +25,8 @@ class Difference(NamedTuple):
     effective_size: float
     assumption: str
 
+    _QUANTITY = "A's error less B's"
+
     @property
     def better(self) -> str | None:
         """The better model, "A" or "B". None does not mean that they are equally good."""
@@ -31,14 +35,20 @@ class Difference(NamedTuple):
     def __str__(self) -> str:
         verdict = f"{self.better} is better" if self.better else "neither is shown to be better"
         return (
-            f"{verdict}: {round_down(self.lower):g} ≤ A's error less B's ≤ "
+            f"{verdict}: {round_down(self.lower):g} ≤ {self._QUANTITY} ≤ "
             f"{round_up(self.upper):g} with probability {confidence(self.delta)} (estimate "
             f"{self.estimate:.4g}, effective size {self.effective_size:,.0f}). {self.assumption}"
         )
 
 
 def compare_rankings(
-    scores_a: Values, scores_b: Values, labels: Values, *, groups: Any = None, delta: float = 0.05
+    scores_a: Values,
+    scores_b: Values,
+    labels: Values,
+    *,
+    groups: Any = None,
+    clusters: Any = None,
+    delta: float = 0.05,
 ) -> Difference:
     """Bound A's misranking rate less B's, from both sides.
 
@@ -51,8 +61,8 @@ def compare_rankings(
     'B'
     """
     require(scores_b is not None, "scores_b must hold one value per item; got None")
-    halved = certify_misranking(scores_a, scores_b, labels, groups, delta, two_sided=True)
-    return _difference(halved)
+    halved = certify_misranking(scores_a, scores_b, labels, groups, clusters, delta, two_sided=True)
+    return difference_of(halved)
 
 
 def compare_ndcg(
@@ -61,16 +71,18 @@ def compare_ndcg(
     labels: Values,
     *,
     groups: Any,
+    clusters: Any = None,
     k: int | None = None,
     delta: float = 0.05,
 ) -> Difference:
     """`compare_rankings` for the error of `certify_ndcg`, so it bounds B's NDCG@k less A's."""
     require(scores_b is not None, "scores_b must hold one value per item; got None")
-    halved = certify_ndcg_loss(scores_a, scores_b, labels, groups, k, delta, two_sided=True)
-    return _difference(halved)
+    return difference_of(
+        certify_ndcg_loss(scores_a, scores_b, labels, groups, clusters, k, delta, two_sided=True)
+    )
 
 
-def _difference(halved: Certificate) -> Difference:
+def difference_of(halved: Certificate) -> Difference:
     """From a two-sided certificate for (1 + the difference)/2."""
     assert halved.lower is not None
     estimate, lower, upper = (2 * end - 1 for end in (halved.estimate, halved.lower, halved.bound))

@@ -16,13 +16,13 @@ from pacpair._require import require
 from pacpair.metrics import read_points
 from pacpair.theory._certificate import Certificate, chernoff_bound, sampled_bound
 from pacpair.theory._designs import HELD_OUT, Codes, Design
+from pacpair.theory._shuffles import seeded_by
 
 Points = Float[np.ndarray, "items dimensions"]
 
 _MOST_EXACT = 2048  # items; of more, a sample of the triplets is scored
 _DRAWS_PER_ITEM = 16
 _BLOCK = 2**20  # numbers held at once
-_SEED = 0x5EED_3E7A
 
 
 def certify_metric(
@@ -110,7 +110,7 @@ def _exact_error(points: Points, classes: Codes, anchors: Codes, threshold: floa
 def _sampled_error(
     points: Points, classes: Codes, anchors: Codes, threshold: float | None, draws: int
 ) -> float:
-    rng, sizes = np.random.default_rng(_SEED), np.bincount(classes)
+    rng, sizes = seeded_by(points, classes), np.bincount(classes)
     order, starts = np.argsort(classes, kind="stable"), np.cumsum(sizes) - sizes
     places = np.argsort(order)
 

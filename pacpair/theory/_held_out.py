@@ -11,6 +11,7 @@ from pacpair._require import require, require_shape
 from pacpair.theory._betting import listed_bound, mean_bound
 from pacpair.theory._binomial import binomial_bound
 from pacpair.theory._certificate import Certificate, chernoff_bound, sampled_bound
+from pacpair.theory._clusters import cluster_means
 from pacpair.theory._designs import HELD_OUT, Design, Values, comparison_design, read_ranking
 from pacpair.theory._rankings import certify_misranking, certify_ndcg_loss
 
@@ -22,6 +23,7 @@ def certify_ranking(
     labels: Values,
     *,
     groups: Any = None,
+    clusters: Any = None,
     delta: float = 0.05,
     continuous: bool = False,
     variance_adaptive: bool = False,
@@ -29,12 +31,16 @@ def certify_ranking(
 ) -> Certificate:
     """Bound the misranking rate from held-out items, by betting against each value of it.
 
-    The estimate is `metrics.misranking_rate`, with groups weighing the same.
+    The estimate is `metrics.misranking_rate`, with groups or clusters weighing the same. The
+    order of the rows does not matter.
 
     Args:
         labels: numbers, higher first. Give booleans if there can only be two: the bound for
             numbers allows for a rare grade that the sample lacks, and can be twice as loose.
         groups: an id per item, such as its query. Only items of one group are compared.
+        clusters: an id per item, shared by those that are alike, such as one patient's. Clusters
+            are then the independent units. Without groups, the error is that between the items of
+            two new clusters. With groups, each must lie within one cluster.
         continuous: promise that labels never tie, which gains a little.
         variance_adaptive: use Bernstein's form over all pairs. It is the looser one, unless
             there are hundreds of thousands of items. Choose before seeing the data.
@@ -45,9 +51,13 @@ def certify_ranking(
     0.03
     """
     if not variance_adaptive:
-        return certify_misranking(scores, None, labels, groups, delta, two_sided, continuous)
-    if groups is not None:
-        raise ValueError("the variance-adaptive bound is for all pairs, so it takes no groups")
+        return certify_misranking(
+            scores, None, labels, groups, clusters, delta, two_sided, continuous
+        )
+    if groups is not None or clusters is not None:
+        raise ValueError(
+            "the variance-adaptive bound is for all pairs, so it takes no groups or clusters"
+        )
     require(not two_sided, "the variance-adaptive bound is one-sided; leave it out for two sides")
     ranking = read_ranking(scores, labels, groups, continuous=continuous, all_pairs=True)
     design, item_means = ranking.design.given(HELD_OUT), ranking.errors / (len(ranking.errors) - 1)
@@ -59,19 +69,21 @@ def certify_ndcg(
     labels: Values,
     *,
     groups: Any,
+    clusters: Any = None,
     k: int | None = None,
     delta: float = 0.05,
     two_sided: bool = False,
 ) -> Certificate:
     """Bound 1 - NDCG@k on a new query from held-out ones, so NDCG is at least 1 - `bound`.
 
-    The estimate is 1 - `metrics.ndcg`: queries with no relevant item are left out.
+    The estimate is 1 - `metrics.ndcg`: queries with no relevant item are left out. `clusters`
+    joins queries that are alike, such as one user's, as in `certify_ranking`.
 
     >>> labels, queries = np.tile([2, 1, 0], 100), np.arange(300) // 3
     >>> round(certify_ndcg(labels, labels, groups=queries, k=2).bound, 4)
     0.0295
     """
-    return certify_ndcg_loss(scores, None, labels, groups, k, delta, two_sided)
+    return certify_ndcg_loss(scores, None, labels, groups, clusters, k, delta, two_sided)
 
 
 def bernstein_bound(item_means: Float[np.ndarray, " items"], delta: float) -> float:
@@ -110,8 +122,7 @@ def certify_comparisons(
     design = comparison_design(len(errors), groups, fixed_items=fixed_items)[0].given(HELD_OUT)
     if groups is None:
         return design.bounded(errors.mean(), errors, binomial_bound, delta, two_sided)
-    codes = read_groups(groups, len(errors))
-    rates = np.bincount(codes, errors) / np.bincount(codes)
+    rates = cluster_means(errors, read_groups(groups, len(errors)))
     return design.bounded(rates.mean(), rates, mean_bound, delta, two_sided)
 
 

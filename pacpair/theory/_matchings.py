@@ -8,90 +8,124 @@ bound, perm(P) ≥ s!/s^s for a doubly stochastic P, gives
     ln(perm(F)/s!) ≥ Σ P·ln F - Σ P·ln(s·P)
 
 for every such plan P, even one fitted to the data. Sinkhorn's scaling of F finds the best.
+
+An item may be a whole cluster of rows. A pair of them then has the shares of their rows' pairs that
+are comparable and wrong, and the pairs of a matching are still independent.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import logit
 
-from pacpair.theory._betting import STAKES, Outcomes, Strategy, Wealth
+from pacpair.theory._betting import STAKES, Levels, Outcomes, Strategy, Wealth
 
 Items = Int[np.ndarray, " items"]
 Squares = Float[np.ndarray, "blocks side side"]
-Blocks = Float[np.ndarray, "shuffles blocks side side"]
-PairLoss = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of indices; NaN if not comparable
+# From the indices of two items, the shares (e, a) of their pairs that are wrong and comparable.
+Shares = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
-_SEED = 0x5EED_B10C  # not one with which a user may have drawn or ordered the data
-_SHUFFLES = 16
+MANY_PAIRS = 2**22  # large samples get narrower blocks, to stay near this many
 _FEW_PAIRS = 2**16  # small samples are shuffled again until they have this many
-_MANY_PAIRS = 2**22  # large samples get narrower blocks, to stay near this many
+_SHUFFLES = 16
 _NARROWEST, _WIDEST = 4, 256
 _SCALINGS = 6
 _NEGLIGIBLE_WEIGHT = 0.01
 
 
-def pair_blocks(loss: PairLoss, items: Items, others: Items | None = None) -> Blocks:
-    """The losses of `items` against `others`, or of a random half against the other half.
+class Blocks(NamedTuple):
+    """The squares of several shuffles, each of which uses every item once.
 
-    They are shuffled into square blocks that share no item. Where one side has more items, each of
-    its places holds several, and has their mean loss.
+    Attributes:
+        squares: stacks of squares of one size. A cell holds the number of its level.
+        comparable, losses: for each level, a and e/a.
     """
-    rng = np.random.default_rng(_SEED)
+
+    squares: list[Int[np.ndarray, "blocks side side"]]
+    comparable: Levels
+    losses: Levels
+    shuffles: int
+
+
+def pair_blocks(
+    rng: np.random.Generator, shares: Shares, items: Items, others: Items | None, most_pairs: int
+) -> Blocks:
+    """`items` against `others`, or a random half of them against the other half."""
     half = len(items) // 2
     pairs = half**2 if others is None else len(items) * len(others)
-    shuffles = []
-    for _ in range(min(max(_FEW_PAIRS // pairs, 1), _SHUFFLES)):
+    shuffles, stacks = min(max(min(_FEW_PAIRS, most_pairs) // pairs, 1), _SHUFFLES), []
+    for _ in range(shuffles):
         order = rng.permutation(items)
-        if others is None:
-            sides = order[:half], order[half : 2 * half]
-        else:
-            sides = sorted((order, rng.permutation(others)), key=len)
-        shuffles.append(_squares(loss, *sides))
-    return np.stack(shuffles)
+        sides = np.split(order, [half]) if others is None else [order, rng.permutation(others)]
+        rows, columns = sorted(sides, key=len)
+        stacks += _squares(shares, rows, columns, most_pairs)
+    wrong, comparable = (np.unique(np.hstack([np.unique(s[k]) for s in stacks])) for k in (0, 1))
+    keys = [
+        np.searchsorted(wrong, e) * len(comparable) + np.searchsorted(comparable, a)
+        for e, a in stacks
+    ]
+    levels = np.unique(np.hstack([*map(np.unique, keys)]))
+    e, a = wrong[levels // len(comparable)], comparable[levels % len(comparable)]
+    losses = np.clip(e / np.where(a > 0, a, 1), 0, 1)
+    return Blocks([np.searchsorted(levels, each) for each in keys], a, losses, shuffles)
 
 
-def _squares(loss: PairLoss, rows: Items, columns: Items) -> Squares:
-    widest = min(max(_MANY_PAIRS // len(columns), _NARROWEST), _WIDEST)
-    count = math.ceil(len(rows) / widest)
-    side = min(max(len(rows) // count, _NARROWEST), len(rows))
-    used = len(rows) // side * side
-    if len(columns) == len(rows):
-        columns = columns[:used]
-    places = np.arange(math.ceil(len(columns) / used) * used).reshape(-1, used // side, 1, side)
-    is_filled = places < len(columns)
-    losses = loss(rows[:used].reshape(1, -1, side, 1), columns[places % len(columns)])
-    return (losses * is_filled).sum(axis=0) / is_filled.sum(axis=0)
+def _squares(
+    shares: Shares, rows: Items, columns: Items, most_pairs: int
+) -> Iterator[tuple[Squares, Squares]]:
+    """e and a in squares that share no item, and whose sides differ by at most 1.
+
+    Where there are more columns than rows, a place holds several, and has their mean.
+    """
+    widest = min(max(most_pairs // len(columns), _NARROWEST), _WIDEST)
+    side, wider = divmod(len(rows), math.ceil(len(rows) / widest))
+    stacks = np.split(np.arange(len(rows)), [wider * (side + 1)])
+    for places, width in zip(stacks, (side + 1, side), strict=True):
+        if not len(places):
+            continue
+        held = np.add.outer(np.arange(0, len(columns) - places[0], len(rows)), places)
+        held = held.reshape(len(held), -1, 1, width)
+        is_filled = held < len(columns)
+        found = shares(rows[places].reshape(1, -1, width, 1), columns[held % len(columns)])
+        e, a = ((each * is_filled).sum(axis=0) / is_filled.sum(axis=0) for each in found)
+        yield e, a
 
 
 def matching_bound(
-    losses: Blocks, delta: float, *, may_tie: bool, guess: tuple[float, float]
+    blocks: Blocks, delta: float, *, may_tie: bool, guess: tuple[float, float]
 ) -> float:
     """An upper bound on the expected loss of a comparable pair.
 
     `guess` is the `multiple` and the `spread` of the `Strategy`.
     """
-    shuffles, count, side, _ = losses.shape
-    levels = np.unique(losses)
-    codes = np.searchsorted(levels, losses).reshape(-1, side, side)
-    # Averaging the counts gives the shuffles' geometric mean, which is below their plain mean.
-    uniform = np.bincount(codes.ravel()) / (side * shuffles)
-    outcomes, bets = Outcomes.of(levels), np.tanh(STAKES)
+    squares, shuffles, bets = blocks.squares, blocks.shuffles, np.tanh(STAKES)
+    outcomes = Outcomes(blocks.comparable, blocks.comparable * blocks.losses)
+
+    def counted(codes: np.ndarray, plan: Squares | None = None) -> Levels:
+        # Averaging the counts gives the shuffles' geometric mean, which is below their plain mean.
+        weights = None if plan is None else plan.ravel()
+        return np.bincount(codes.ravel(), weights, len(blocks.losses)) / shuffles
+
+    uniform = np.sum([counted(codes) / codes.shape[1] for codes in squares], axis=0)
     if not (comparable := uniform @ outcomes.comparable):
         return 1.0
-    strategy, share = Strategy(count * side, may_tie, *guess), min(comparable / (count * side), 1)
+    pairs = round(uniform.sum())
+    strategy, share = Strategy(pairs, may_tie, *guess), min(comparable / pairs, 1)
 
     # Any plans are valid, so they are fitted near the answer, and only for the bets that matter.
     loose = strategy.bound(Wealth(outcomes, bets, uniform[None]), share, delta)
     risk = float(np.clip((uniform @ outcomes.wrong / comparable + 2 * loose) / 3, 1e-9, 1 - 1e-9))
-    weights = strategy.weights(logit(risk) + math.log(share), delta)
-    counts, costs = np.tile(uniform, (len(bets), 1)), np.zeros(len(bets))
-    for place in np.flatnonzero(weights > _NEGLIGIBLE_WEIGHT):
-        plan = doubly_stochastic(outcomes.factors(bets[place], risk)[codes]).ravel()
-        counts[place] = np.bincount(codes.ravel(), plan) / shuffles
-        costs[place] = plan @ np.log(side * plan) / shuffles
+    matters = strategy.weights(logit(risk) + math.log(share), delta) > _NEGLIGIBLE_WEIGHT
+    counts, costs = np.outer(~matters, uniform), np.zeros(len(bets))
+    for place in np.flatnonzero(matters):
+        factors = outcomes.factors(bets[place], risk)
+        for codes in squares:
+            plan = doubly_stochastic(factors[codes])
+            counts[place] += counted(codes, plan)
+            costs[place] += np.vdot(plan, np.log(codes.shape[1] * plan)) / shuffles
     return min(strategy.bound(Wealth(outcomes, bets, counts, costs), share, delta), loose)
 
 

@@ -54,6 +54,7 @@ def items_needed(
     ranks, rng = read_grades(scores, len(read.grades), "scores"), np.random.default_rng(_SEED)
     grades = read.grades.astype(bool) if read.has_two_classes else read.grades
     rates = None if read.groups is None else group_rates(ranks, read.grades, read.groups)
+    rates = None if rates is None else rates[~np.isnan(rates)]
     units = len(ranks) if rates is None else len(rates)
 
     def slack_of(size: int) -> float:

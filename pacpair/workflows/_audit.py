@@ -29,6 +29,7 @@ def audit(
     bom: bool = False,
     label: str | None = None,
     group: str | None = None,
+    cluster: str | None = None,
     id: str | None = None,
     score: Any = (),
     embeddings: Any = None,
@@ -63,6 +64,8 @@ def audit(
         data, out, bom: as in `fit`.
         label: the column of the label or the outcome. With "", `first` always wins.
         group: the column of a query or respondent, as in `fit`; for replies, of the prompt.
+        cluster: the column that rows which are alike share, as in `fit`. No row is then judged by
+            a model that has seen a label of its cluster.
         score: your own model's scores, from out of fold; nothing is then trained. It is a column's
             name or an array with a value for each row, where higher favours the higher label or
             the first side. Or it has several columns: one for each class, or for each side.
@@ -85,7 +88,7 @@ def audit(
     source = Source(data, read_dialect(header, separator, decimal, encoding, sheet))
     job = Job("audit", AuditResult, source, seed=seed, out=out, bom=bom, on_progress=on_progress)
     request = Request(
-        roles,
+        roles._replace(cluster=read_name("cluster", cluster)),
         read_name("first", first),
         read_name("second", second),
         read_name("voter", voter),

@@ -48,6 +48,7 @@ def audit_rows(
     voters = _voters(data, suggested)
     roles, verdict = data.roles, judgement.verdict
     job.summary["read"] |= {"label": roles.label, "group": roles.group, "id": roles.id}
+    job.summary["read"]["cluster"] = roles.cluster or None
     job.summary["read"]["score"] = [*data.own.columns]
     job.summary |= {
         "task": data.kind,

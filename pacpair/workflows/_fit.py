@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from pacpair.io import PathLike, argument, read_dataset
+from pacpair.io import Dataset, PathLike, argument, read_dataset
 from pacpair.selection import defaults
 from pacpair.workflows._arguments import (
     Names,
@@ -12,6 +12,7 @@ from pacpair.workflows._arguments import (
     as_list,
     read_holdout,
     read_integer,
+    read_name,
     read_nu,
     read_number,
     require,
@@ -31,6 +32,8 @@ def fit(
     bom: bool = False,
     label: str | None = None,
     group: str | None = None,
+    cluster: str | None = None,
+    time: str | None = None,
     id: str | None = None,
     ignore: Names = (),
     categorical: Names = (),
@@ -67,8 +70,13 @@ def fit(
         bom: begin each CSV file with the byte order mark by which Excel knows UTF-8.
         label: the column to rank by, or the choice. By default, one with a name like label or
             choice, or else the first or last if it alone has two values.
-        group: the column of a query or respondent, whose rows stay together. By default qid,
-            query_id, or one for each of whose values one row is chosen. With "", there is none.
+        group: the column of a query or a choice set, within which rows are compared. By default
+            qid, query_id, or one that names sets with one chosen row each. With "", there is none.
+        cluster: the column that rows which are alike share, such as a patient's id. Clusters are
+            held out whole, and the certificate is for new ones. By default, an id that recurs.
+            With "", rows or groups are independent.
+        time: a column of dates or numbers. The latest rows are then the ones held out. With "",
+            no column is a time, and a dated table is not checked for drift.
         id: a column that names each row and is not a feature.
         ignore, categorical: columns to leave out, and columns whose values are categories.
         feature: columns to learn from even if they look like ids or counts.
@@ -81,8 +89,8 @@ def fit(
         nu: lower values distrust surprising pairs more; inf trusts all alike; "auto" validates.
         penalty: λ, for λ/2·‖w‖² beside the mean loss; by default it is validated.
         hidden: the widths of the hidden layers of a plain MLP, in place of `model`'s choice.
-        holdout: about what share is held out, at most 0.9. A row's side follows its group, or
-            else its id, or else its features, so it stays there when the file is cleaned.
+        holdout: about what share is held out, at most 0.9. A row's side follows its cluster,
+            group, id or else features, so it stays there when the file is cleaned.
         test: the rows to test and certify on instead, given like `data`, all of which is then
             trained on.
         delta: the chance that the certificate fails.
@@ -96,6 +104,7 @@ def fit(
     roles = read_roles(
         label, group, id, ignore, categorical, feature, order, best, options, spellings
     )
+    roles = roles._replace(cluster=read_name("cluster", cluster), time=read_name("time", time))
     nu, widths = read_nu(nu), [read_integer("hidden", width, 1, 1024) for width in as_list(hidden)]
     require(isinstance(model, str) and model in _MODELS, "model", "auto, linear or network", model)
     if widths and model == "linear":
@@ -114,12 +123,19 @@ def fit(
     test = None if isinstance(test, list | tuple) and not test else test
     if test is not None and holdout not in (0, defaults.HOLDOUT):
         raise ValueError(f"give {argument('holdout')} or {argument('test')}, not both")
+    if test is not None and time:
+        raise ValueError(f"give {argument('time')} or {argument('test')}, not both")
     source = Source(data, read_dialect(header, separator, decimal, encoding, sheet), test)
     job = Job("fit", FitResult, source, seed=seed, out=out, bom=bom, on_progress=on_progress)
-    dataset = job.read(
-        lambda table: read_dataset(table, roles, holdout, job.seed, source.read_test())
-    )
+
+    def read(time: str | None) -> Dataset:
+        timed = roles._replace(time=time)
+        return job.read(
+            lambda table: read_dataset(table, timed, holdout, job.seed, source.read_test())
+        )
+
+    dataset = read(roles.time)
     # Only now, so that bad input is refused without the wait for scikit-learn.
     from pacpair.workflows._fitting import train_and_test
 
-    return train_and_test(job, dataset, settings, delta)
+    return train_and_test(job, dataset, read, settings, delta)

@@ -1,6 +1,6 @@
 """The work of `fit` that needs the estimators: train, test on the held-out rows, and report."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,36 +12,52 @@ from pacpair.estimators import (
     PairwiseRanker,
     PreferenceModel,
     needs_constant,
+    out_of_fold,
     sample_of_pairs,
     sample_of_rows,
 )
-from pacpair.io import Dataset, Subset, counted, says_two_classes, scorer_json, too_good
+from pacpair.io import (
+    Dataset,
+    Subset,
+    argument,
+    counted,
+    quoted,
+    says_two_classes,
+    scorer_json,
+    too_good,
+)
 from pacpair.report import feature_effects, fit_report
 from pacpair.selection import defaults
 from pacpair.theory import Certificate
+from pacpair.workflows._drift import Drift, find_drift
 from pacpair.workflows._job import Job
-from pacpair.workflows._measures import measure
+from pacpair.workflows._measures import measure, wrong_choices
 from pacpair.workflows._results import FitResult
 
 _PLOTTED_PAIRS = 20_000
 _RIVAL_ROWS_PER_FEATURE, _FEWEST_RIVAL_ROWS = 2**9, 2**14
+_NO_DRIFT = "The held-out rows are the latest, and any drift after them voids the guarantee."
 
 
 def train_and_test(
-    job: Job[FitResult], dataset: Dataset, settings: dict[str, Any], delta: float
+    job: Job[FitResult],
+    dataset: Dataset,
+    by_time: Callable[[str], Dataset],
+    settings: dict[str, Any],
+    delta: float,
 ) -> FitResult:
-    """`settings` are the estimator's arguments."""
-    training, held, encoder, roles, shown = dataset
-    model: Any = PairwiseRanker(**settings, random_state=job.seed)
-    if roles.options:
-        constant = needs_constant(roles.options, training.y)
-        model = PreferenceModel(**settings, constant=constant, random_state=job.seed)
+    """`settings` are the estimator's arguments, and `by_time` splits the rows by a dated column."""
+    model = _trained(job, dataset, settings)
+    if drift := _drift(model, dataset):
+        job.stage(f"starting again, to test on the latest rows by {quoted(drift.column)}")
+        dataset = by_time(drift.column)
+        model = _trained(job, dataset, settings)
+    training, held, encoder, roles, shown, *_ = dataset
     hidden = settings["hidden_layer_sizes"]
-    with job.training(f"validating and training on {counted(len(training.y), 'row')}"):
-        model.fit(training.x, training.y, training.groups)
 
     summary = job.summary
     summary["read"] |= {"label": roles.label, "group": roles.group, "id": roles.id}
+    summary["read"] |= {"cluster": roles.cluster, "time": roles.time or None, "unit": dataset.unit}
     summary |= {
         "task": "preference" if dataset.is_preference else "ranking",
         "features": len(encoder.features),
@@ -62,7 +78,7 @@ def train_and_test(
         summary["held_out"] = measure(model, held)
         if not any("alone orders" in warning for warning in summary["warnings"]):
             job.warn(too_good("the model", next(iter(summary["held_out"].values())), len(held.y)))
-        certificate, summary["no_certificate"] = _certify(model, held, roles.order, delta)
+        certificate, summary["no_certificate"] = _certify(model, dataset, held, drift, delta)
     if certificate is not None:
         fields = ("estimate", "bound", "delta", "effective_size", "assumption")
         summary["certificate"] = {name: getattr(certificate, name) for name in fields}
@@ -76,7 +92,7 @@ def train_and_test(
             "training_rows": count,
             "held_out": measure(rival, held),
         }
-    summary["result"] = _result(summary)
+    summary["result"] = _result(summary, dataset)
 
     job.stage("writing the report")
     scores = model.decision_function(training.x)
@@ -92,6 +108,24 @@ def train_and_test(
     report = fit_report(summary, model.history_, margins, effects, rows, shown, forecasts)
     model_json = scorer_json(model, encoder, roles.id)
     return job.finish(model_json, suspects=suspects, report=report, certificate=certificate)
+
+
+def _trained(job: Job[FitResult], dataset: Dataset, settings: dict[str, Any]) -> Any:
+    training, options = dataset.training, dataset.roles.options
+    model: Any = PairwiseRanker(**settings, random_state=job.seed)
+    if options:
+        constant = needs_constant(options, training.y)
+        model = PreferenceModel(**settings, constant=constant, random_state=job.seed)
+    with job.training(f"validating and training on {counted(len(training.y), 'row')}"):
+        return model.fit(training.x, training.y, **_design(model, training))
+
+
+def _design(model: Any, part: Subset, rows: Any = slice(None)) -> dict[str, Any]:
+    """The estimator's arguments that say which of these rows are compared, and which are alike."""
+    groups, units = (None if codes is None else codes[rows] for codes in (part.groups, part.units))
+    if isinstance(model, PreferenceModel):
+        return {"groups": units}
+    return {"qid": groups, "clusters": units}
 
 
 def _forecasts(model: Any, held: Subset | None) -> tuple[np.ndarray, np.ndarray]:
@@ -137,38 +171,83 @@ def _rival(model: Any) -> Any:
 
 def _fit_rival(rival: Any, training: Subset) -> int:
     """Fit it, to a sample if the rows are very many, and say how many rows it learned from."""
-    x, y, groups, _ = training
+    x, y, groups = training.x, training.y, training.groups
     wanted = max(_RIVAL_ROWS_PER_FEATURE * x.shape[-1], _FEWEST_RIVAL_ROWS)
     if len(y) <= max(defaults.MOST_VALIDATED, wanted):
-        rival.fit(x, y, groups)
+        rival.fit(x, y, **_design(rival, training))
         return len(y)
     rows, weights = sample_of_rows(y, groups, wanted)
-    rival.fit(x[rows], y[rows], None if groups is None else groups[rows], sample_weight=weights)
+    rival.fit(x[rows], y[rows], **_design(rival, training, rows), sample_weight=weights)
     return len(rows)
 
 
 def _certify(
-    model: Any, held: Subset, order: Sequence[str], delta: float
+    model: Any, dataset: Dataset, held: Subset, drift: Drift | None, delta: float
 ) -> tuple[Certificate | None, str | None]:
     """The certificate, or else why there is none."""
-    groups = {"groups" if isinstance(model, PreferenceModel) else "qid": held.groups}
-    y = held.y
+    if not dataset.are_units_new:
+        return None, (
+            f"most of the held-out rows are of a {_unit_name(dataset)} that was trained on. Test "
+            f"on other ones, or give {argument('cluster', '')} if the rows are independent"
+        )
+    if drift:  # and the latest rows were looked at before they were held out
+        return None, (
+            f"the rows drift. After a random split the error was {drift.whole:.1%}, but "
+            f"{drift.latest:.1%} on the latest by {quoted(drift.column)}, so the model was trained "
+            f"again on the earlier ones. Give {argument('time', drift.column)} for a bound that "
+            f"assumes no further drift, or {argument('time', '')} if new rows will not be later"
+        )
+    y, order = held.y, dataset.roles.order
     if isinstance(model, PairwiseRanker) and says_two_classes(held.rows["label"], order):
         y = y > y.min()
     try:
-        return model.certify(held.x, y, delta, **groups), None
+        certificate = model.certify(held.x, y, delta, **_design(model, held))
     except ValueError as refusal:  # such as copies of training rows; the model is still of use
         return None, str(refusal)
+    if dataset.roles.time:
+        assumption = f"{certificate.assumption} {_NO_DRIFT}"
+        certificate = certificate._replace(assumption=assumption)
+    return certificate, None
 
 
-def _result(summary: dict[str, Any]) -> str:
+def _drift(model: Any, dataset: Dataset) -> Drift | None:
+    """From every row, each scored by a model that was not trained on it."""
+    training, held = dataset.training, dataset.held_out
+    if not held or not held.dates:
+        return None
+    dates = {name: np.r_[training.dates[name], held.dates[name]] for name in held.dates}
+    scores = np.r_[out_of_fold(model), model.decision_function(held.x)]
+    y, groups, units = (
+        None if first is None else np.r_[first, second]
+        for first, second in [
+            (training.y, held.y),
+            (training.groups, held.groups),
+            (training.units, held.units),
+        ]
+    )
+    if isinstance(model, PreferenceModel):
+        return find_drift(dates, wrong_choices(scores, np.asarray(y)), None, None, units)
+    return find_drift(dates, scores, y, groups, units)
+
+
+def _unit_name(dataset: Dataset) -> str:
+    column = dataset.roles.cluster or dataset.roles.group
+    return quoted(column) if column else "set of copies"
+
+
+def _result(summary: dict[str, Any], dataset: Dataset) -> str:
     if not (found := summary["held_out"]):
         return "The model is trained, but untested: no rows were held out."
+    which = "the latest" if dataset.roles.time else "the held-out"
+    seen = ""
+    if not dataset.are_units_new:
+        seen = f", most of them of a {_unit_name(dataset)} that it was trained on"
     if "accuracy" in found:
-        return f"The model predicts {found['accuracy']:.1%} of the held-out choices."
+        return f"The model predicts {found['accuracy']:.1%} of {which} choices{seen}."
+    pairs = "the latest pairs" if dataset.roles.time else "held-out pairs"
     within = " within a group" if summary["read"]["group"] else ""
     share = found["pairs_in_order"]
-    return f"The model puts {share:.1%} of held-out pairs{within} in the right order."
+    return f"The model puts {share:.1%} of {pairs}{within} in the right order{seen}."
 
 
 def _compared(part: Subset) -> Int[np.ndarray, "2 pairs"]:

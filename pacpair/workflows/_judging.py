@@ -42,11 +42,14 @@ class Judge:
 
     def __call__(self, rows: np.ndarray) -> Judgement:
         data = self._data
-        groups = None if data.groups is None else pd.factorize(data.groups[rows])[0]
+        groups, units = (
+            None if codes is None else pd.factorize(codes[rows])[0]
+            for codes in (data.groups, data.units)
+        )
         by_kind = {"classes": self._classes, "grades": self._grades}
-        return by_kind.get(data.kind, self._sides)(rows, data.y[rows], groups)
+        return by_kind.get(data.kind, self._sides)(rows, data.y[rows], groups, units)
 
-    def _classes(self, rows: np.ndarray, y: Any, groups: Any) -> Judgement:
+    def _classes(self, rows: np.ndarray, y: Any, groups: Any, units: Any) -> Judgement:
         data, own = self._data, self._data.own.take(rows)
         if own.scores is not None:
             verdict, source = audit.probability_verdict(own.scores, y), "the given probabilities"
@@ -55,13 +58,13 @@ class Judge:
             verdict = audit.neighbour_verdict(own.embeddings, y)
             source = "each row's neighbours among the given embeddings"
         else:
-            verdict = audit.class_verdict(data.x[rows], y, groups, self._seed)
+            verdict = audit.class_verdict(data.x[rows], y, units, self._seed)
             source = "models that had not seen the row's label"
         asked, names = _asked(verdict), {k: shortened(name, 30) for k, name in data.names.items()}
         found = audit.class_reasons(asked, verdict, y, names, lambda k: _place(data.rows, rows[k]))
         return Judgement(verdict, _for_all(verdict, asked, found), source)
 
-    def _grades(self, rows: np.ndarray, y: Numbers, groups: Any) -> Judgement:
+    def _grades(self, rows: np.ndarray, y: Numbers, groups: Any, units: Any) -> Judgement:
         own = self._data.own.take(rows)
         if own.scores is not None:
             scores, source = own.scores[:, 0], "the given scores"
@@ -71,14 +74,14 @@ class Judge:
         else:
             is_flat = groups is None or not has_pairs(y, groups)
             model = estimators.PairwiseRanker(**self._settings)
-            model.fit(self._data.x[rows], y, None if is_flat else groups)
+            model.fit(self._data.x[rows], y, None if is_flat else groups, clusters=units)
             scores, source = estimators.out_of_fold(model), "a ranker's scores from out of fold"
         verdict = audit.grade_verdict(scores, y, groups)
         asked = _asked(verdict)
         found = audit.grade_reasons(asked, verdict, scores, y, groups)
         return Judgement(verdict, _for_all(verdict, asked, found), source)
 
-    def _sides(self, rows: np.ndarray, y: Numbers, groups: Any) -> Judgement:
+    def _sides(self, rows: np.ndarray, y: Numbers, groups: Any, units: Any) -> Judgement:
         data, accuracy = self._data, None
         if (y == 0.5).all():
             raise ValueError("every outcome is a tie, so there is nothing to judge them by")
@@ -88,13 +91,13 @@ class Judge:
         elif data.kind == "choices":
             constant = estimators.needs_constant(data.roles.options or (), y)
             model = estimators.PreferenceModel(**self._settings, constant=constant)
-            margins = estimators.out_of_fold(model.fit(data.x[rows], y, groups))[None]
+            margins = estimators.out_of_fold(model.fit(data.x[rows], y, units))[None]
             source = "a preference model's scores from out of fold"
         elif data.kind == "votes":
-            margins = self._margins_of_ratings(rows)[None]
+            margins = self._margins_of_ratings(rows, units)[None]
             source = "ratings that were fitted to other votes"
         else:
-            margins, is_by_prompt = self._model.margins(rows, y, self._seed)
+            margins, is_by_prompt = self._model.margins(rows, y, self._seed, units)
             source = "a model of the replies' style and words"
             if self._encoder:
                 source += ", and their vectors"
@@ -124,10 +127,12 @@ class Judge:
             for row, record in zip(asked, records, strict=True)
         ]
 
-    def _margins_of_ratings(self, rows: np.ndarray) -> Numbers:
+    def _margins_of_ratings(self, rows: np.ndarray, units: Any) -> Numbers:
         x, y, margins = self._data.x.iloc[rows], self._data.y[rows], np.zeros(len(rows))
         count = _VOTE_FOLDS if len(rows) < defaults.MOST_VALIDATED else defaults.FOLDS
-        folds = np.random.default_rng(self._seed).permutation(len(rows)) % count
+        if units is None or units.max() + 1 < defaults.FOLDS:
+            units = np.arange(len(rows))
+        folds = (np.random.default_rng(self._seed).permutation(units.max() + 1) % count)[units]
         for is_held in folds == np.unique(folds)[:, None]:
             with warnings.catch_warnings(action="ignore"):  # they are about a board's ranks
                 board = estimators.Leaderboard().fit(x, y, sample_weight=1.0 * ~is_held)

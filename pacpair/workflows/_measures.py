@@ -3,31 +3,31 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from pacpair import metrics
+from pacpair import metrics, theory
 from pacpair.estimators import PreferenceModel, errors
-from pacpair.io import Subset
+from pacpair.io import Numbers, Subset
 
 _HIGHEST_GRADE = 30  # for NDCG, whose gains are 2^grade
 
 
 def measure(model: Any, part: Subset) -> dict[str, float]:
     """The first measure is one minus the error that the certificate bounds."""
-    x, y, groups, _ = part
+    x, y, groups, units = part.x, part.y, part.groups, part.units
     scores = model.decision_function(x)
     if isinstance(model, PreferenceModel):
-        is_right: Any = pd.Series(1 - errors(scores, y))[y != 0.5]
-        if groups is not None:
-            is_right = is_right.groupby(groups[y != 0.5]).mean()
-        return {"accuracy": float(np.mean(is_right)), "log_loss": -model.score(x, y)}
-    found = {
-        "pairs_in_order": 1 - metrics.misranking_rate(scores, y, groups=groups, equal="groups")
-    }
+        wrong = theory.normal_mean(wrong_choices(scores, y), units).mean
+        return {"accuracy": 1 - wrong, "log_loss": -model.score(x, y)}
+    found = {"pairs_in_order": 1 - theory.normal_rate(scores, y, groups, units).mean}
     if groups is None and len(np.unique(y)) == 2:
-        found["auc"] = found["pairs_in_order"]
+        found["auc"] = 1 - metrics.misranking_rate(scores, y)
     elif groups is None:
         found["kendall_tau"] = metrics.kendall_tau(scores, y)
     elif np.isin(y, np.arange(_HIGHEST_GRADE + 1)).all():
         found["ndcg_at_10"] = metrics.ndcg(scores, y, groups=groups, k=10)
     return found
+
+
+def wrong_choices(margins: Numbers, targets: Numbers) -> Numbers:
+    """Each choice's error; NaN for a tie."""
+    return np.where(targets == 0.5, np.nan, errors(margins, targets))

@@ -1,6 +1,7 @@
 """`pacpair certify` and `workflows.certify`."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -60,7 +61,7 @@ def test_two_models_are_compared_on_the_rows_that_both_scored(table, certify):
     assert found["skipped"] == {"no_label": 1, "no_score": {"old": 5, "new": 7}}
     result = certify(table, "--score new --score old")
     assert "'new' is better than 'old'" in result.stdout
-    assert "only for rows that get a score from both" in result.stdout
+    assert "points, among the rows that both score." in result.stdout
     assert "Skipped 7 rows with no 'new'" in result.stderr
 
 
@@ -86,18 +87,20 @@ def test_only_a_declared_pair_of_labels_gets_the_auc_design(table):
     assert "AUC" not in assumption(table["y"]) == assumption(words, order=["low", "mid", "high"])
 
 
-def test_groups_are_used_when_named_or_usual_and_shared_ids_are_doubted(table):
+def test_groups_are_used_when_named_or_usual_and_shared_ids_are_clusters(table):
     expected = theory.certify_ranking(table["new"], table["y"], groups=table["shop"])
     named = workflows.certify(table, label="y", score="new", group="shop")
     usual = table.rename(columns={"shop": "qid"})
     assert named.certificate == pytest.approx(expected)
-    assert str(workflows.certify(usual, label="y", score="new")) == str(named)
+    assert str(workflows.certify(usual, label="y", score="new")) == str(named).replace(
+        "shop", "qid"
+    )
     assert "in a new group" in repr(named)
     assert (
         workflows.certify(usual, label="y", score="new", group="").summary["read"]["group"] is None
     )
-    with pytest.warns(UserWarning, match="Rows share values of 'user_id'"):
-        workflows.certify(table.rename(columns={"shop": "user_id"}), label="y", score="new")
+    users = workflows.certify(table.rename(columns={"shop": "user_id"}), label="y", score="new")
+    assert users.certificate == theory.certify_ranking(table.new, table.y, clusters=table.shop)
 
 
 def test_two_rows_show_nothing(certify):
@@ -143,3 +146,101 @@ def test_scores_may_have_an_accountants_sign(table, certify, negative):
 
 def test_a_value_cannot_have_two_places_in_the_order(table, certify):
     assert "--order lists '0' twice" in certify(table, "--score new --order 0,1,0", 2).stderr
+
+
+CLASSES = Path(__file__).parent.parent / "cases" / "classes.csv"
+
+
+@pytest.mark.parametrize("spelling", [int, "intent {}".format])
+def test_predicted_classes_are_a_question_whose_answer_may_be_accuracy(spelling, certify):
+    rows = pd.read_csv(CLASSES).map(spelling).rename(columns={"intent": "y"})
+    assert "give --categorical 'y'" in certify(rows, "--score old --score new", 2).stderr
+    rows["y_id"] = rows["y"]  # the classes by another name are no cluster
+    found = certify(rows, "--score old --score new --categorical y --json")
+    assert found["errors"] == pytest.approx({"old": 0.093, "new": 0.2}, abs=1e-3)
+    assert found["difference"]["better"] == "old"
+    assert found["difference"]["effective_size"] == 3000
+    expected = theory.certify_mean(rows["old"] != rows["y"])
+    assert (
+        certify(rows, "--score old --categorical y --json")["certificate"]["bound"] == expected[1]
+    )
+
+
+def test_predicted_grades_are_ranked_on_request(table, certify):
+    rows = table.assign(new=1 * (table["new"] > 1.5))
+    assert "look like predicted classes" in certify(rows, "--score new", 2).stderr
+    words = rows.replace({"y": {0: "low", 1: "high"}, "new": {0: "low", 1: "high"}})
+    for data, flag in (
+        (rows, "--best highest"),
+        (rows, "--order 0,1"),
+        (words, "--order low,high"),
+    ):
+        found = certify(data, f"--score new {flag} --json")
+        assert 1 - found["errors"]["new"] == pytest.approx(roc_auc_score(rows["y"], rows["new"]))
+
+
+@pytest.fixture
+def results():
+    rng = np.random.default_rng(0)
+    return pd.DataFrame({"a": rng.random(600) < 0.6, "b": rng.beta(8, 2, 600)})
+
+
+def test_results_need_no_label_and_higher_is_better_unless_told(results):
+    found = workflows.certify(results, score=["a", "b"])
+    assert found.difference == theory.compare_means(results["a"], results["b"])
+    assert "'b' is better than 'a': its mean on new rows is higher" in str(found)
+    assert found.summary["means"] == pytest.approx(results.mean().to_dict())
+    lowest = workflows.certify(results, score=["a", "b"], best="lowest")
+    assert "'a' is better than 'b': its mean on new rows is lower" in str(lowest)
+    for each in (found, lowest):
+        normal = each.summary["asymptotic"]
+        assert each.difference.lower < normal["lower"] < normal["upper"] < each.difference.upper
+    queries = workflows.certify(results.assign(qid=np.arange(600) // 6), score="b")
+    assert queries.certificate == theory.certify_mean(results["b"], clusters=np.arange(600) // 6)
+
+
+def test_an_undecided_comparison_of_results_says_which_way_each_end_lies(results):
+    rows = results.assign(b=results["a"] | (results.index < 5))
+    found = workflows.certify(rows, score=["a", "b"])
+    below, above = (np.ceil(1000 * abs(end)) / 10 for end in found.difference[1:3])
+    assert below < above
+    assert f"of 'b' is between {below} percentage points below that of 'a' and {above}" in str(
+        found
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "settings", "message"),
+    [
+        ({"b": 4}, {}, "line 1, column 'b': '4' is not a result from 0 to 1"),
+        ({"label": lambda t: t["b"] > 0.8}, {}, "follow 'label'. If they predict it"),
+        ({}, {"group": "a"}, "give `cluster='a'`"),
+        ({}, {"categorical": "a"}, "must name the column of `label`"),
+        ({}, {"cluster": "a"}, "too few clusters: 'a' has 2"),
+        ({"part": ["test", "Train"] * 300}, {}, "line 2, column 'part': 'Train' marks a row"),
+        (
+            {"b": np.linspace(1, 0, 600), "day": pd.date_range("2024-01-01", periods=600)},
+            {},
+            "clearly worse on the latest rows by 'day'",
+        ),
+    ],
+)
+def test_results_that_would_mislead_are_refused(results, change, settings, message):
+    with pytest.raises(ValueError, match=message):
+        workflows.certify(results.assign(**change), score="b", **settings)
+
+
+def test_a_distance_does_not_lose_for_running_backwards(table, certify):
+    rows = table.assign(new=-table["new"])
+    assert "if it were read the other way" in certify(rows, "--score old --score new", 2).stderr
+    assert "'old' is better" in certify(rows, "--score old --score new --best highest").stdout
+
+
+def test_a_table_of_counts_is_not_certified_as_single_rows(certify):
+    counts = [90, 50, 10, 5, 40, 100]
+    rows = pd.DataFrame({"y": [0, 0, 0, 1, 1, 1], "s": [0.1, 0.5, 0.9] * 2, "count": counts})
+    assert "as many cases as 'count' says" in certify(rows, "--score s", 2).stderr
+
+
+def test_a_tiny_delta_is_not_printed_as_certainty(table, certify):
+    assert certify(table, "--score new --delta 1e-9").stdout.startswith("With 99.9999999% conf")

@@ -94,24 +94,27 @@ def test_groups_and_repeated_ids_are_held_out_whole(read, seed):
 
     (training, held, *_), notes = read(columns | {"id": cycle(*range(20))}, 0.25, seed)
     assert not set(training.rows["id"]) & set(held.rows["id"])
-    assert held.rows["id"].is_unique
-    assert "Ids repeat" in notes
+    assert len(training.y) + len(held.y) == 40
+    assert "20 values of 'id' count as one cluster" in notes
 
 
 def test_svmlight_files_with_and_without_comments_join_their_queries(tmp_path):
     (tmp_path / "a").write_text("1 qid:1 1:1 # checked\n0 qid:1 1:2 # checked\n" * 4)
     (tmp_path / "b").write_text("1 qid:1 3:1\n")
     table = read_table([tmp_path / "a", tmp_path / "b"])
-    assert read_dataset(table, Roles(), 0, 0).encoder.indices == [1, 3]
-    assert "several files" in " ".join(table.notes)
-    training, held, *_ = read_dataset(table, Roles(ignore=["qid"]), 0.5, 0)
+    joined = read_dataset(table, Roles(), 0, 0)
+    assert (joined.encoder.indices, {*joined.training.groups}) == ([1, 3], {0})
+    training, held, *_ = read_dataset(table, Roles(ignore=["qid"], cluster=""), 0.5, 0)
     assert "checked" in {*training.rows["id"]} & {*held.rows["id"]}  # a remark is no id
 
 
-def test_copies_on_both_sides_of_the_split_are_pointed_out(read):
-    (training, held, *_), notes = read({"x": cycle(*X[:20]), "label": cycle(0, 1)}, 0.25)
-    assert f"contain {np.isin(held.x, training.x).sum()} of the held-out rows" in notes
-    assert "held-out rows" not in read({"x": X, "label": cycle(0, 1)}, 0.25)[1]
+def test_copies_stay_on_one_side_of_the_split(read):
+    copied = {"x": cycle(*X[:20]), "label": cycle(0, 1)}
+    for columns in (copied, copied | {"id": range(40)}):
+        (training, held, *_), notes = read(columns, 0.25)
+        assert not np.isin(held.x, training.x).any()
+        assert "20 rows repeat another" in notes
+    assert read({"x": X, "label": cycle(0, 1)}, 0.25)[0].unit == "row"
 
 
 def test_a_rare_label_reaches_both_parts_or_nothing_is_held_out(read):
@@ -176,39 +179,35 @@ def test_dates_are_features_and_the_features_are_named(read):
     assert "'day' is read as days since 1970. 2 features from 'x', 'day'." in notes
 
 
-def with_test_rows(training_ids, test_ids, name="id", **roles):
-    """The table's notes and warnings, once rows with these ids are trained and tested on."""
+def untested(training_ids, test_ids, name="id", **roles):
+    """How many of the test rows, with these ids, no certificate may count."""
     rng = np.random.default_rng(0)
-    table, test = (
-        read_frame(
-            pd.DataFrame({name: ids, "x": rng.normal(size=len(ids))}).assign(
-                label=np.arange(len(ids)) % 2, query=np.arange(len(ids)) // 4 + start
-            )
+    frames = [
+        pd.DataFrame({name: ids, "x": rng.normal(size=len(ids))}).assign(
+            label=rng.permutation(len(ids)) % 2, query=np.arange(len(ids)) // 4 + start
         )
         for ids, start in ((training_ids, 0), (test_ids, 1000))
-    )
-    ignore = [] if "group" in roles else ["query"]
-    dataset = read_dataset(table, Roles(ignore=ignore, **roles), 0.25, 0, test)
+    ]
+    table, test = (read_frame(f if "group" in roles else f.drop(columns="query")) for f in frames)
+    dataset = read_dataset(table, Roles(**roles), 0.25, 0, test)
     assert len(dataset.training.y) == len(table) == len(training_ids)
-    return " ".join(table.notes), table.warnings
+    return len(test_ids) - dataset.are_units_new * len(dataset.held_out.y)
 
 
 @pytest.mark.parametrize(
-    ("training", "test", "said"),
+    ("training", "test", "count"),
     [
-        ([f"p{k}" for k in range(40)], [f"P{k}" for k in range(37, 57)], "3 values of 'id'"),
-        (range(1, 41), range(40, 60), "1 value of 'id', such as '40'"),
-        (range(1, 81), range(1, 81, 4), "20 values"),  # a sample of the training rows' items
-        (range(11, 81), range(1, 21), "10 values"),
-        (np.repeat(range(1, 21), 2), range(1, 21), "20 values"),  # later visits of each patient
-        (np.arange(500.0, 540), [f"0{k}" for k in range(538, 558)], "2 values"),
+        ([f"p{k}" for k in range(40)], [f"P{k}" for k in range(37, 57)], 3),
+        (range(1, 41), range(40, 60), 1),
+        (range(1, 81), range(1, 81, 4), 20),  # a sample of the training rows' items
+        (range(11, 81), range(1, 21), 10),
+        (np.repeat(range(1, 21), 2), range(1, 21), 20),  # later visits of each patient
+        (np.arange(500.0, 540), [f"0{k}" for k in range(538, 558)], 2),
     ],
 )
-def test_an_id_in_both_the_training_and_the_test_rows_gets_a_warning(training, test, said):
-    _, warnings = with_test_rows(training, test, group="")
-    [warning] = [each for each in warnings if "the test rows share" in each]
-    assert said in warning
-    assert "certificate is void" in warning
+def test_a_test_row_whose_id_was_trained_on_is_not_certified(training, test, count):
+    assert untested(training, test) == count
+    assert untested(training, test, cluster="") == 0
 
 
 @pytest.mark.parametrize(
@@ -220,17 +219,15 @@ def test_an_id_in_both_the_training_and_the_test_rows_gets_a_warning(training, t
     ],
 )
 def test_files_that_each_number_their_own_rows_share_no_item(training, test):
-    notes, warnings = with_test_rows(training, test)
-    assert not warnings
-    assert "equal numbers are taken for different items" in notes
+    assert untested(training, test) == 0
 
 
 def test_blank_ids_indices_and_the_ids_within_groups_are_not_shared_items():
     names = [f"p{k}" for k in range(40)]
-    assert not with_test_rows([*names, ""], ["", *map("q{}".format, range(20))])[1]
-    assert not with_test_rows(names, names[:20], group="query")[1]
-    assert not with_test_rows(range(50, 90), range(80, 100), name="index")[1]
-    assert with_test_rows(range(50, 90), range(80, 100), name="index", id="index")[1]
+    assert not untested([*names, ""], ["", *map("q{}".format, range(20))])
+    assert not untested(names, names[:20], group="query")
+    assert not untested(range(50, 90), range(80, 100), name="index")
+    assert untested(range(50, 90), range(80, 100), name="index", id="index") == 10
 
 
 @pytest.mark.parametrize("rows", [5000, 5001])

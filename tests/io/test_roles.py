@@ -84,7 +84,7 @@ def test_what_may_be_a_counter_stays_a_feature_with_a_warning(name, values):
     assert not read(BASE.assign(**{name: values}), features=[name])[2]
 
 
-def test_sets_are_found_by_their_values_and_shared_ids_are_doubted():
+def test_sets_are_found_by_their_values_and_shared_ids_are_clusters():
     sets = np.arange(N) // 3
     chosen = BASE.assign(label=BASE.groupby(sets)["x"].rank() == 2, obs=sets).sample(
         frac=1, random_state=0
@@ -92,8 +92,8 @@ def test_sets_are_found_by_their_values_and_shared_ids_are_doubted():
     assert read(chosen)[0].roles.group == "obs"
     assert read(chosen, group="")[0].roles.group is None
     assert "in each run of one 'obs'" in read(chosen.sort_index().assign(obs=sets % 8))[2]
-    assert "give `group='session'`" in read(BASE.assign(session=sets))[2]
-    assert not read(BASE.assign(session=sets), group="")[2]
+    assert read(BASE.assign(session=sets))[0].roles.cluster == "session"
+    assert read(BASE.assign(session=sets), cluster="")[0].unit == "row"
 
 
 def test_places_run_backwards_and_half_the_evidence_is_a_doubt():
@@ -110,14 +110,14 @@ def test_places_run_backwards_and_half_the_evidence_is_a_doubt():
     assert (dataset.training.y.tolist(), warnings) == ([*4 - places], "")
 
 
-def test_a_cross_tabulation_is_doubted():
+def test_a_cross_tabulation_is_a_question():
     cells = pd.MultiIndex.from_product(
         [[*"abc"], [*"mf"], ["no", "yes"]], names=["k", "s", "label"]
     )
-    assert (
-        "as many cases as 'Freq'"
-        in read(pd.DataFrame({"Freq": NOISE[:12]}, cells).reset_index())[2]
-    )
+    table = pd.DataFrame({"Freq": NOISE[:12]}, cells).reset_index()
+    with pytest.raises(ValueError, match="as many cases as 'Freq'"):
+        read(table)
+    assert "Freq" in read(table, features=["Freq"])[0].encoder.features
 
 
 def test_letors_unjudged_rows_are_skipped(tmp_path):
@@ -143,10 +143,9 @@ def test_a_side_file_gives_a_table_its_groups(tmp_path):
 
 def test_columns_that_are_set_aside_keep_rows_apart():
     twice = pd.concat([BASE[:60]] * 2)
-    for remarks, is_said in ((np.arange(120) % 60, True), (np.arange(120), False)):
+    for remarks, are_copies in ((np.arange(120) % 60, True), (np.arange(120), False)):
         table = read_frame(twice.assign(remark=[f"about {k}" for k in remarks]))
-        read_dataset(table, Roles(), 0.25, 0)
-        assert ("remove the copies" in " ".join(table.notes)) == is_said
+        assert (read_dataset(table, Roles(), 0.25, 0).unit == "distinct row") == are_copies
 
 
 CENTS = NOISE * 1.25 - 2000
@@ -176,7 +175,7 @@ def test_ordinary_columns_become_one_feature_and_are_saved(cells, values):
     np.testing.assert_allclose(dataset.training.x[:, 1], values)
     model, version = saved(dataset.encoder)
     np.testing.assert_allclose(model.predict(frame), X + values)
-    assert version == 2
+    assert version == (3 if dataset.encoder.columns[1].kind == "date" else 2)
 
 
 def test_a_saved_model_refuses_another_unit():
@@ -215,7 +214,9 @@ def test_a_word_among_numbers_is_a_blank_which_may_be_the_signal():
 
 def test_hundreds_of_categories_are_features():
     towns = [f"town {k % 300}" for k in range(10 * N - 1)]
-    dataset = read(pd.concat([BASE] * 10).assign(town=[*towns, "rare"]))[0]
+    dataset = read(BASE.sample(10 * N, replace=True, random_state=0).assign(town=[*towns, "rare"]))[
+        0
+    ]
     assert len(dataset.encoder.features) == 301
     assert dataset.training.x[:, 1:].sum(axis=1).tolist() == [1] * len(towns) + [0]
 

@@ -131,7 +131,7 @@ def test_version_1_means_what_the_manual_says():
         (lambda text: text[:-2], "truncated"),
         (lambda text: "", "truncated"),
         (lambda text: "[1]", "not a saved model"),
-        (lambda text: text.replace('"version": 1', '"version": 3'), "version 3.*newer pacpair"),
+        (lambda text: text.replace('"version": 1', '"version": 9'), "version 9.*newer pacpair"),
         (lambda text: text.replace('"ranker"', '"preference"'), "damaged"),
         (lambda text: text.replace('"biases"', '"other"'), "damaged"),
         (lambda text: text.replace('"center": [', '"center": [1, '), "damaged"),

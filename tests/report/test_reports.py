@@ -18,6 +18,7 @@ from pacpair.report._reports import certificate_sentence
 )
 def test_a_bound_is_rounded_up_and_a_useless_one_is_called_so(bound, said):
     summary = {"task": "ranking", "certificate": {"bound": bound, "delta": 0.025}}
+    summary["read"] = dict.fromkeys(["group", "cluster", "time", "unit"])
     assert certificate_sentence(summary).startswith("With 97.5% confidence")
     assert said in certificate_sentence(summary)
 

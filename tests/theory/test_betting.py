@@ -86,24 +86,27 @@ def test_a_plan_never_claims_more_than_the_mean_over_all_matchings(bet, scalings
     assert not scalings or (claimed > np.log(factors).sum(axis=(1, 2)) / 5).all()
 
 
-@pytest.mark.parametrize(("items", "others"), [(9, None), (1201, None), (3, 10), (700, 300)])
-def test_no_item_is_in_two_places_of_a_shuffle(items, others):
-    seen = []
+@pytest.mark.parametrize(
+    ("items", "others"), [(9, None), (1201, None), (3, 10), (700, 300), (393, 393)]
+)
+def test_every_item_is_in_one_place_of_a_shuffle(items, others):
+    """An item's own losses of 1 add up to its share of one pair in each matching."""
+    count, rest = items + (others or 0), None if others is None else items + np.arange(others)
+    pairs = items // 2 if others is None else min(items, others)
 
-    def loss(rows, columns):
-        seen.append(np.broadcast_arrays(rows, columns))
-        return 0.25 + 0 * (rows + columns)
+    def weight(is_marked):
+        def shares(rows, columns):
+            return 0.5 * is_marked[rows] + 0.5 * is_marked[columns], 1 + 0 * (rows + columns)
 
-    rest = None if others is None else items + np.arange(others)
-    blocks = _matchings.pair_blocks(loss, np.arange(items), rest)
-    assert (blocks == 0.25).all()
-    assert seen
-    for rows, columns in seen:
-        rows, columns = (
-            rows[0, :, :, 0].ravel(),
-            columns[:, :, 0].ravel()[: max(items, others or 0)],
+        rng = np.random.default_rng(0)
+        blocks = _matchings.pair_blocks(rng, shares, np.arange(items), rest, 2**22)
+        return (
+            2 * sum(blocks.losses[s].sum() / s.shape[1] for s in blocks.squares) / blocks.shuffles
         )
-        assert len({*rows, *columns}) == len(rows) + len(columns) >= 0.85 * (items + (others or 0))
+
+    weights = np.array([weight(np.arange(count) == k) for k in range(0, count, 1 + count // 40)])
+    assert ((weights > 0.24) & (weights < 1 + 1e-9)).all()
+    assert weight(np.ones(count)) == pytest.approx(2 * pairs)
 
 
 @pytest.mark.parametrize("may_tie", [False, True])

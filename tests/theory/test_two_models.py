@@ -45,7 +45,8 @@ def test_the_normal_interval_of_a_difference_is_delongs():
     wrong = [s[real > 0, None] < s[real <= 0] for s in (a, b)]
     gaps = 1.0 * wrong[0] - wrong[1]
     error = np.hypot(stats.sem(gaps.mean(axis=0)), stats.sem(gaps.mean(axis=1)))
-    rates, ends = theory.normal_summary([a, b], real > 0, None, 0.05)
+    of_a, of_b = (theory.normal_rate(each, real > 0, None, None) for each in (a, b))
+    rates, ends = [of_a.mean, of_b.mean], of_a.less(of_b).ends(0.025, lowest=-1)
     assert rates == pytest.approx([1 - roc_auc_score(real > 0, s) for s in (a, b)])
     assert ends == pytest.approx(stats.norm.interval(0.95, gaps.mean(), error))
 

@@ -95,7 +95,7 @@ def test_keywords_mirror_the_flags_and_their_defaults(name):
     command = main.commands[name]
     flags = {p.opts[0][2:].replace("-", "_") for p in command.params if p.opts[0][:2] == "--"}
     assert flags - {"json"} == set(defaults)  # a result's `summary` is that JSON
-    required = {"certify": "a --label b --score c", "predict": "a b", "reproduce": "--out a"}
+    required = {"certify": "a --score c", "predict": "a b", "reproduce": "--out a"}
     words = required.get(name, "a --out b").split()
     parsed = command.make_context(name, words).params
     for flag in flags - {"out", "json"} - {k for k, p in keywords.items() if p.default is p.empty}:

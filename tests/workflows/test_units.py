@@ -1,0 +1,256 @@
+"""`fit`, `certify` and `audit` on rows that are not independent, and on rows that are."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss, roc_auc_score
+
+from pacpair import theory, workflows
+from pacpair.estimators import PairwiseRanker
+from pacpair.io import Roles, read_dataset, read_frame
+
+CASES = Path(__file__).parent.parent / "cases"
+FEATURES = [f"x{k}" for k in range(30)]
+QUICK = {"model": "linear", "nu": np.inf, "on_progress": lambda *_: None}
+
+
+def patients(count=120, visits=12, seed=0, first=1):
+    """Near-copies of each patient, whose label follows one feature of 30 only weakly."""
+    rng, who = np.random.default_rng(seed), np.arange(count).repeat(visits)
+    x = rng.normal(size=(count, 30))
+    label = 0.7 * x[:, 0] + rng.logistic(size=count) > 0
+    rows = pd.DataFrame(x[who] + 0.1 * rng.normal(size=(len(who), 30)), columns=FEATURES)
+    return rows.assign(patient_id=who + first, label=1 * label[who])
+
+
+def ordinary(count=1500, seed=0):
+    """Independent rows, with categories and quantities that bear on the label and on the errors."""
+    rng = np.random.default_rng(seed)
+    age, city = rng.integers(18, 80, count), rng.integers(30, size=count)
+    x, region = rng.normal(size=count), rng.integers(4, size=count)
+    score = x + (age - 50) / 20 + rng.normal(size=30)[city] / 2
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(300, size=count), "D")
+    columns = {"id": range(count), "x": x, "age": age, "city": [f"c{k}" for k in city]}
+    label = 1 * (score + age / 50 * rng.logistic(size=count) > 0)
+    return pd.DataFrame(columns).assign(region_id=region, date=days, score=score, label=label)
+
+
+def unit_of(rows, **roles):
+    dataset = read_dataset(read_frame(rows), Roles(**roles), 0.25, 0)
+    return dataset.roles.cluster or dataset.unit
+
+
+def test_a_respondent_whose_first_question_is_easy_is_tested_on_every_one():
+    rng, question = np.random.default_rng(0), np.arange(2400) % 12
+    gap = np.where(question == 0, 8, 1) * rng.normal(size=2400)
+    choices = pd.DataFrame({"id": np.arange(2400) // 12, "price1": gap, "price2": 0 * gap})
+    choices["choice"] = np.where(gap < rng.logistic(size=2400), "choice1", "choice2")
+    found = workflows.fit(choices, **QUICK)
+    error = np.mean((gap < 0) != (choices["choice"] == "choice1"))
+    assert found.certificate.estimate == pytest.approx(error, abs=0.04)
+    assert error < found.certificate.bound < error + 0.1
+    assert found.summary["training_rows"] + found.summary["held_out_rows"] == 2400
+
+
+@pytest.mark.parametrize("model", ["linear", pytest.param("auto", marks=pytest.mark.slow)])
+def test_near_copies_of_a_patient_are_split_and_validated_by_patient(model):
+    rows, new = patients(), patients(4000, 1, seed=1)
+    found = workflows.fit(rows, **QUICK | {"model": model})
+    chances = workflows.predict(found.model, new).scores["chance_of_higher"]
+    assert found.certificate.bound > 1 - roc_auc_score(new["label"], chances) > 0.3
+    assert log_loss(new["label"], chances) < 0.72
+    assert 1 - found.certificate.estimate == pytest.approx(
+        found.summary["held_out"]["pairs_in_order"]
+    )
+    assert "on average over new values of 'patient_id'" in found.report.replace("&#39;", "'")
+
+
+def test_a_ranker_that_is_told_the_clusters_is_not_fooled_by_its_folds():
+    rows, new = patients(), patients(4000, 1, seed=1)
+    x, y = rows[FEATURES], rows["label"]
+    told, untold = (
+        PairwiseRanker(nu=np.inf, random_state=0).fit(x, y, clusters=clusters)
+        for clusters in (rows["patient_id"], None)
+    )
+    peer = LogisticRegression(C=0.01).fit(x, y)
+    losses = [log_loss(new["label"], m.predict_proba(new[FEATURES])) for m in (told, peer, untold)]
+    assert losses == sorted(losses)
+    with pytest.raises(ValueError, match="fitted with clusters"):
+        told.certify(new[FEATURES], new["label"])
+
+
+@pytest.mark.parametrize("name", ["patient_id", "id", "patient"])
+def test_a_test_set_of_the_same_patients_gets_no_certificate(name):
+    rows = patients().rename(columns={"patient_id": name})
+    found = workflows.fit(rows[::2], test=rows[1::2], **QUICK)
+    assert found.certificate is None
+    assert f"of a '{name}' that was trained on" in found.summary["no_certificate"]
+    assert "that it was trained on" in found.summary["result"]
+    others = patients(60, seed=1, first=500).rename(columns={"patient_id": name})
+    assert workflows.fit(rows, test=others, **QUICK).certificate.effective_size == 30
+
+
+def test_one_row_of_each_patient_on_each_side_is_seen_through_their_likeness():
+    rows = patients(200, 2)
+    assert workflows.fit(rows[::2], test=rows[1::2], **QUICK).certificate is None
+    assert workflows.fit(rows[::2], test=patients(200, 1, seed=1), **QUICK).certificate
+
+
+def test_equal_query_numbers_in_a_test_set_are_other_queries_unless_they_are_alike():
+    def queries(seed):
+        rows = patients(60, 8, seed).rename(columns={"patient_id": "qid"})
+        return rows.assign(label=np.arange(480) // 2 % 2)
+
+    assert workflows.fit(queries(0), test=queries(1), **QUICK).certificate.effective_size == 60
+    assert workflows.fit(queries(0)[::2], test=queries(0)[1::2], **QUICK).certificate is None
+
+
+def test_equal_models_on_few_patients_have_no_winner():
+    found = workflows.certify(
+        CASES / "many-rows-per-patient.csv", label="label", score=["old", "new"]
+    )
+    assert found.difference.better is None
+    ends = [found.summary["asymptotic"][end] for end in ("lower", "upper")]
+    assert ends == pytest.approx([-0.26, 0.14], abs=0.01)
+
+
+@pytest.mark.parametrize("name", ["patient", "animal"])
+def test_equal_models_seldom_win_whatever_the_cluster_is_called(name):
+    rng, winners = np.random.default_rng(0), 0
+    for _ in range(10):
+        who = rng.permutation(np.arange(24).repeat(rng.integers(20, 60, 24)))
+        old, new = who % 2 + 0.7 * rng.normal(size=(2, 24))[:, who] + rng.normal(0, 0.1, len(who))
+        rows = pd.DataFrame({name: who, "label": who % 2, "old": old, "new": new})
+        found = workflows.certify(rows, label="label", score=["old", "new"])
+        winners += found.difference.better is not None
+        assert found.summary["read"]["cluster"] == name
+    assert not winners
+
+
+def test_files_that_each_number_their_queries_are_not_joined():
+    files = [CASES / f"qid-restarts-{part}.csv" for part in "ab"]
+    for data in (files, pd.concat(map(pd.read_csv, files))):
+        found = workflows.certify(data, label="label", score="score")
+        assert found.certificate.estimate == pytest.approx(0.129, abs=5e-4)
+    assert workflows.fit(files, **QUICK).certificate.estimate == pytest.approx(0.129, abs=0.04)
+
+
+def test_a_file_for_each_label_still_joins_its_queries(tmp_path):
+    rows = pd.read_csv(CASES / "qid-restarts-a.csv")
+    for label, part in rows.groupby("label"):
+        part.to_csv(tmp_path / f"{label}.csv", index=False)
+    found, whole = (
+        workflows.certify(data, label="label", score="score")
+        for data in (sorted(tmp_path.iterdir()), rows)
+    )
+    assert found.certificate == pytest.approx(whole.certificate)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_independent_rows_need_no_flag(seed):
+    rows = ordinary(seed=seed)
+    rows = rows.sort_values(["id", "age", "city", "date"][seed])
+    found = workflows.fit(rows.drop(columns="score"), **QUICK)
+    assert found.summary["read"]["unit"] == "row"
+    assert found.certificate.bound < found.certificate.estimate + 0.1
+    found = workflows.certify(rows, label="label", score="score")
+    assert found.certificate == theory.certify_ranking(rows["score"], rows["label"])
+
+
+def test_an_unexplained_feature_whose_rows_are_alike_is_a_question():
+    rows = patients().rename(columns={"patient_id": "animal"})
+    for unexplained in (rows, rows.sample(frac=0.6, random_state=0).astype({"animal": str})):
+        with pytest.raises(ValueError, match=r"`cluster='animal'`.*`feature='animal'`"):
+            unit_of(unexplained)
+    assert unit_of(rows, cluster="animal") == unit_of(rows, ignore=["animal"]) == "animal"
+    assert unit_of(rows, features=["animal"]) == unit_of(rows, cluster="") == "row"
+
+
+def test_the_widest_of_nested_ids_is_the_cluster_and_crossed_ones_are_a_question():
+    rows = patients()
+    assert unit_of(rows.assign(visit_id=np.arange(1440) // 3, id=range(1440))) == "patient_id"
+    assert unit_of(rows.assign(site_id=np.arange(1440) % 3), ignore=["patient_id"]) == "patient_id"
+    assert unit_of(patients(6, 100)) == "patient_id"
+    with pytest.raises(ValueError, match="'patient_id', 'doctor_id', which cut across"):
+        unit_of(rows.assign(doctor_id=np.arange(1440) % 50))
+    with pytest.raises(ValueError, match="a cluster holds whole groups"):
+        unit_of(rows.assign(qid=np.arange(1440) % 50 + 7), cluster="patient_id")
+
+
+def test_a_users_queries_are_held_out_together_and_blank_ids_stand_alone():
+    rows = patients(40, 12).assign(qid=np.arange(480) // 4, label=np.arange(480) % 2)
+    rows["patient_id"] = rows["patient_id"].where(rows["patient_id"] > 2)
+    training, held, *_ = read_dataset(read_frame(rows), Roles(), 0.25, 0)
+    sides = [{*rows["patient_id"][part.rows.index].dropna()} for part in (training, held)]
+    assert not sides[0] & sides[1]
+    assert len({*training.units, *held.units}) == 38 + 6
+
+
+def test_a_file_that_was_pasted_twice_is_worth_no_more():
+    rows = ordinary(300)[["label", "score"]]
+    once, twice = (
+        workflows.certify(pd.concat([rows] * k), label="label", score="score") for k in (1, 2)
+    )
+    assert twice.certificate.bound == pytest.approx(once.certificate.bound, abs=0.01)
+    assert "copies counted once" in twice.summary["result"]
+
+
+@pytest.mark.slow
+def test_an_audit_holds_out_what_fit_does_and_judges_no_row_by_its_own_patient():
+    rows = patients(60, 6).rename(columns={"patient_id": "animal"})
+    audited = workflows.audit(rows, cluster="animal")
+    trained = workflows.fit(rows, cluster="animal", **QUICK).suspects
+    assert {*audited.suspects.query("not held_out").index} == {*trained.index}
+    assert (
+        audited.summary["auc"]
+        < 0.8
+        < workflows.audit(rows, cluster="", ignore="animal").summary["auc"]
+    )
+
+
+@pytest.mark.slow
+def test_a_drifting_table_is_tested_on_its_latest_rows_and_not_certified():
+    found, future = workflows.fit(CASES / "past.csv"), pd.read_csv(CASES / "future.csv")
+    assert found.certificate is None
+    assert "`time='date'`" in found.summary["no_certificate"]
+    chances = workflows.predict(found.model, future).scores["chance_of_higher"]
+    error = 1 - roc_auc_score(future["label"], chances)
+    assert 1 - found.summary["held_out"]["auc"] == pytest.approx(error, abs=0.03)
+    assert chances.mean() == pytest.approx(future["label"].mean(), abs=0.15)
+
+    timed = workflows.fit(CASES / "past.csv", time="date", **QUICK)
+    assert timed.certificate.bound > error
+    assert "drift" in timed.certificate.assumption
+    assert timed.suspects["line"].max() == timed.summary["training_rows"] + 1
+
+
+def test_a_feature_that_fades_gets_a_certificate_only_from_the_latest_rows():
+    rows = ordinary(2000)[["date", "x"]]
+    strength = np.where(rows["date"] < "2024-08-01", 3, 0.5)
+    rows["label"] = strength * rows["x"] > np.random.default_rng(1).logistic(size=2000)
+    found, timed = workflows.fit(rows, **QUICK), workflows.fit(rows, time="date", **QUICK)
+    assert found.certificate is None
+    assert found.summary["held_out"] == timed.summary["held_out"]
+    assert timed.certificate.estimate > 0.3
+    assert workflows.fit(rows, time="", **QUICK).certificate.bound < 0.25
+
+
+def test_a_date_is_no_trend_beyond_the_training_rows():
+    rows = ordinary().drop(columns="score")
+    model = workflows.fit(rows, **QUICK).model
+    days = pd.to_datetime(["2024-06-01", "2025-01-01", "2090-01-01"])
+    found = workflows.predict(model, rows.iloc[[0, 0, 0]].assign(date=days))
+    within, soon, late = found.scores["score"]
+    assert within != soon == late
+    assert "2 in 'date'" in " ".join(found.notes)
+
+
+def test_the_latest_rows_of_patients_who_were_trained_on_are_left_out():
+    rows = patients(200, 4).assign(day=np.arange(800) // 3 + 0.5)
+    training, held, *_ = read_dataset(read_frame(rows), Roles(time="day"), 0.252, 0)
+    assert rows["day"][training.rows.index].max() < rows["day"][held.rows.index].min()
+    assert not {*training.units} & {*held.units}
+    assert 800 - 4 < len(training.y) + len(held.y) < 800
