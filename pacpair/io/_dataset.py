@@ -20,7 +20,7 @@ from pacpair.io._shown import Shown
 from pacpair.io._split import count_repeats, held_out, name_keys, told_apart, value_keys
 from pacpair.io._syntax import argument
 from pacpair.io._table import Indices, Mask, Numbers, Table
-from pacpair.io._units import Units, read_groups, split_keys, units_to_learn
+from pacpair.io._units import Units, read_groups, serial_problem, split_keys, units_to_learn
 from pacpair.io._words import counted, listing, quoted
 
 
@@ -49,6 +49,7 @@ class Dataset(NamedTuple):
         shown: the values of some features, by the index of `rows`.
         unit: the kind of the independent units.
         are_units_new: whether no held-out row is of a unit that was trained on.
+        dependence: why the held-out units are not independent of each other, if they are not.
     """
 
     training: Subset
@@ -58,6 +59,7 @@ class Dataset(NamedTuple):
     shown: Shown
     unit: str
     are_units_new: bool
+    dependence: str | None
 
     @property
     def is_preference(self) -> bool:
@@ -81,6 +83,8 @@ def read_dataset(
         rows = rows if files > 1 else rows.drop(columns="file")
     elif roles.time:
         is_held = _latest(table, roles.time, holdout)
+    elif units.are_serial and holdout:
+        raise table.error(f"{serial_problem()}. To test on the latest rows, see {argument('time')}")
     else:
         is_held, repeats = split(table, assignment, y, groups, units, holdout, seed)
         table.notes += [f"{sentence}." for sentence in advice_on_repeats(repeats)]
@@ -117,9 +121,11 @@ def read_dataset(
 
     trained, tested = map(subset, _divided(x, training, held), (training, held))
     shown, are_new = Shown.of(table, assignment.columns), not is_shared[held].any()
-    return Dataset(
-        trained, tested if len(held) else None, encoder, roles, shown, units.kind, are_new
+    tested, dependence = (
+        tested if len(held) else None,
+        serial_problem() if units.are_serial else None,
     )
+    return Dataset(trained, tested, encoder, roles, shown, units.kind, are_new, dependence)
 
 
 def _divided(x: Matrix, training: Indices, held: Indices) -> tuple[Matrix, Matrix]:

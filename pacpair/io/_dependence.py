@@ -63,6 +63,15 @@ def likeness(codes: Indices, measures: Measures, *, are_numbers: bool) -> Likene
     return Likeness(shared / ((sizes - 1) @ squares + tiny), is_clear)
 
 
+def serial_correlation(measures: Measures, y: Numbers) -> Float[np.ndarray, " measures"]:
+    """That of each row with the next, less what chance allows. The rows may be sorted by class."""
+    frame, has_classes = pd.DataFrame(measures), len(np.unique(y)) ** 2 <= len(y)
+    z = np.asarray(frame - frame.groupby(y * has_classes).transform("mean"))
+    products, total = z[1:] * z[:-1], np.sum(z**2, axis=0) + np.finfo(float).eps
+    noise = -special.ndtri(_LEVEL) * np.linalg.norm(products, axis=0)
+    return (products.sum(axis=0) - noise) / total
+
+
 def are_in_blocks(codes: Indices) -> bool:
     """Whether the rows of nearly every code stand together."""
     return bool(np.count_nonzero(np.diff(codes)) < 1.1 * (codes.max() + 1))

@@ -14,7 +14,7 @@ from pacpair.io._patterns import refuse_counts
 from pacpair.io._roles import GROUPS, Roles, has_pairs
 from pacpair.io._syntax import argument
 from pacpair.io._table import Indices, Mask, Numbers, Table
-from pacpair.io._units import Units, read_groups, units_to_certify
+from pacpair.io._units import Units, read_groups, serial_problem, units_to_certify
 from pacpair.io._words import NO_VALUE, counted, listing, normalise, quoted
 from pacpair.metrics import item_misrankings
 
@@ -96,12 +96,13 @@ def read_scored(table: Table, given: Roles, scores: Sequence[str]) -> Scored:
         found = [_influence(v, labels, groups) if is_ranking else v for v in values.values()]
         return np.column_stack([*found, *np.diff(found, axis=0)])
 
-    units = units_to_certify(
-        table, given.cluster, group, groups, others, scores, labels, influences
-    )
+    roles = given._replace(label=label or None, group=group or None)
+    units = units_to_certify(table, roles, groups, others, scores, labels, influences)
+    if units.are_serial:
+        raise table.error(serial_problem())
     if label and measure == "misranking" and says_two_classes(table.written(label), given.order):
         labels = labels > labels.min()
-    roles = given._replace(label=label or None, group=group or None, cluster=units.column)
+    roles = roles._replace(cluster=units.column)
     dates = {} if given.cluster == "" else find_dates(table, others)
     return Scored(measure, labels, values, groups, units, roles, dates, unlabelled, unscored)
 

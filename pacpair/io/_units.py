@@ -15,7 +15,7 @@ import pandas as pd
 from pacpair.io import _dependence, _patterns
 from pacpair.io._dates import is_dated
 from pacpair.io._dependence import Likeness, Measures
-from pacpair.io._roles import Assignment, is_id, is_index, is_named_as_group
+from pacpair.io._roles import Assignment, Roles, is_id, is_index, is_named_as_group
 from pacpair.io._split import Keys, name_keys
 from pacpair.io._syntax import argument
 from pacpair.io._table import Indices, Numbers, Table
@@ -24,8 +24,9 @@ from pacpair.io._words import counted, listing, quoted
 _FEW_VALUES = 10  # fewer are rather categories
 _MANY_VALUES = 20  # that a column needs to be a cluster, if neither name nor layout speaks for it
 _NEAR_COPIES = 0.6  # the correlation of two rows, in three quarters of their features
+_SERIAL = 0.3  # that of neighbouring rows' errors, which about doubles the variance of their mean
 _LATEST_START, _LEAST_KEPT = 3, 0.9  # what was numbered from 0 or 1 may have lost a few
-_MEASURED_COLUMNS, _MEASURED_ROWS = 16, 2**14
+_MEASURED_COLUMNS, _MEASURED_RUNS, _RUN = 16, 256, 64  # a run is of neighbouring rows
 
 
 class Units(NamedTuple):
@@ -34,11 +35,14 @@ class Units(NamedTuple):
     Attributes:
         codes: each row's unit; None if that is the row itself.
         column: the one that names the clusters.
+        are_serial: whether neighbouring rows are alike, as a subject's or a series' are, though
+            no column says which belong together. The rows are then no independent units.
     """
 
     kind: Literal["row", "distinct row", "group", "cluster"]
     codes: Indices | None = None
     column: str | None = None
+    are_serial: bool = False
 
 
 def read_groups(table: Table, column: str, y: Numbers | None) -> Indices:
@@ -103,13 +107,16 @@ def units_to_learn(
     copied = [name for name in table.columns if name not in (roles.label, *assignment.ids)]
     has_features = features or table.sparse is not None
     copies = _dependence.find_copies(table, copied, y) if has_features else None
-    return _by_values(table, columns, None, is_cluster, copies)
+    units = _by_values(table, columns, None, is_cluster, copies)
+    if units.codes is None and evidence.are_serial():
+        declared = [*roles.features, *roles.categorical]
+        return units._replace(are_serial=not _is_sorted(table, roles.label, declared))
+    return units
 
 
 def units_to_certify(
     table: Table,
-    cluster: str | None,
-    group: str | None,
+    roles: Roles,
     groups: Indices | None,
     columns: Sequence[str],
     scores: Sequence[str],
@@ -121,8 +128,8 @@ def units_to_certify(
     Args:
         influences: what each row, or each group, adds to each figure that will be claimed.
     """
-    if cluster is not None:
-        return given_units(table, cluster, group, groups)
+    if roles.cluster is not None:
+        return given_units(table, roles.cluster, roles.group, groups)
 
     def is_cluster(name: str, codes: Indices) -> bool:
         count = codes.max() + 1
@@ -143,7 +150,17 @@ def units_to_certify(
         return _widest(table, found)
     copied = [*scores, *(name for name in columns if not is_id(table, name))]
     copies = _dependence.find_copies(table, copied, y) if groups is None else None
-    return _by_values(table, [*columns, *filter(None, [group])], groups, is_cluster, copies)
+    units = _by_values(table, [*columns, *filter(None, [roles.group])], groups, is_cluster, copies)
+    if units.codes is None and _dependence.serial_correlation(influences(), y).max() > _SERIAL:
+        return units._replace(are_serial=not _is_sorted(table, roles.label, []))
+    return units
+
+
+def serial_problem() -> str:
+    return (
+        "neighbouring rows are alike, as a subject's or a series' are, and no column says which "
+        f"belong together. Give {argument('cluster')} one that does; {_unless()}"
+    )
 
 
 def split_keys(table: Table, units: Units, keys: Keys) -> Keys:
@@ -160,7 +177,8 @@ class _Evidence:
 
     def __init__(self, table: Table, features: Sequence[str], y: Numbers) -> None:
         self._table, self._features, self._y = table, features[:_MEASURED_COLUMNS], y
-        self._rows = np.sort(np.random.default_rng(0).permutation(len(y))[:_MEASURED_ROWS])
+        runs = np.random.default_rng(0).permutation(1 + len(y) // _RUN) < _MEASURED_RUNS
+        self._rows = np.flatnonzero(runs.repeat(_RUN)[: len(y)])
 
     @functools.cached_property
     def _measures(self) -> pd.DataFrame:
@@ -185,16 +203,40 @@ class _Evidence:
             codes[self._rows], others, are_numbers=self._table.is_numeric(name)
         )
 
+    def are_serial(self) -> bool:
+        y, *features = self._measures.to_numpy().T
+        found = _dependence.serial_correlation(np.transpose(features), y) if features else [0]
+        return bool(np.quantile(found, 0.25) > _NEAR_COPIES)
+
     def are_alike(self, name: str, codes: Indices, parts: Indices) -> bool:
         """Whether `parts` of the rows, such as groups, resemble those with the same code."""
         others = self._measures.drop(columns=name, errors="ignore")
         means: Any = others.groupby([codes[self._rows], parts[self._rows]]).mean()
-        codes, are_numbers = (
-            means.index.get_level_values(0).to_numpy(),
-            self._table.is_numeric(name),
-        )
+        codes, are_numbers = means.index.codes[0], self._table.is_numeric(name)
         found = _dependence.likeness(codes, means.to_numpy(), are_numbers=are_numbers)
         return bool(found.is_clear.any())
+
+
+def _is_sorted(table: Table, label: str | None, declared: Collection[str]) -> bool:
+    """Whether a quantity or a category orders the rows, which makes independent ones neighbours."""
+    for name in table.columns:
+        if is_dated(table, name) or (is_id(table, name) and name not in declared):
+            continue
+        codes = table.codes(name)
+        is_category = name != label and 1 < codes.max() + 1 < _FEW_VALUES
+        if (is_category or name in declared) and _dependence.are_in_blocks(codes):
+            return True
+        if table.is_numeric(name) and not _patterns.is_counter(table, name):
+            steps = np.diff(table.parse(name)[0])
+            turns, moves = sorted([np.sum(steps > 0), np.sum(steps < 0)])
+            # Results of 0 or 1 that are sorted move only once.
+            if (
+                turns < _FEW_VALUES
+                and moves > 10 * turns
+                and (name != label or moves > _FEW_VALUES)
+            ):
+                return True
+    return False
 
 
 def _numbers_each_file(table: Table, column: str, evidence: _Evidence) -> bool:

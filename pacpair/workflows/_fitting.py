@@ -190,6 +190,8 @@ def _certify(
             f"most of the held-out rows are of a {_unit_name(dataset)} that was trained on. Test "
             f"on other ones, or give {argument('cluster', '')} if the rows are independent"
         )
+    if dataset.dependence:
+        return None, dataset.dependence
     if drift:  # and the latest rows were looked at before they were held out
         return None, (
             f"the rows drift. After a random split the error was {drift.whole:.1%}, but "

@@ -169,6 +169,30 @@ def test_an_unexplained_feature_whose_rows_are_alike_is_a_question():
     assert unit_of(rows, features=["animal"]) == unit_of(rows, cluster="") == "row"
 
 
+def test_near_copies_in_a_row_are_a_question_even_with_no_id():
+    rows = patients().drop(columns="patient_id")
+    for in_order in (rows, rows.sort_values("label", kind="stable")):
+        with pytest.raises(ValueError, match="neighbouring rows are alike"):
+            workflows.fit(in_order)
+        with pytest.raises(ValueError, match="neighbouring rows are alike"):
+            workflows.certify(in_order, label="label", score="x0")
+    timed = workflows.fit(rows.assign(step=np.arange(1440)), time="step", **QUICK)
+    assert timed.certificate is None
+    assert timed.summary["held_out"]["auc"] < 0.75
+
+
+@pytest.mark.parametrize("by", [["label"], ["x0"], ["label", "x0"], ["kind"], ["right"]])
+def test_independent_rows_that_are_sorted_are_no_series(by):
+    rng = np.random.default_rng(0)
+    kind, label = rng.integers(3, size=900), rng.integers(2, size=900)
+    x = (3 * kind + 2 * label + rng.normal(size=900))[:, None] + rng.normal(0, 0.2, (900, 30))
+    rows = pd.DataFrame(x, columns=FEATURES).assign(kind=kind, label=label, right=x[:, 0] > 3)
+    rows = rows.sort_values(by, kind="stable")
+    assert unit_of(rows) == "row"
+    assert workflows.certify(rows, label="label", score="x1").certificate.effective_size > 400
+    assert workflows.certify(rows, label="", score="right").certificate.effective_size == 900
+
+
 def test_the_widest_of_nested_ids_is_the_cluster_and_crossed_ones_are_a_question():
     rows = patients()
     assert unit_of(rows.assign(visit_id=np.arange(1440) // 3, id=range(1440))) == "patient_id"
