@@ -1,6 +1,5 @@
 """Learning from choices between two items with features."""
 
-import re
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
@@ -16,6 +15,7 @@ from pacpair._labels import ArrayLike, read_codes
 from pacpair.estimators._arguments import FEATURES, read_sample_weight
 from pacpair.estimators._calibration import cross_entropy, excess_loss, logistic_fit, softened
 from pacpair.estimators._comparisons import Comparing, errors, read_outcomes
+from pacpair.estimators._constant import are_labelled, needs_constant, shows_advantage
 from pacpair.estimators._features import FeatureScorer
 from pacpair.estimators._fingerprints import fingerprints, refuse_training_rows, share_a_catalogue
 from pacpair.estimators._scaling import Codes, Matrix, Rows
@@ -26,13 +26,6 @@ from pacpair.selection import Setting, defaults, select
 from pacpair.theory import Certificate, certify_comparisons, certify_pair_list
 
 Items = UInt64[np.ndarray, "comparisons 2"]  # fingerprints
-
-# Names that say where an option stands, or how it fared, and not what it is.
-_UNLABELLED = re.compile(
-    r"(.*[\W_])?([a-z]|first|second|left|right|one|two|chosen|rejected|winner|loser|preferred"
-    r"|other|better|worse|win|lose|pos|neg|positive|negative)|.*\d",
-    re.IGNORECASE,
-)
 
 
 class PreferenceModel(Comparing, FeatureScorer):
@@ -45,7 +38,8 @@ class PreferenceModel(Comparing, FeatureScorer):
         calibrate: rescale the scores if that clearly fits held-out choices better, since q
             stretches their gaps and a penalty shrinks them.
         constant: whether to fit c, or leave it 0. "auto" fits it if X names its options by what
-            they are, such as bus and car. The other arguments are those of `PairwiseRanker`.
+            they are, such as bus and car, or if the choices show that one place has an advantage.
+            The other arguments are those of `PairwiseRanker`.
 
     Attributes:
         constant_: c, the first option's advantage in log-odds.
@@ -112,10 +106,9 @@ class PreferenceModel(Comparing, FeatureScorer):
         items = fingerprints(x).reshape(count, 2)
         units = _units(items) if groups is None else read_codes("groups", groups, count)
         self._options, used = _options(X), weights > 0
-        task = Choosing(
-            targets[used], units[used], weights[used], self._has_constant(targets[used])
-        )
         rows = x if used.all() else x[used.repeat(2)]
+        choices = targets[used], units[used], weights[used]
+        task = Choosing(*choices, self._has_constant(rows, Choosing(*choices, constant=False)))
         fit, problem = self._fit(rows, task)
         self.constant_ = fit.constant
         margins = None
@@ -132,12 +125,12 @@ class PreferenceModel(Comparing, FeatureScorer):
         self.standard_errors_ = self._standard_errors(rows, task, clusters)
         return self
 
-    def _has_constant(self, targets: Rows) -> bool:
+    def _has_constant(self, x: Matrix, task: Choosing) -> bool:
         if self.constant not in (True, False, "auto"):
             raise ValueError(f"constant must be True, False or 'auto'; got {self.constant!r}")
-        if self.constant == "auto":
-            return needs_constant(self._options, targets)
-        return bool(self.constant)
+        is_auto = self.constant == "auto"
+        wanted = needs_constant(self._options, task.targets) if is_auto else self.constant
+        return shows_advantage(x, task) if wanted == "auto" else bool(wanted)
 
     def _calibrated(self, validation: Validation, held_out: Rows) -> Rows:
         """Rescale the model if the held-out choices clearly ask for it; and give their margins."""
@@ -197,17 +190,11 @@ class PreferenceModel(Comparing, FeatureScorer):
 
     def _margins(self, x: Any, options: tuple[Any, ...] = ()) -> Rows:
         scores, constant = self._map(x)[:, 0], self.constant_
-        if constant and options and self._options and options != self._options:
+        if constant and options and are_labelled(self._options) and options != self._options:
             if options[::-1] != self._options:
                 raise ValueError(f"the constant is for the options {self._options}; got {options}")
             constant = -constant
         return scores[::2] - scores[1::2] + constant
-
-
-def needs_constant(options: Sequence[Any], targets: Rows) -> bool:
-    """Whether the options are named for what they are, and each is sometimes chosen."""
-    are_labelled = not all(_UNLABELLED.fullmatch(str(option)) for option in options)
-    return are_labelled and bool((targets < 0.5).any() and (targets > 0.5).any())
 
 
 def _options(X: Any) -> tuple[Any, ...]:

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.model_selection import cross_val_score
 
@@ -149,9 +150,48 @@ def test_labelled_options_get_a_constant(tmp_path):
 
 
 @pytest.mark.parametrize("names", [("a", "b"), (0, 1), ("option 1", "option 2"), ("Left", "Right")])
-def test_options_that_only_have_a_place_get_a_constant_on_request(names):
-    assert fitted(*trips(*names)).constant_ == 0
-    assert fitted(*trips(*names), constant=True).constant_ == pytest.approx(-2.09, rel=0.01)
+def test_options_that_only_have_a_place_get_a_constant_if_the_choices_show_one(names):
+    model = fitted(*trips(*names))
+    assert model.constant_ == pytest.approx(-2.09, rel=0.01)
+    assert fitted(*trips(*names), constant=False).constant_ == 0
+    np.testing.assert_array_equal(
+        model.predict(trips("x", "y")[0]), model.predict(trips(*names)[0])
+    )
+
+
+def placed(advantage, seed=0):
+    """The first option is usually the lower in its first feature, whose weight is 0.15."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(3000, 2, 2))
+    x[:, 0, 0] -= 1.5
+    return x, (x[:, 0] - x[:, 1]) @ [0.15, 1] + advantage + rng.logistic(size=3000) > 0
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.coo_array])
+def test_the_advantage_of_a_place_is_not_laid_to_a_feature(form):
+    x, y = placed(0.7)
+    peer = LogisticRegression(C=1e6).fit(x[:, 0] - x[:, 1], y)
+    model = fitted(form(x), y)
+    assert [*model.coef_, model.constant_] == pytest.approx(
+        [*peer.coef_[0], *peer.intercept_], abs=0.01
+    )
+    assert model.coef_[0] == pytest.approx(0.15, abs=0.06)
+    assert fitted(*placed(0.0)).constant_ == 0
+
+
+@pytest.mark.parametrize(("corrected", "tied"), [(0, 0), (0.05, 0), (0, 0.3)])
+def test_the_winner_first_is_no_advantage(corrected, tied):
+    x, y = placed(0.0)
+    x, chance = np.where(y[:, None, None], x, x[:, ::-1]), np.random.default_rng(1).random(3000)
+    model = fitted(x, np.select([chance < corrected, chance < tied], [0, 0.5], 1))
+    assert model.constant_ == 0
+    assert model.coef_[0] / model.coef_[1] == pytest.approx(0.15, abs=0.07)
+
+
+def test_a_feature_that_marks_the_first_place_keeps_its_weight():
+    x, y = placed(0.7)
+    model = fitted(np.dstack([x, np.resize([1, 0], (3000, 2))]), y)
+    assert (model.constant_, model.coef_[2]) == (0, pytest.approx(0.7, abs=0.15))
 
 
 def test_an_option_that_always_wins_gets_no_constant():
