@@ -11,16 +11,18 @@ from pacpair.estimators import Matrix
 from pacpair.io import _labels
 from pacpair.io._cells import of_text
 from pacpair.io._dates import find_dates, read_moments
+from pacpair.io._evidence import OfFeatures
 from pacpair.io._feature_rules import Training, learn_encoder
 from pacpair.io._features import FeatureEncoder, row_blocks
 from pacpair.io._files import join_tables
+from pacpair.io._groups import read_groups
 from pacpair.io._leaks import warn_of_leaks
 from pacpair.io._roles import Assignment, Roles, assign, has_pairs
 from pacpair.io._shown import Shown
 from pacpair.io._split import count_repeats, held_out, name_keys, told_apart, value_keys
 from pacpair.io._syntax import argument
 from pacpair.io._table import Indices, Mask, Numbers, Table
-from pacpair.io._units import Units, read_groups, serial_problem, split_keys, units_to_learn
+from pacpair.io._units import Units, find_units, serial_problem, split_keys
 from pacpair.io._words import counted, listing, quoted
 
 
@@ -80,6 +82,11 @@ def read_dataset(
         raise table.error(f"no group in {quoted(str(roles.group))} has two different labels")
     if test is not None:
         is_held = table.origins >= files
+        if units.column and table.is_missing(units.column)[is_held].all():
+            raise test.error(
+                f"the test rows need {quoted(units.column)} too, which says which rows are alike; "
+                f"see {argument('cluster')}"
+            )
         rows = rows if files > 1 else rows.drop(columns="file")
     elif roles.time:
         is_held = _latest(table, roles.time, holdout)
@@ -167,7 +174,10 @@ def describe_rows(
         rows["group"] = table.names(roles.group)
         groups = read_groups(table, roles.group, None if roles.options else y)
     rows["label"] = table.written(str(roles.label)).array
-    units = units_to_learn(table, assignment, y, groups, scores)
+    explained = {roles.label, roles.group, roles.time, *roles.features, *roles.categorical, *scores}
+    columns = [name for name in table.columns if name not in explained]
+    evidence = OfFeatures(table, assignment, y)
+    units = find_units(table, roles, groups, columns, evidence, assignment.item)
     assignment = assignment.without(units.column)
     return assignment._replace(roles=roles._replace(cluster=units.column)), rows, groups, units
 
@@ -207,8 +217,8 @@ def split(
 def _latest(table: Table, column: str, share: float) -> Mask:
     """About this share of the rows. Those of one moment stay together."""
     moments = read_moments(table, column)
-    if (is_blank := np.isnan(moments)).all():
-        raise table.error(f"{quoted(column)} holds no time")
+    if len(np.unique(moments[~(is_blank := np.isnan(moments))])) < 2:
+        raise table.error(f"{quoted(column)} needs two different times, for some rows to be later")
     if is_blank.any():
         table.notes.append(f"Trained on {counted(is_blank.sum(), 'row')} with no {quoted(column)}.")
     is_late = moments >= np.nanquantile(moments, 1 - share, method="higher")

@@ -27,6 +27,9 @@ _DATE = (
     rf"\d\d?[- ]{_MONTH}[- ](?:\d\d|{_YEAR})|{_MONTH}[- ](?:\d\d?,? )?{_YEAR})(?:[T ,].{{4,30}})?"
 )
 _NAMED_AS_DATE = re.compile(r"(?:.*_)?(?:date|datetime|timestamp)(?:_.*)?|.*ed_at")
+_PERIODS = ("time", "day", "week", "month", "year", "period")
+_STAMPS = [_UNIX_SECONDS, (1900_01_01, 2100_01_01), (1900_01, 2100_01)]
+_YEAR_MONTH = rf"^({_YEAR})[-/](0[1-9]|1[0-2])$"
 _NO_DATE = "{} is not a date, such as 2024-08-31"
 
 
@@ -62,14 +65,31 @@ def has_dates(table: Table, column: str) -> bool:
 
 
 def is_dated(table: Table, column: str) -> bool:
-    """Whether it holds dates, or numbers under the name of one, such as Unix seconds."""
-    is_named = _NAMED_AS_DATE.fullmatch(normalise(column))
-    return has_dates(table, column) or bool(is_named and table.is_numeric(column))
+    """Whether it holds dates or months, or numbers that stand for them, such as Unix seconds."""
+    if not table.is_numeric(column):
+        return has_dates(table, column) or _has_months(table, column)
+    if _NAMED_AS_DATE.fullmatch(name := normalise(column)):
+        return True
+    if name not in _PERIODS:
+        return False
+    # It may as well be a duration or an age, unless its values or its order say otherwise.
+    numbers = table.parse(column)[0]
+    is_stamp = any(((low <= numbers) & (numbers < high)).all() for low, high in _STAMPS)
+    return is_stamp or bool((np.diff(numbers) >= 0).all())
 
 
 def read_moments(table: Table, column: str) -> Numbers:
-    """Numbers that rise with a column of dates or numbers, NaN where it is blank."""
-    return table.numbers(column) if table.is_numeric(column) else read_days(table, column, None)[0]
+    """Numbers that rise with a column of dates, months or numbers, NaN where it is blank."""
+    if table.is_numeric(column):
+        return table.numbers(column)
+    if _has_months(table, column):
+        return table.written(column).str.extract(_YEAR_MONTH).astype(float).to_numpy() @ [12, 1]
+    return read_days(table, column, None)[0]
+
+
+def _has_months(table: Table, column: str) -> bool:
+    cells = table.cells[column]
+    return cells.is_text and 2 * sample([cells.text]).str.match(_YEAR_MONTH).mean() > 1
 
 
 def find_dates(table: Table, columns: Iterable[str]) -> dict[str, Numbers]:

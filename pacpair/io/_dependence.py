@@ -16,6 +16,7 @@ Measures = Float[np.ndarray, "rows measures"]
 _LEVEL = 0.002  # the chance that independent rows pass for alike, or for dealt out
 _MATERIAL = 1.25  # a design effect; the bounds have more than this to spare
 _DEGREE = 5  # of the trend that tells a quantity from a code
+_SINGLE = 0.2  # with a smaller share of single rows, there are just few that could occur
 _FEWEST_COPIED = 3  # distinct rows; one or two common ones are rather a default value
 
 
@@ -24,10 +25,12 @@ class Likeness(NamedTuple):
 
     Attributes:
         correlation: that of two such rows.
+        effect: by how many times it multiplies the variance of a mean.
         is_clear: whether chance does not explain it, and it would widen an interval.
     """
 
     correlation: Float[np.ndarray, " measures"]
+    effect: Float[np.ndarray, " measures"]
     is_clear: Bool[np.ndarray, " measures"]
 
 
@@ -60,16 +63,7 @@ def likeness(codes: Indices, measures: Measures, *, are_numbers: bool) -> Likene
     effect = 1 + shared / total
     is_rare = special.chdtrc(freedom, freedom * effect.clip(0)) < _LEVEL / measures.shape[1]
     is_clear = is_rare & (effect > _MATERIAL) & (2 * shared > whole)
-    return Likeness(shared / ((sizes - 1) @ squares + tiny), is_clear)
-
-
-def serial_correlation(measures: Measures, y: Numbers) -> Float[np.ndarray, " measures"]:
-    """That of each row with the next, less what chance allows. The rows may be sorted by class."""
-    frame, has_classes = pd.DataFrame(measures), len(np.unique(y)) ** 2 <= len(y)
-    z = np.asarray(frame - frame.groupby(y * has_classes).transform("mean"))
-    products, total = z[1:] * z[:-1], np.sum(z**2, axis=0) + np.finfo(float).eps
-    noise = -special.ndtri(_LEVEL) * np.linalg.norm(products, axis=0)
-    return (products.sum(axis=0) - noise) / total
+    return Likeness(shared / ((sizes - 1) @ squares + tiny), effect, is_clear)
 
 
 def are_in_blocks(codes: Indices) -> bool:
@@ -103,9 +97,13 @@ def find_copies(table: Table, columns: Sequence[str], y: Numbers) -> Indices | N
     relabelled = repeats - count_repeats(keys + hashed(y))
     if np.sum(sizes > 1) < _FEWEST_COPIED or relabelled > 0.1 * unlike * repeats:
         return None
+    if np.ptp(sizes) == 0:  # as in a file that was pasted twice
+        return pd.factorize(keys)[0] if len(sizes) > 2 * sizes[0] else None
+    if np.sum(sizes == 1) < _SINGLE * len(y):
+        return None
     # Shifting each column by its own amount shows how often rows are equal by chance.
     shifts = np.random.default_rng(0).integers(len(y), size=len(columns))
     apart = [np.roll(value_keys(table, [c]), k) for c, k in zip(columns, shifts, strict=True)]
     by_chance = 0 if table.sparse is not None else count_repeats(np.sum(apart, axis=0))
     are_too_many = repeats > 2 * by_chance + 4 * np.sqrt(by_chance) + 1
-    return pd.factorize(keys)[0] if are_too_many or np.ptp(sizes) == 0 else None
+    return pd.factorize(keys)[0] if are_too_many else None

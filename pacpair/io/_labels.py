@@ -34,13 +34,9 @@ _OPTIONS = {
 }
 
 
-def usual_label(table: Table) -> str | None:
-    return table.first_of(_LABELS)
-
-
 def find_label(table: Table) -> str:
     """The column with a usual name, or else the first or last if it alone has two values."""
-    if named := usual_label(table):
+    if named := table.first_of(_LABELS):
         return named
     if table.added and not table.has_header:  # LightGBM's layout
         return table.columns[0]

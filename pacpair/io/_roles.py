@@ -18,10 +18,12 @@ GROUPS = ("qid", "query_id")
 
 _ID = re.compile(r"(?:.*_)?(?:id|uuid|docid)")
 _CAMEL_ID = re.compile(r"\w*[a-z]I[dD]")
-_GROUP_WORDS = re.compile(
-    r"(?:query|group|session|search|race|request|user|customer|patient|subject|respondent|"
-    r"participant|person|household|choice_set|set|case|chid)(?:_?(?:id|no|nr|num|number|key))?"
+_NUMBERED = "(?:_?(?:id|no|nr|num|number|key))?"
+_SUBJECT_WORDS = re.compile(
+    "id|(?:query|session|search|request|user|customer|patient|subject|respondent|participant|"
+    f"person|household|choice_set|chid){_NUMBERED}"
 )
+_SET_WORDS = re.compile(f"(?:group|race|set|case){_NUMBERED}")
 _RANK = re.compile(r"rank|score|rating|percentile")
 _MANY_IDS = 50
 _MOST_COUNTERS = 3
@@ -220,6 +222,11 @@ def _find_sets(table: Table, label: str, columns: Sequence[str]) -> str | None:
     return None
 
 
-def is_named_as_group(table: Table, name: str) -> bool:
+def names_subjects(name: str) -> bool:
+    """Whether the name is that of things which come and go, unlike a category_id's or a group's."""
     key = normalise(name)
-    return is_id(table, name) or key in GROUPS or bool(_GROUP_WORDS.fullmatch(key))
+    return key in GROUPS or bool(_SUBJECT_WORDS.fullmatch(key))
+
+
+def is_named_as_group(table: Table, name: str) -> bool:
+    return is_id(table, name) or names_subjects(name) or bool(_SET_WORDS.fullmatch(normalise(name)))

@@ -1,5 +1,6 @@
 """A table of what one or two models gave each held-out row: scores, classes or results."""
 
+import re
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -9,12 +10,14 @@ import pandas as pd
 from pacpair.io._amounts import read_quantities
 from pacpair.io._dates import find_dates
 from pacpair.io._dependence import Measures, name_classes
-from pacpair.io._labels import read_grades, says_two_classes, usual_label
+from pacpair.io._evidence import OfErrors
+from pacpair.io._groups import read_groups
+from pacpair.io._labels import read_grades, says_two_classes
 from pacpair.io._patterns import refuse_counts
 from pacpair.io._roles import GROUPS, Roles, has_pairs
 from pacpair.io._syntax import argument
 from pacpair.io._table import Indices, Mask, Numbers, Table
-from pacpair.io._units import Units, read_groups, serial_problem, units_to_certify
+from pacpair.io._units import Units, find_units, serial_problem
 from pacpair.io._words import NO_VALUE, counted, listing, normalise, quoted
 from pacpair.metrics import item_misrankings
 
@@ -22,6 +25,9 @@ Measure = Literal["misranking", "misclassification", "mean"]
 
 _TRAINED = {"train", "training"}
 _TESTED = {"test", "testing", "val", "valid", "validation", "dev", "eval", "holdout"}
+_LABEL_WORDS = re.compile(
+    r"(?:.*_)?(?:y|label|target|class|relevance|outcome|truth|true|gold|actual)"
+)
 _CLEAR = 1e-3  # the chance that results which ignore the label seem to predict it
 
 
@@ -97,7 +103,9 @@ def read_scored(table: Table, given: Roles, scores: Sequence[str]) -> Scored:
         return np.column_stack([*found, *np.diff(found, axis=0)])
 
     roles = given._replace(label=label or None, group=group or None)
-    units = units_to_certify(table, roles, groups, others, scores, labels, influences)
+    units = find_units(
+        table, roles, groups, others, OfErrors(table, values, others, labels, influences)
+    )
     if units.are_serial:
         raise table.error(serial_problem())
     if label and measure == "misranking" and says_two_classes(table.written(label), given.order):
@@ -165,6 +173,13 @@ def _read_classes(
                 f"{argument('categorical')} needs predicted classes, written as the label is"
             )
         wrong[name] = np.where(predicted == "", np.nan, predicted != classes)
+    labelled = pd.DataFrame(wrong)[classes != ""]
+    gaps = [np.diff(each.mean()) for each in (labelled.dropna(), labelled.fillna(1))]
+    if (gaps[0] * gaps[1] < 0).any():
+        raise table.error(
+            "which model is better depends on whether a blank or NA counts as a wrong class. Write "
+            "a word such as unknown in its place if it does, and otherwise remove those rows"
+        )
     return np.where(classes == "", np.nan, pd.factorize(classes)[0]), wrong
 
 
@@ -184,12 +199,17 @@ def _read_results(table: Table, scores: Sequence[str], may_lack_label: bool) -> 
     )
     for name, values in results.items():
         table.refuse((values < 0) | (values > 1), name, problem)
-    label = usual_label(table) if may_lack_label else None
-    if label and label not in scores and all(_predicts(table, label, v) for v in results.values()):
-        raise table.error(
-            f"the values of {listing(scores)} follow {quoted(label)}. If they predict it, give "
-            f"{argument('label', label)}; if they are each row's result, {argument('label', '')}"
-        )
+    for label in [name for name in table.columns if may_lack_label and name not in scores]:
+        is_named = _LABEL_WORDS.fullmatch(normalise(label))
+        # Chances are all different, while results such as F1 beside an exact match recur.
+        doubted = [v for v in results.values() if is_named or 2 * len(np.unique(v)) > len(v)]
+        is_like_a_label = is_named or (doubted and table.codes(label).max() == 1)
+        if is_like_a_label and any(_predicts(table, label, values) for values in doubted):
+            raise table.error(
+                f"the values of {listing(scores)} follow {quoted(label)}. If they predict it, give "
+                f"{argument('label', label)}; if each is a row's result, {argument('label', '')}"
+            )
+    table.notes.append(f"With no {argument('label')}, each score is read as a row's result.")
     return results
 
 
@@ -238,9 +258,9 @@ def _a_score(scores: Sequence[str]) -> str:
 
 
 def _influence(scores: Numbers, labels: Numbers, groups: Indices | None) -> Numbers:
-    """What each row, or else each group, adds to the misranking rate; NaN if it has no pair."""
+    """What each row, or else its group, adds to the misranking rate; NaN if that has no pair."""
     errors, comparable = item_misrankings(scores, labels, groups=groups)
     if groups is None:
         return errors - comparable * errors.sum() / comparable.sum()
     errors, comparable = np.bincount(groups, errors), np.bincount(groups, comparable)
-    return errors / np.where(comparable > 0, comparable, np.nan)
+    return (errors / np.where(comparable > 0, comparable, np.nan))[groups]

@@ -121,6 +121,8 @@ def certify(
     _refuse_drift(table, rows)
     certificate, difference = _bound(rows, delta, two_sided)
     found = _figures(rows, estimates, certificate, difference, delta)
+    if cluster is None:
+        _refuse_to_reweigh(table, rows, found)
 
     notes = [f"Read {counted(read['rows'], 'row')} from {', '.join(read['files'])}.", *table.notes]
     if rows.measure == "misranking":
@@ -151,24 +153,34 @@ def certify(
 
 def _estimates(table: Table, rows: Scored, delta: float) -> list["Estimate"]:
     """Each model's error or mean. It refuses so few units that nothing could be shown."""
-    units, values = rows.units, rows.values.values()
-    needed, count = max(math.floor(-math.log2(delta)) + 1, 2), np.inf
-    if units.codes is not None:
-        count = len(np.unique(units.codes))
-    if count >= 2 and rows.measure == "misranking":
-        estimates = [theory.normal_rate(v, rows.labels, rows.groups, units.codes) for v in values]
-        count = count if rows.groups is None else len(estimates[0].samples[0])
-    else:
-        estimates = [theory.normal_mean(each, units.codes) for each in values]
+    units, needed = rows.units, max(math.floor(-math.log2(delta)) + 1, 2)
+    count = math.inf if units.codes is None else len(np.unique(units.codes))
+    estimates = _normal_estimates(rows, units.codes) if count >= needed else []
+    if estimates and rows.groups is not None:  # those with no comparable pair do not count
+        count = len(estimates[0].samples[0])
     if count < needed:
-        column = quoted(units.column or rows.roles.group or "")
-        which = " with two different labels" if rows.groups is not None else ""
+        column = units.column or rows.roles.group
+        column = quoted(column) if column else "the table"
+        which = " with two different labels" if estimates else ""
         advice = f". If rows are independent, give {argument('cluster', '')}" * bool(units.column)
         raise table.error(
             f"too few {units.kind}s: {column} has {count}{which}, and even a perfect model needs "
             f"{needed} to be shown better than guessing{advice}"
         )
     return estimates
+
+
+def _normal_estimates(rows: Scored, clusters: np.ndarray | None) -> list["Estimate"]:
+    if rows.measure == "misranking":
+        labels, groups = rows.labels, rows.groups
+        return [theory.normal_rate(each, labels, groups, clusters) for each in rows.values.values()]
+    return [theory.normal_mean(each, clusters) for each in rows.values.values()]
+
+
+def _claimed(rows: Scored, estimates: list["Estimate"]) -> "Estimate":
+    """One model's error or mean, or by how much the second of two is the better."""
+    first, *second = estimates[::-1] if _is_higher_better(rows) else estimates
+    return first.less(*second) if second else first
 
 
 def _refuse_drift(table: Table, rows: Scored) -> None:
@@ -182,6 +194,23 @@ def _refuse_drift(table: Table, rows: Scored) -> None:
                 f"for later ones. Keep only the latest, or give {argument('cluster', '')} if new "
                 "rows are drawn as these were"
             )
+
+
+def _refuse_to_reweigh(table: Table, rows: Scored, found: dict[str, Any]) -> None:
+    """Clusters weigh the same. If nobody asked for that, the claim must fit the plain rows too."""
+    if rows.units.kind in ("row", "group"):
+        return
+    plain = _normal_estimates(rows, None)
+    value = _claimed(rows, plain).mean
+    ends = found["difference"] or found["certificate"]
+    if not (ends["lower"] or 0) <= value <= ends.get("upper", ends.get("bound")):
+        column = rows.units.column
+        remedy = f"give {argument('cluster', column)}" if column else "remove the copies"
+        raise table.error(
+            f"large clusters differ from small ones: the figure is {ends['estimate']:.1%} if "
+            f"clusters weigh the same, and {value:.1%} if rows do. For the first, {remedy}; the "
+            f"second can be bounded only for independent rows, with {argument('cluster', '')}"
+        )
 
 
 def _refuse_reversed_scores(table: Table, rows: Scored, found: dict[str, Any]) -> None:
@@ -231,16 +260,13 @@ def _figures(
     found |= dict.fromkeys(("errors", "means", "certificate", "difference", "asymptotic"))
     means = {name: each.mean for name, each in zip(rows.values, estimates, strict=True)}
     found["means" if rows.measure == "mean" else "errors"] = means
-    claimed, lowest = estimates[0], 0
     if certificate is not None:
         fields = ("estimate", "lower", "bound", "delta", "effective_size", "assumption")
         found["certificate"] = {name: getattr(certificate, name) for name in fields}
     if difference is not None:
         better = difference.better and [*rows.values]["AB".index(difference.better)]
         found["difference"] = difference._asdict() | {"better": better}
-        first, second = estimates[::-1] if _is_higher_better(rows) else estimates
-        claimed, lowest = first.less(second), -1
-    if not math.isnan(claimed.standard_error):
-        lower, upper = claimed.ends(delta / 2, lowest)
+    if not math.isnan((claimed := _claimed(rows, estimates)).standard_error):
+        lower, upper = claimed.ends(delta / 2, lowest=0 if difference is None else -1)
         found["asymptotic"] = {"lower": lower, "upper": upper, "is_guarantee": False}
     return found

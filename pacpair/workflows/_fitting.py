@@ -187,7 +187,7 @@ def _certify(
     """The certificate, or else why there is none."""
     if not dataset.are_units_new:
         return None, (
-            f"most of the held-out rows are of a {_unit_name(dataset)} that was trained on. Test "
+            f"most of the held-out rows have {_shared(dataset)} among the training rows. Test "
             f"on other ones, or give {argument('cluster', '')} if the rows are independent"
         )
     if dataset.dependence:
@@ -232,9 +232,9 @@ def _drift(model: Any, dataset: Dataset) -> Drift | None:
     return find_drift(dates, scores, y, groups, units)
 
 
-def _unit_name(dataset: Dataset) -> str:
+def _shared(dataset: Dataset) -> str:
     column = dataset.roles.cluster or dataset.roles.group
-    return quoted(column) if column else "set of copies"
+    return f"their {quoted(column)}" if column else "a copy"
 
 
 def _result(summary: dict[str, Any], dataset: Dataset) -> str:
@@ -243,7 +243,7 @@ def _result(summary: dict[str, Any], dataset: Dataset) -> str:
     which = "the latest" if dataset.roles.time else "the held-out"
     seen = ""
     if not dataset.are_units_new:
-        seen = f", most of them of a {_unit_name(dataset)} that it was trained on"
+        seen = f", but most of those rows have {_shared(dataset)} among the training rows"
     if "accuracy" in found:
         return f"The model predicts {found['accuracy']:.1%} of {which} choices{seen}."
     pairs = "the latest pairs" if dataset.roles.time else "held-out pairs"

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 from pacpair import theory, workflows
@@ -244,3 +245,18 @@ def test_a_table_of_counts_is_not_certified_as_single_rows(certify):
 
 def test_a_tiny_delta_is_not_printed_as_certainty(table, certify):
     assert certify(table, "--score new --delta 1e-9").stdout.startswith("With 99.9999999% conf")
+
+
+@pytest.mark.parametrize("label", ["y_true", "repaid"])
+def test_chances_are_not_taken_for_results_when_the_label_is_forgotten(table, label):
+    rows = pd.DataFrame({label: table["y"], "good": expit(table["new"] - 2), "useless": 0.9})
+    with pytest.raises(ValueError, match=f"give `label='{label}'`"):
+        workflows.certify(rows, score=["good", "useless"])
+
+
+def test_a_model_does_not_win_by_leaving_its_hard_rows_blank(certify):
+    rows = pd.DataFrame({"y": [*"ab"] * 100, "old": [*"ab"] * 95 + [*"ba"] * 5})
+    rows["new"] = rows["y"].where(rows.index >= 80)
+    assert (
+        "blank or NA counts" in certify(rows, "--score old --score new --categorical y", 2).stderr
+    )

@@ -87,8 +87,8 @@ def test_a_test_set_of_the_same_patients_gets_no_certificate(name):
     rows = patients().rename(columns={"patient_id": name})
     found = workflows.fit(rows[::2], test=rows[1::2], **QUICK)
     assert found.certificate is None
-    assert f"of a '{name}' that was trained on" in found.summary["no_certificate"]
-    assert "that it was trained on" in found.summary["result"]
+    assert f"their '{name}' among the training rows" in found.summary["no_certificate"]
+    assert "among the training rows" in found.summary["result"]
     others = patients(60, seed=1, first=500).rename(columns={"patient_id": name})
     assert workflows.fit(rows, test=others, **QUICK).certificate.effective_size == 30
 
@@ -278,3 +278,86 @@ def test_the_latest_rows_of_patients_who_were_trained_on_are_left_out():
     assert rows["day"][training.rows.index].max() < rows["day"][held.rows.index].min()
     assert not {*training.units} & {*held.units}
     assert 800 - 4 < len(training.y) + len(held.y) < 800
+
+
+def answers(count=2000):
+    """Independent questions. A right prediction recurs, and a wrong one seldom does."""
+    rng = np.random.default_rng(0)
+    answer, (old, new) = rng.integers(200, size=count), rng.random((2, count)) < [[0.85], [0.7]]
+    return pd.DataFrame({"old": 1 * old, "new": 1 * new, "answer": answer}).assign(
+        prediction=np.where(old, answer, rng.integers(3000, size=count)),
+        fault=np.where(old, "none", [f"E{k}" for k in rng.integers(30, size=count)]),
+    )
+
+
+@pytest.mark.parametrize("aside", [[], ["fault"], ["answer", "prediction"]])
+def test_a_column_that_follows_from_the_result_is_no_cluster(aside):
+    rows = answers().drop(columns=aside)
+    found = workflows.certify(rows, score=["old", "new"])
+    assert found.difference == theory.compare_means(rows["old"], rows["new"])
+    assert workflows.certify(rows, score="old").certificate == theory.certify_mean(rows["old"])
+
+
+def test_categories_bands_and_few_possible_rows_are_no_clusters():
+    rows, rng = ordinary(3000), np.random.default_rng(1)
+    rows = rows.assign(category_id=rng.integers(12, size=3000), group=rng.integers(12, size=3000))
+    assert unit_of(rows) == "row"
+    banded = rows.assign(band=pd.qcut(rows["score"], 10).astype(str))
+    assert workflows.certify(banded, label="label", score="score").summary["read"]["unit"] == "row"
+    age, sex = rows["age"], rng.integers(2, size=3000)
+    assert unit_of(pd.DataFrame({"a": age, "b": age**2, "c": sex, "label": age > 50})) == "row"
+
+
+def test_clusters_of_unlike_sizes_are_not_reweighed_unasked():
+    rng, user = np.random.default_rng(0), np.r_[np.arange(1000) // 100, 10 + np.arange(1000)]
+    rows = pd.DataFrame(
+        {"user_id": user, "right": rng.random(2000) < np.where(user < 10, 0.4, 0.9)}
+    )
+    with pytest.raises(ValueError, match="large clusters differ from small ones"):
+        workflows.certify(rows, score="right")
+    assert workflows.certify(rows, score="right", cluster="user_id").certificate.lower > 0.8
+    guests = rows.assign(user_id=np.where(user < 10, "guest", user))
+    with pytest.raises(ValueError, match="'guest' is in 50% of the rows"):
+        workflows.certify(guests, score="right")
+
+
+@pytest.mark.parametrize("finer", [np.arange(1440) // 2, np.r_[1:1440, 1]])
+def test_a_finer_id_does_not_end_the_search(finer):
+    rows = patients().rename(columns={"patient_id": "mrn"}).assign(visit_id=finer)
+    with pytest.raises(ValueError, match="`cluster='mrn'`"):
+        unit_of(rows)
+    with pytest.raises(ValueError, match="neighbouring rows are alike"):
+        unit_of(rows.drop(columns="mrn"))
+    scored = rows[["mrn", "visit_id", "label", "x0"]]
+    assert workflows.certify(scored, label="label", score="x0").summary["read"]["cluster"] == "mrn"
+
+
+@pytest.mark.parametrize("order", [np.arange(1440) < 720, np.arange(1440) ** 0.5])
+def test_a_column_in_order_does_not_explain_near_copies(order):
+    with pytest.raises(ValueError, match="neighbouring rows are alike"):
+        unit_of(patients().drop(columns="patient_id").assign(site=order))
+
+
+def test_a_test_set_needs_the_cluster_too():
+    rows = patients()
+    with pytest.raises(ValueError, match="the test rows need 'patient_id'"):
+        workflows.fit(rows[::2], test=rows[1::2].drop(columns="patient_id"), **QUICK)
+
+
+def test_a_day_is_a_cluster_if_its_results_are_alike_and_so_is_a_run_of_rows():
+    rng, day = np.random.default_rng(0), np.arange(4000) // 100
+    rows = pd.DataFrame({"right": rng.random(4000) < rng.beta(6, 3, 40)[day]})
+    dated = rows.assign(date=pd.Timestamp("2024-01-01") + pd.to_timedelta(day, "D"))
+    assert workflows.certify(dated, score="right").certificate.effective_size == 40
+    with pytest.raises(ValueError, match="neighbouring rows are alike"):
+        workflows.certify(rows, score="right")
+
+
+@pytest.mark.parametrize(("name", "form"), [("month", "%Y-%m"), ("day", "%Y%m%d"), ("year", "%Y")])
+def test_drift_is_seen_however_time_is_written(name, form, tmp_path):
+    rng, days = np.random.default_rng(0), pd.date_range("2015-01-01", periods=3000)
+    x, strength = rng.normal(size=3000), np.where(days.year < 2021, 3, 0.3)
+    rows = {name: days.strftime(form), "x": x, "label": strength * x > rng.logistic(size=3000)}
+    pd.DataFrame(rows).to_csv(tmp_path / "rows.csv", index=False)
+    found = workflows.fit(tmp_path / "rows.csv", **QUICK)
+    assert (found.certificate, found.summary["read"]["time"]) == (None, name)
