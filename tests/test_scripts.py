@@ -1,12 +1,15 @@
-"""On a platform that cannot run pacpair, each script says so before it installs anything."""
+"""The scripts name a platform that cannot run pacpair, and an install that would change Colab."""
 
 import os
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).parents[1]
 SCRIPTS = ["scripts/reproduce", "scripts/test", "scripts/versions", "scripts/installation"]
@@ -64,3 +67,53 @@ def test_an_unsuitable_python_is_named(refusal, python, message):
 def test_the_platform_that_runs_these_tests_is_accepted():
     check = 'set -eu; source scripts/environment; require_python "$0"; echo accepted'
     assert subprocess.check_output(["bash", "-c", check, sys.executable], cwd=ROOT) == b"accepted\n"
+
+
+def colabs_versions():
+    lines = (ROOT / "scripts" / "colab.txt").read_text().splitlines()
+    pins = (line.split("==") for line in lines if line and not line.startswith("#"))
+    return {canonicalize_name(name): version for name, version in pins}
+
+
+def test_the_requirements_admit_each_of_colabs_pins():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    required, extras = project["dependencies"], project["optional-dependencies"]
+    versions = colabs_versions()
+    # The `flax` extra is there to replace Colab's Flax, but it must leave JAX alone.
+    beside_flax = [line for line in extras["flax"] if Requirement(line).name != "flax"]
+    for each in map(Requirement, required + extras["test"] + beside_flax):
+        if version := versions.get(canonicalize_name(each.name)):
+            assert version in each.specifier, f"{each} would replace Colab's {version}"
+    # Before a new requirement is listed here, look for it among Colab's packages.
+    absent = {canonicalize_name(Requirement(line).name) for line in required} - versions.keys()
+    assert absent <= {"clevercsv", "equinox", "jaxtyping"}
+
+
+@pytest.mark.parametrize(
+    ("after", "complaint"),
+    [
+        ("equinox==0.13.8 jax==0.11.1 numpy==2.1.3", ""),
+        (
+            "equinox==0.13.8 jax==0.12.2 numpy==2.5.0",
+            "pacpair: installing it on Colab would replace jax==0.11.1, numpy==2.1.3\n",
+        ),
+    ],
+)
+def test_versions_stops_if_installing_replaces_one_of_colabs_pins(after, complaint, tmp_path):
+    shutil.copytree(ROOT / "scripts", tmp_path / "scripts")
+    (programs := tmp_path / ".venv-colab" / "bin").mkdir(parents=True)
+    pip = f"""case "$*" in
+        *--requirement*) echo jax==0.11.1 numpy==2.1.3 > installed ;;
+        *"--editable .") echo {after} > installed ;;
+        freeze) xargs -n 1 < installed ;;
+        list) echo "jax 0.11.1" ;;
+    esac"""
+    fakes = {"python": "echo Linux x86_64", "pip": pip, "pytest": "touch tested"}
+    for name, body in fakes.items():
+        (programs / name).write_text(f"#!/bin/sh\n{body}\n")
+        (programs / name).chmod(0o755)
+    variables = os.environ | {"PYTHON": str(programs / "python")}
+    command = [tmp_path / "scripts" / "versions", "colab"]
+    result = subprocess.run(command, env=variables, capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (bool(complaint), complaint)
+    assert (tmp_path / "tested").exists() == (not complaint)
