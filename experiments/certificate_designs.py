@@ -189,10 +189,10 @@ def equal_models_on_patients(rng: Rng) -> Trial:
 
 
 def sorted_with_rare_errors(rng: Rng, count: int, dtype: type) -> Trial:
-    """`count` items of each label, in order of score. About three positives are ranked last."""
+    """`count` items of each label, highest score first. About three positives are ranked last."""
     risk, labels = 3.15 / count, np.arange(2 * count) >= count
     scores = np.where(labels & (rng.random(2 * count) < risk), -1, labels) + rng.random(2 * count)
-    order = np.argsort(scores)
+    order = np.argsort(-scores)
     return _ranking(risk, scores[order], labels[order].astype(dtype))
 
 

@@ -14,6 +14,7 @@ import pandas as pd
 from pacpair.io import _dependence
 from pacpair.io._dates import is_dated
 from pacpair.io._dependence import Likeness, Measures
+from pacpair.io._patterns import is_counter
 from pacpair.io._roles import Assignment, is_id
 from pacpair.io._syntax import argument
 from pacpair.io._table import Indices, Numbers, Table
@@ -83,6 +84,9 @@ class Evidence(abc.ABC):
         table, count, measures = self._table, len(self._y), self._measures
         strata = [self._classes]
         for name in table.columns:
+            is_sequence = is_dated(table, name) or is_id(table, name) or is_counter(table, name)
+            if is_sequence and name not in self._declared:
+                continue  # a likeness that follows these is just what is sought
             codes = table.codes(name)
             is_category = name in self._declared or codes.max() + 1 < FEW_VALUES
             if is_category and _dependence.are_in_blocks(codes):
@@ -203,7 +207,9 @@ class OfErrors(Evidence):
 
     def _orders_the_rows(self, score: str) -> bool:
         """Exactly or, as when they are sorted by another model's score, nearly."""
-        if _is_sorted(self._table, score, self._y):
+        table, has_changed = self._table, np.diff(self._scores[score]) != 0
+        is_by_class = not table.is_numeric(score) and _dependence.are_in_blocks(table.codes(score))
+        if is_by_class or has_changed.sum() == 1 or _is_sorted(table, score, self._y):
             return True
         both: Any = pd.DataFrame({"score": self._scores[score], "row": self._rows})
         ranks = both.groupby(self._classes).rank(pct=True)
@@ -246,7 +252,7 @@ def _is_sorted(table: Table, name: str, y: Numbers) -> bool:
     """Whether the column only rises or falls, but for a few new starts or one for each class."""
     classes = pd.factorize(y)[0]
     are_by_class = (count := classes.max() + 1) < len(y) / 4 and _dependence.are_in_blocks(classes)
-    if not table.is_numeric(name):
+    if not (table.is_numeric(name) or table.cells[name].is_boolean):
         cells = pd.factorize(table.codes(name) * count + classes)[0]
         return are_by_class and 2 * cells.max() < len(y) and _dependence.are_in_blocks(cells)
     steps = np.diff(table.parse(name)[0])

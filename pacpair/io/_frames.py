@@ -26,7 +26,7 @@ def is_frame(data: Any) -> bool:
 def read_frame(frame: Any, name: str = _NAME) -> Table:
     """The columns without the index. Rows are numbered from 1, as those of a Parquet file are."""
     if not isinstance(frame, pd.DataFrame):
-        return _from_arrow(name, frame.to_arrow() if hasattr(frame, "to_arrow") else frame)
+        return _from_arrow(name, _of_polars(frame) if hasattr(frame, "to_arrow") else frame)
     if frame.columns.nlevels == 2:  # (option, feature), as `PreferenceModel` takes them
         options = list(frame.columns.unique(0))
         frame = frame.set_axis([f"{f}_{options.index(o) + 1}" for o, f in frame.columns], axis=1)
@@ -52,6 +52,19 @@ def read_parquet(path: Path) -> Table:
             return _from_arrow(path, data)
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise ValueError(f"{path}: this is not a readable Parquet file ({error})") from None
+
+
+def _of_polars(frame: Any) -> Any:
+    """As an Arrow table. Some releases of polars, Colab's among them, forget an Enum's order."""
+    data = frame.to_arrow()
+    for place, kind in enumerate(getattr(frame, "dtypes", ())):
+        if type(kind).__name__ == "Enum":
+            column = data.column(place).combine_chunks()
+            ordered = pa.DictionaryArray.from_arrays(
+                column.indices, column.dictionary, ordered=True
+            )
+            data = data.set_column(place, data.schema.names[place], ordered)
+    return data
 
 
 def _from_arrow(file: object, data: Any) -> Table:

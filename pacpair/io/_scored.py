@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -76,6 +76,8 @@ def read_scored(table: Table, given: Roles, scores: Sequence[str]) -> Scored:
 
     if not label:
         labels, values = np.zeros(len(table)), _read_results(table, scores, given.label is None)
+        results = pd.DataFrame(values)
+        _refuse_telling_blanks(table, results if given.best == "lowest" else 1 - results)
     elif measure == "misclassification":
         labels, values = _read_classes(table, label, scores, given.spellings.skip)
     else:
@@ -173,14 +175,18 @@ def _read_classes(
                 f"{argument('categorical')} needs predicted classes, written as the label is"
             )
         wrong[name] = np.where(predicted == "", np.nan, predicted != classes)
-    labelled = pd.DataFrame(wrong)[classes != ""]
-    gaps = [np.diff(each.mean()) for each in (labelled.dropna(), labelled.fillna(1))]
+    _refuse_telling_blanks(table, pd.DataFrame(wrong)[classes != ""])
+    return np.where(classes == "", np.nan, pd.factorize(classes)[0]), wrong
+
+
+def _refuse_telling_blanks(table: Table, losses: Any) -> None:
+    """A model must not win by leaving its hard rows blank."""
+    gaps = [np.diff(each.mean()) for each in (losses.dropna(), losses.fillna(1))]
     if (gaps[0] * gaps[1] < 0).any():
         raise table.error(
-            "which model is better depends on whether a blank or NA counts as a wrong class. Write "
-            "a word such as unknown in its place if it does, and otherwise remove those rows"
+            "which model is better depends on whether a blank or NA counts as a failure. If it "
+            "does, write a wrong class or the worst result in its place; if not, remove those rows"
         )
-    return np.where(classes == "", np.nan, pd.factorize(classes)[0]), wrong
 
 
 def _read_scores(table: Table, column: str, order: Sequence[str]) -> Numbers:

@@ -55,7 +55,7 @@ def certify_mean(
         clusters: an id per example, shared by those that are alike, such as one patient's. Each
             cluster then counts once, with the mean of its values.
         anytime: make the bound hold at every sample size at once, so that you may look after each
-            new example or whole cluster, and stop when it is clear. It is about a quarter wider.
+            new example or whole cluster, and stop when it is clear. It is about 30% wider.
 
     >>> found = certify_mean(np.arange(1000) < 900)
     >>> round(found.lower, 3), round(found.bound, 3)
