@@ -156,9 +156,15 @@ def _are_classes(table: Table, label: str, score: str) -> bool:
 
 def _classes(table: Table, column: str) -> np.ndarray:
     """Each cell in the form in which classes are compared, or "" if it is blank."""
-    words = pd.Series(table.normalised(column), dtype=object)
     spellings = {"true": "1", "false": "0"} | dict.fromkeys(NO_VALUE, "")
-    return words.map(lambda word: spellings.get(word, word)).to_numpy()
+    codes, distinct = pd.factorize(table.normalised(column))
+    words = np.array([spellings.get(word, word) for word in distinct], object)
+    if table.is_numeric(column):  # by value, since 1.7e1 is 17
+        firsts = np.unique(codes, return_index=True)[1]
+        numbers, is_word = (each[firsts] for each in table.parse(column))
+        is_exact = ~is_word & ~(abs(numbers) >= 2**53)
+        words[is_exact] = ["" if np.isnan(v) else f"{v:.17g}" for v in numbers[is_exact]]
+    return words[codes]
 
 
 def _read_classes(

@@ -152,7 +152,7 @@ def test_a_value_cannot_have_two_places_in_the_order(table, certify):
 CLASSES = Path(__file__).parent.parent / "cases" / "classes.csv"
 
 
-@pytest.mark.parametrize("spelling", [int, "intent {}".format])
+@pytest.mark.parametrize("spelling", [int, "intent {}".format, "{:.3e}".format])
 def test_predicted_classes_are_a_question_whose_answer_may_be_accuracy(spelling, certify):
     rows = pd.read_csv(CLASSES).map(spelling).rename(columns={"intent": "y"})
     assert "give --categorical 'y'" in certify(rows, "--score old --score new", 2).stderr
@@ -165,6 +165,11 @@ def test_predicted_classes_are_a_question_whose_answer_may_be_accuracy(spelling,
     assert (
         certify(rows, "--score old --categorical y --json")["certificate"]["bound"] == expected[1]
     )
+
+
+def test_classes_are_compared_by_value():
+    rows = pd.DataFrame({"y": [1, 0, 17, 1] * 20, "s": ["1.0e0", "0", "1.7e1", "0.000"] * 20})
+    assert workflows.certify(rows, label="y", categorical="y", score="s").certificate[0] == 0.25
 
 
 def test_predicted_grades_are_ranked_on_request(table, certify):
