@@ -95,23 +95,26 @@ def voters(data: Path, seed: int) -> Iterator[Record]:
     table = pd.read_csv(data / "votes" / "llmfao_crowd_comparisons.csv")
     y = table.winner.map({"left": 1.0, "right": 0.0, "tie": 0.5})
     truth = _evalica(table, y)
-    plain = Leaderboard(nu=np.inf, penalty=1e-6, calibrate=False).fit(table[SIDES], y)
+    plain = Leaderboard(nu=np.inf, penalty=1e-6, calibrate=False)
+    plain.fit(table[SIDES].assign(advantage=0), y)
     gap = abs(plain.ratings_.rating - truth).max()
     yield Record("LLMFAO", "clean", "largest gap to evalica", "pacpair, plain", gap)
-    ratings = Leaderboard().fit(table[SIDES], y, table.worker).ratings_.rating
-    tau = kendalltau(ratings[truth.index], truth)[0]
-    yield Record("LLMFAO", "clean", "Kendall's tau", "pacpair", tau)
+    methods = {"pacpair, with `repair`": Leaderboard(repair=True), "pacpair": Leaderboard()}
+    for method, board in methods.items():
+        ratings = board.fit(table[SIDES], y, table.worker).ratings_.rating
+        tau = kendalltau(ratings[truth.index], truth)[0]
+        yield Record("LLMFAO", "clean", "Kendall's tau", method, tau)
 
     for draw in range(4 * seed, 4 * seed + 4):
         sizes = table.worker.value_counts().sort_index().sample(frac=1, random_state=draw)
         is_bad = sizes.cumsum() - sizes / 2 < 0.2 * len(table)
         dirty = y.where(~table.worker.map(is_bad), 1 - y)
-        board = Leaderboard(random_state=seed).fit(table[SIDES], dirty, table.worker)
+        boards = {k: board.fit(table[SIDES], dirty, table.worker) for k, board in methods.items()}
         peer = _evalica(table, dirty)
         margins = table.left.map(peer) - table.right.map(peer)
         losses = np.logaddexp(0, margins) - dirty * margins
         for method, ratings, suspicion in (
-            ("pacpair", board.ratings_.rating, board.voter_suspicion_),
+            *((k, board.ratings_.rating, board.voter_suspicion_) for k, board in boards.items()),
             ("evalica", peer, losses.groupby(table.worker).mean()),
         ):
             tau = kendalltau(ratings[truth.index], truth)[0]

@@ -59,8 +59,8 @@ def _read_setting(_: Any, option: click.Parameter, value: str) -> float | str:
 @click.option(
     "--voter",
     metavar="COL",
-    help="Who voted; by default voter, worker or judge. Careless voters lose weight. "
-    "With '', all count alike.",
+    help="Who voted; by default such as voter, worker or judge. Nobody then speaks for the crowd "
+    "by casting more votes. With '', every vote counts alike.",
 )
 @click.option(
     "--count",
@@ -77,13 +77,24 @@ def _read_setting(_: Any, option: click.Parameter, value: str) -> float | str:
     "--home/--no-home",
     default=None,
     help="Learn an advantage for the first item, such as home ground or being shown first. "
-    "By default, only for home and away columns.",
+    "By default, for home and away columns, and wherever the votes clearly show one.",
 )
 @click.option("--neutral", metavar="COL", help="True where there is no such advantage.")
 @click.option("--venue", metavar="COL", help="Or H, A or N: where the first item played.")
 @click.option("--ranking", metavar="COL", help="For races or ballots: which one a row belongs to.")
 @click.option("--item", metavar="COL", help="For races or ballots: the item's name.")
-@click.option("--place", metavar="COL", help="For races or ballots: its place; lowest is best.")
+@click.option("--place", metavar="COL", help="For races or ballots: its place, or its points.")
+@click.option(
+    "--best",
+    type=click.Choice(["lowest", "highest"]),
+    help="The end of --place that wins. For places it is the lowest; for points, a message asks.",
+)
+@click.option(
+    "--unranked",
+    type=click.Choice(["last", "absent"]),
+    help="An item that a ranking leaves out lost, as on a ballot of the top few, or took no part. "
+    "By default absent, or a message asks.",
+)
 @click.option(
     "--cluster",
     metavar="COL",
@@ -117,13 +128,18 @@ def _read_setting(_: Any, option: click.Parameter, value: str) -> float | str:
     help="An item with fewer votes is provisional: listed last, without a rank.",
 )
 @click.option("--hide-provisional", is_flag=True, help="Leave those items out of the tables.")
-@click.option("--repair", is_flag=True, help="Discount the votes of a bloc, not just report it.")
+@click.option(
+    "--repair",
+    is_flag=True,
+    help="Discount voters who guess or reverse their votes, and blocs. An honest minority looks "
+    "the same.",
+)
 @click.option(
     "--penalty",
     default="auto",
     metavar="auto|NUMBER",
     callback=_read_setting,
-    help="A ridge on the ratings; auto is instead about two virtual draws for each item.",
+    help="A ridge on the ratings; auto chooses the prior that suits the pairings.",
 )
 @click.option("--elo", is_flag=True, help="Show ratings on the Elo scale, not as log-odds.")
 @file_options

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from scipy.special import entr, expit, stdtr, stdtrit
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
@@ -31,20 +31,24 @@ class Leaderboard(Comparing, BaseEstimator):
     """Rate named items: P(a beats b) = sigmoid(rating[a] - rating[b] + advantage_·advantage).
 
     X has two columns of hashable names and, optionally, a third with the first item's signed
-    advantage, such as 1 at home, -1 away and 0 on neutral ground. A name that was not seen in
-    training gets the mean rating, 0. The fit is exact, and depends on no seed, order or name.
+    advantage, such as 1 at home, -1 away and 0 on neutral ground. Without it, `fit` allows for an
+    advantage of being first where the votes show one; a column of zeros forbids that. A name that
+    was not seen in training gets the mean rating, 0. The fit is exact, and depends on no seed,
+    order of rows or name.
 
     Args:
         nu: the temperature of q over votes. "auto" is `inf`, which trusts all votes alike. A list
             is validated on folds.
         penalty: the precision of a normal prior on each rating, or a list to validate. "auto" is
-            instead about two virtual draws for each item, against the opponents that it met.
+            instead about two virtual draws for each item, against the opponents that it met; or,
+            where results set the pairings as in Swiss rounds, a ridge chosen by its evidence.
         calibrate: with a finite nu, rescale the ratings to fit the votes, since q stretches gaps.
         confidence: the level of the intervals.
         random_state: the seed of the folds, which only a list of settings needs.
         half_life: given `time`, the age at which a vote counts half: in days for dates, and else
             in the times' unit. "auto" is validated forwards in time.
-        repair: discount the votes of the blocs in `blocs_`, which are otherwise only reported.
+        repair: discount voters who clearly guess or reverse their votes, and the votes of the
+            blocs in `blocs_`. An honest minority looks the same, so by default everyone counts.
 
     Attributes:
         advantage_: the log-odds that one unit of advantage adds.
@@ -86,9 +90,10 @@ class Leaderboard(Comparing, BaseEstimator):
         self.repair = repair
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Give a pickle of release 0.1.0 what it lacks."""
+        """Give a pickle of an earlier release what it lacks."""
         added: dict[str, Any] = {"half_life": "auto", "repair": False}
         if "_names" in state:
+            added |= {"_cycles": [], "_is_replicated": True, "_ballots": None}
             added |= {"half_life_": np.inf, "_freedom": (np.inf, np.inf), "_blocs": []}
             added |= dict.fromkeys(["_covariance", "_ties", "_effects", "_checksum", "_timeline"])
             added |= {"_covariates": [], "_coefficients": np.zeros(0)}
@@ -108,9 +113,8 @@ class Leaderboard(Comparing, BaseEstimator):
         """Fit to outcomes: 1 if the first wins, 0 (or -1) if not, 0.5 for a tie, or a chance.
 
         Args:
-            voter: who cast each vote. Voters who clearly guess or reverse their votes lose weight,
-                blocs that promote or bury one item are reported, and the intervals allow for the
-                tastes of ten or more voters.
+            voter: who cast each vote. The board is then that of the population of voters: see
+                `voter_weights_`. The intervals allow for their tastes, and suspects are named.
             sample_weight: how many times each vote was cast.
             cluster: an id that dependent votes share, such as their prompt. It widens the
                 intervals, and leaves the ratings as they are.
@@ -135,7 +139,7 @@ class Leaderboard(Comparing, BaseEstimator):
             voters=None if voter is None else given.read_ids("voter", voter, count),
             clusters=None if cluster is None else given.read_ids("cluster", cluster, count)[0],
             times=None if time is None else given.read_times(time, count),
-            has_advantage=has_advantage,
+            has_advantage=None if advantages is None else has_advantage,
         )
         self._remember_coding(y)
         self._columns = given.column_names(X)
@@ -152,7 +156,9 @@ class Leaderboard(Comparing, BaseEstimator):
 
         Args:
             X: rows of a ranking's id, an item's name and its place. Lower places are better, and
-                equal ones tie. An item that a ranking leaves out is not compared in it.
+                equal ones tie. An item that a ranking leaves out is not compared in it. For ballots
+                of the top few, give the rest the place `inf`: they then lose to all the others,
+                and are not compared with each other.
             sample_weight: for each row, how many times its ranking was cast.
             time: for each row, its ranking's date or number.
 
@@ -169,7 +175,7 @@ class Leaderboard(Comparing, BaseEstimator):
         (items,), names = given.numbered("names", table.iloc[:, 1])
         is_first = ~pd.DataFrame({"ranking": ids, "item": items}).duplicated()
         require(is_first, "a ranking holds an item twice", names[items])
-        a, b, targets = ratings.implied_pairs(ids, given.numbers("places", table.iloc[:, 2]))
+        a, b, targets = ratings.implied_pairs(ids, items, given.read_places(table.iloc[:, 2]))
         counts = given.read_counts(sample_weight, len(table))
         require(counts[a] == counts[b], "the rows of one ranking must have the same weight")
         require(counts[a].any(), "every ranking of two or more items has weight zero")
@@ -185,6 +191,12 @@ class Leaderboard(Comparing, BaseEstimator):
         self.suspicion_ = by_row.per_item(self.suspicion_) / pairs
         self._votes, self._columns, self._checksum = np.bincount(items, counts), [], np.zeros(0)
         self._remember_coding(targets)
+        if self._votes.max() <= 1:
+            self._is_replicated, self._standard_errors = False, np.full(len(names), np.inf)
+            warnings.warn(
+                "no item is in two rankings, so nothing shows how another would differ",
+                stacklevel=2,
+            )
         return self
 
     def _fit(
@@ -196,25 +208,47 @@ class Leaderboard(Comparing, BaseEstimator):
         voters: tuple[Codes, Names] | None = None,
         clusters: Codes | None = None,
         times: given.Times | None = None,
-        has_advantage: bool = False,
+        has_advantage: bool | None = False,
         are_rankings: bool = False,
     ) -> None:
+        """With None for `has_advantage`, the votes decide whether being first is one."""
         candidates = _ratings.candidates(self.nu, self.penalty)
         self._check_settings(has_voters=voters is not None, has_times=times is not None)
         # A ridge then treats every covariate alike, whatever its unit.
         units = np.sqrt([np.average(z**2, weights=votes.counts) or 1 for z in votes.covariates.T])
         votes = votes._replace(covariates=votes.covariates / units)
-
-        refit = ratings.Refitter(votes, candidates[0][1])
         codes, self._voters = voters or (None, names[:0])
-        trust, self._voter_weights, self._blocs = 1.0, np.zeros(0), []
+        judging, shares = np.zeros(0), None
         if codes is not None:
-            self._voter_weights, is_reversing = ratings.voter_trust(refit, codes)
-            blocs, repaired = ratings.find_blocs(refit, codes, self._voter_weights[codes])
-            trust = repaired if self.repair else self._voter_weights[codes]
-            self._blocs = [bloc._asdict() for bloc in blocs]
-            _ratings.warn_of_voters(self._voters, self._voter_weights, is_reversing)
-            _ratings.warn_of_blocs(blocs, names, self._voters, self.repair)
+            judging = ratings.judge_weights(np.bincount(codes, votes.counts))
+            shares = judging[codes]
+
+        refit = ratings.Refitter(votes, candidates[0][1], shares)
+        if refit.penalty is None:
+            refit.penalty = ratings.choose_penalty(refit.merged(1.0))
+            candidates = [(nu, refit.penalty) for nu, _ in candidates]
+        doubt = None
+        if has_advantage is None:
+            has_advantage, doubt = ratings.weigh_position(refit)
+            if has_advantage:
+                first = np.ones((len(votes.counts), 1))
+                votes = votes._replace(covariates=np.hstack([first, votes.covariates]))
+                effects, units = ["advantage", *effects], np.append(1, units)
+                refit = ratings.Refitter(votes, refit.penalty, shares)
+
+        trust, tastes, self._voter_weights, self._blocs = 1.0, None, np.zeros(0), []
+        self._ballots = None
+        if codes is not None:
+            crowd = _ratings.weigh_voters(refit, codes, judging, self._voters, repair=self.repair)
+            trust, tastes, shares = crowd.trust, crowd.tastes, crowd.shares[codes]
+            self._voter_weights = crowd.shares * crowd.care
+            if crowd.blocs is None:  # `blocs_` will need the votes
+                self._ballots = (tuple(refit.votes), codes, refit.penalty)
+            else:
+                self._blocs = [bloc._asdict() for bloc in crowd.blocs]
+                _ratings.warn_of_blocs(crowd.blocs, names, self._voters)
+            if tastes is not None:
+                refit = ratings.Refitter(votes, refit.penalty, shares)
         weights, ages, self.half_life_ = trust, None, np.inf
         if times is not None:
             self.half_life_ = (
@@ -226,21 +260,35 @@ class Leaderboard(Comparing, BaseEstimator):
             weights = trust * ratings.decay(ages, self.half_life_)
 
         merged = refit.merged(weights)
-        (nu, penalty), self.validation_ = _ratings.validate(merged, candidates, self.random_state)
-        fit = plain = ratings.fit(merged, penalty=penalty)
+        (nu, refit.penalty), self.validation_ = _ratings.validate(
+            merged, refit.unit, candidates, self.random_state
+        )
+        fit = plain = refit(weights)
+        penalty = refit.penalty
         if nu < np.inf:
-            fit = ratings.fit(merged, penalty=penalty, nu=nu, calibrate=self.calibrate)
+            fit = ratings.fit(
+                merged, penalty=penalty, nu=nu, calibrate=self.calibrate, unit=refit.unit
+            )
         self._timeline = None
         if times is not None:
             past = ratings.timeline(refit, trust, times.values, self.half_life_, fit)
             self._timeline = (*past, times.are_dates)
+        balanced = refit.votes
         del refit  # its memory is needed
-        dependent = _ratings.dependent(votes, weights, clusters, codes, are_rankings=are_rankings)
+        weights = weights if shares is None else weights * shares
+        dependent = _ratings.dependent(
+            votes, weights, clusters, codes, tastes, are_rankings=are_rankings
+        )
         spread = ratings.uncertainty(plain, dependent).displaced(fit.w - plain.w)
+        if doubt is not None:
+            spread = spread.displaced(doubt)
         if ages is not None:
-            trusted = votes._replace(counts=votes.counts * trust)
+            trusted = balanced._replace(counts=balanced.counts * trust)
             spread = ratings.allow_for_drift(spread, trusted, plain.w, ages, self.half_life_)
+        groupings = dependent.groupings if dependent and not are_rankings else []
+        self._cycles, self._is_replicated = ratings.find_cycles(plain, balanced, groupings), True
         _ratings.warn_of_fit(fit, names, effects)
+        _ratings.warn_of_cycles(self._cycles, names)
 
         # Arrays, not tables, so that a pickle does not depend on pandas' version.
         size, coefficients = len(names), fit.w[len(names) :] / units
@@ -300,7 +348,12 @@ class Leaderboard(Comparing, BaseEstimator):
 
     @property
     def voter_weights_(self) -> pd.Series:
-        """By voter: what each one's votes were multiplied by. It is empty without `voter`."""
+        """By voter: what each one's votes were multiplied by. It is empty without `voter`.
+
+        Without `repair`, it depends only on how many votes each cast. A judge who casts most of
+        them counts as the busiest other voter does. Where tastes differ, a voter's n votes count
+        as n/(1 + r·(n - 1)) do, for their correlation r.
+        """
         return pd.Series(self._voter_weights, index(self._voters, "voter"), name="weight")
 
     @property
@@ -308,14 +361,29 @@ class Leaderboard(Comparing, BaseEstimator):
         """A row for each alarm: the item's `name`, `action`, `shift`, `evidence` and `voters`.
 
         The action is "promote" or "bury". The shift is how far those voters moved its rating, and
-        the evidence is the gain in log-likelihood over honest voters alone.
+        the evidence is the gain in log-likelihood over honest voters alone. Without `repair`, the
+        search runs when this is read, and many honest boards raise an alarm.
         """
+        blocs = self._blocs
+        if self._ballots is not None:
+            votes, codes, penalty = self._ballots
+            refit = ratings.Refitter(ratings.Votes(*votes), penalty)
+            blocs = [b._asdict() for b in ratings.find_blocs(refit, codes, np.ones(len(codes)))[0]]
         actions = {1: "promote", -1: "bury"}
         rows = [
             (self._names[item], actions[direction], shift, evidence, self._voters[who].tolist())
-            for item, direction, evidence, shift, who in (bloc.values() for bloc in self._blocs)
+            for item, direction, evidence, shift, who in (bloc.values() for bloc in blocs)
         ]
         return pd.DataFrame(rows, columns=index(["name", "action", "shift", "evidence", "voters"]))
+
+    @property
+    def cycles_(self) -> list[list[Hashable]]:
+        """Results that no ratings fit: lists of names, each of which beats the next, in a ring.
+
+        A list of two is a favourite, and a rival that it should clearly beat head to head but does
+        not. `ranks` and `chance_ahead` put the items of a list in no order.
+        """
+        return [self._names[cycle].tolist() for cycle in self._cycles]
 
     @property
     def timeline_(self) -> pd.DataFrame:
@@ -364,7 +432,8 @@ class Leaderboard(Comparing, BaseEstimator):
             tests = max((len(places) - 1) * (len(places) / 2 if simultaneous else 1), 1)
             critical = stdtrit(self._freedom[0], 1 - (1 - self.confidence) / (2 * tests))
             covariance = self._covariance[np.ix_(places, places)]
-            best, worst = ratings.rank_ranges(strengths, covariance, groups, critical)
+            is_ordered = self._is_ordered(places[:, None], places)
+            best, worst = ratings.rank_ranges(strengths, covariance, is_ordered, critical)
         by_size = np.argsort(np.argsort(-np.bincount(self._groups), kind="stable"))
         columns = {
             "rank": ratings.ranks(strengths),
@@ -378,20 +447,19 @@ class Leaderboard(Comparing, BaseEstimator):
     def chance_ahead(self, X: Any) -> Rows:
         """For each row of two names, the chance that the first's true rating is the higher.
 
-        It is NaN if either is unknown, or if no chain of votes links them.
+        It is NaN if either is unknown, if no chain of votes links them, or within one of `cycles_`.
         """
         a, b, _ = self._read(X)
         covariance = self._whole_covariance("chance_ahead")
         variances = covariance[a, a] + covariance[b, b] - 2 * covariance[a, b]
         z = (self._strengths[a] - self._strengths[b]) / np.sqrt(np.maximum(variances, 1e-300))
-        is_linked = (a >= 0) & (b >= 0) & (self._groups[a] == self._groups[b])
-        return np.where(is_linked, stdtr(self._freedom[0], z), np.nan)
+        return np.where(self._is_ordered(a, b), stdtr(self._freedom[0], z), np.nan)
 
     def next_pairs(self, k: int = 10, *, newcomers: Iterable[Hashable] = ()) -> pd.DataFrame:
-        """The k votes that would teach the most, in order: `first`, `second` and `gain`.
+        """The k votes that best settle the open ranks, in order: `first`, `second` and `gain`.
 
-        The gain is the share of the ratings' summed variance that the vote should remove. A pair
-        may recur. Show its two items in a random order.
+        The gain is the share that the vote should remove of the gaps' variance, where each gap
+        weighs as its chance of the wrong sign. A pair may recur. Show it in a random order.
 
         Args:
             newcomers: names to include that have no votes yet.
@@ -417,7 +485,11 @@ class Leaderboard(Comparing, BaseEstimator):
         return np.append(self._strengths, 0)[places]
 
     def decision_function(self, X: Any, *, covariates: Any = None) -> Rows:
-        """The log-odds that the first item wins. Without `covariates`, they are all 0."""
+        """The log-odds that the first item wins.
+
+        Without a third column or `covariates`, those favour neither item. The ratings of groups
+        that never met favour neither too.
+        """
         a, b, advantages = self._read(X)
         sides = self._columns[:2]
         if sides != sides[::-1] and given.column_names(X)[:2] == sides[::-1]:
@@ -428,15 +500,19 @@ class Leaderboard(Comparing, BaseEstimator):
         strengths = np.append(self._strengths, 0)
         values = given.read_covariates(covariates, len(a), self._covariates)[0]
         lead = 0 if advantages is None else self.advantage_ * advantages
-        return strengths[a] - strengths[b] + lead + values @ self._coefficients
+        gaps = np.where(self._are_apart(a, b), 0, strengths[a] - strengths[b])
+        return gaps + lead + values @ self._coefficients
 
     def predict_proba(self, X: Any, *, covariates: Any = None) -> Float[np.ndarray, "rows 2"]:
-        """The second item's expected score (column 0) and the first's, with a tie as half a win."""
-        return expit(np.outer(self.decision_function(X, covariates=covariates), [-1, 1]))
+        """The second item's expected score (column 0) and the first's, with a tie as half a win.
+
+        Both are NaN for items of groups that never met.
+        """
+        return expit(np.outer(self._known_margins(X, covariates), [-1, 1]))
 
     def predict_outcomes(self, X: Any, *, covariates: Any = None) -> pd.DataFrame:
         """The first item's chances of a `win`, a `tie` and a `loss`, by Rao and Kupper's model."""
-        margins = self.decision_function(X, covariates=covariates)
+        margins = self._known_margins(X, covariates)
         if self._ties is None:
             raise ValueError("this board was fitted by pacpair 0.1.0; fit it again for ties")
         chances = ratings.outcome_chances(margins, *self._ties)
@@ -471,6 +547,22 @@ class Leaderboard(Comparing, BaseEstimator):
     def _intervals(self, title: str, values: Rows, spreads: Rows, freedom: float) -> dict[str, Any]:
         reach = stdtrit(freedom, (1 + self.confidence) / 2) * spreads
         return {title: values, "lower": values - reach, "upper": values + reach}
+
+    def _known_margins(self, X: Any, covariates: Any) -> Rows:
+        margins = self.decision_function(X, covariates=covariates)
+        return np.where(self._are_apart(*self._read(X)[:2]), np.nan, margins)
+
+    def _are_apart(self, a: Codes, b: Codes) -> Bool[np.ndarray, " rows"]:
+        """Whether both items have votes, but no chain of votes links them."""
+        has_votes = np.append(self._votes > 0, False)
+        return has_votes[a] & has_votes[b] & (self._groups[a] != self._groups[b])
+
+    def _is_ordered(self, a: Any, b: Any) -> Bool[np.ndarray, "..."]:
+        """Whether the ratings can say which of two places is the better item."""
+        is_ordered = (self._groups[:, None] == self._groups) & self._is_replicated
+        for cycle in self._cycles:
+            is_ordered[np.ix_(cycle, cycle)] = False
+        return is_ordered[a, b] & (a >= 0) & (b >= 0)
 
     def _read(self, X: Any) -> tuple[Codes, Codes, Rows | None]:
         """The places of each row's two names, and the first one's advantage if any."""

@@ -91,6 +91,12 @@ def read_counts(sample_weight: Any, count: int) -> Rows:
     return np.asarray(sample_weight, float)
 
 
+def read_places(column: pd.Series) -> Rows:
+    """Finite numbers, or `inf` for an unranked item."""
+    is_unranked = (column == np.inf).to_numpy(bool, na_value=False)
+    return np.where(is_unranked, np.inf, numbers("places", column.mask(is_unranked, 0)))
+
+
 def read_times(time: Any, count: int) -> Times:
     column = _as_series("time", time, count).infer_objects()
     require(column.notna(), "time must not be missing")

@@ -1,9 +1,9 @@
-"""What a `Leaderboard` does around its solve: choose among listed settings, and warn."""
+"""What a `Leaderboard` does around its solve: choose its settings, weigh its voters, and warn."""
 
 import itertools
 import warnings
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -14,13 +14,13 @@ from sklearn.utils import check_random_state
 from pacpair import ratings
 from pacpair._require import require_non_negative, require_positive
 from pacpair.estimators._named_votes import Names, some
-from pacpair.estimators._scaling import Codes
+from pacpair.estimators._scaling import Codes, Rows
 from pacpair.selection import defaults, folds_by_count
 
 Setting = float | Sequence[float] | str
 Candidate = tuple[float, float | None]  # nu, and a ridge or None for the virtual draws
 
-_LISTED_GROUPS = 8
+_LISTED_GROUPS, _LISTED_CYCLES = 8, 3
 
 
 def candidates(nu: Setting, penalty: Setting) -> list[Candidate]:
@@ -34,14 +34,15 @@ def candidates(nu: Setting, penalty: Setting) -> list[Candidate]:
 
 
 def validate(
-    votes: ratings.Votes, settings: list[Candidate], random_state: Any
+    votes: ratings.Votes, unit: Any, settings: list[Candidate], random_state: Any
 ) -> tuple[Candidate, dict[str, Any]]:
     """The candidate with the best held-out log-likelihood, and the table of them all."""
     rng = np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
     folds = []
     for held in folds_by_count(rng, votes.counts) if len(settings) > 1 else []:
         if held.any() and (kept := np.maximum(votes.counts - held, 0)).any():
-            fits = (ratings.fit(votes.recounted(kept), nu=n, penalty=p) for n, p in settings)
+            rest = votes.recounted(kept)
+            fits = (ratings.fit(rest, nu=n, penalty=p, unit=unit) for n, p in settings)
             scores = [ratings.log_likelihoods(votes.margins(f.w), votes.targets) for f in fits]
             folds.append(scores @ held / held.sum())
     mean = np.mean(folds, axis=0) if folds else np.full(len(settings), np.nan)
@@ -50,11 +51,45 @@ def validate(
     return settings[np.argmax(mean - handicaps)], {"nu": nus, "penalty": penalties, "score": mean}
 
 
+class Crowd(NamedTuple):
+    """The voters' part in a fit.
+
+    Attributes:
+        shares: for each voter, the weight that keeps the busy ones from speaking for the rest.
+        tastes: the factor of it that is due to differing tastes; None if they do not differ.
+        care: for each voter, the weight that `repair` gives, and else 1.
+        trust: for each vote, its voter's `care`, less any part in a bloc.
+        blocs: None if they were not sought.
+    """
+
+    shares: Rows
+    tastes: Rows | None
+    care: Rows
+    trust: Rows
+    blocs: list[ratings.Bloc] | None
+
+
+def weigh_voters(
+    refit: ratings.Refitter, codes: Codes, shares: Rows, voters: Names, *, repair: bool
+) -> Crowd:
+    """`refit` already holds the `shares` of any judges, so that they cannot accuse the crowd."""
+    care, is_reversing = ratings.voter_trust(refit, codes)
+    _warn_of_voters(voters, shares, care, is_reversing, repair)
+    if repair:
+        blocs, trust = ratings.find_blocs(refit, codes, care[codes])
+    else:
+        blocs, care, trust = None, np.ones(len(voters)), np.ones(len(codes))
+    trusted = refit.votes._replace(counts=refit.votes.counts * trust)
+    tastes = ratings.taste_weights(trusted, codes, trusted.margins(refit(trust).w))
+    return Crowd(shares if tastes is None else shares * tastes, tastes, care, trust, blocs)
+
+
 def dependent(
     votes: ratings.Votes,
     weights: Any,
     clusters: Codes | None,
     voters: Codes | None,
+    tastes: Rows | None,
     *,
     are_rankings: bool,
 ) -> ratings.Clusters | None:
@@ -62,24 +97,24 @@ def dependent(
     if clusters is None and voters is None:
         return None
     copies, groupings = np.ones(len(votes.counts)), []
+    shares = copies if voters is None or tastes is None else tastes[voters]
     if are_rankings:
         copies = np.ceil(votes.counts)
         votes = votes._replace(counts=votes.counts / np.maximum(copies, 1))
-    if clusters is not None and np.ptp(clusters[votes.counts > 0]) == 0 and copies.max() <= 1:
-        unit = "ranking" if are_rankings else "cluster"
-        warn(f"there is only one {unit}, so the intervals cannot show how another would differ")
-    elif clusters is not None:
+    if clusters is not None and (np.ptp(clusters[votes.counts > 0]) > 0 or copies.max() > 1):
         groupings.append(clusters)
+    elif clusters is not None and not are_rankings:
+        warn("there is only one cluster, so the intervals cannot show how another would differ")
     if voters is not None and not (groupings and np.array_equal(groupings[0], voters)):
-        totals = np.bincount(voters, votes.counts)
-        if totals.sum() ** 2 >= defaults.SAMPLED_VOTERS * totals @ totals:
+        count = np.count_nonzero(np.bincount(voters, votes.counts))
+        if count >= (defaults.CROWD if tastes is None else 2):
             groupings.append(voters)
     weights = np.broadcast_to(weights, copies.shape)
-    return ratings.Clusters(votes, groupings, weights, copies) if groupings else None
+    return ratings.Clusters(votes, groupings, weights, copies, shares) if groupings else None
 
 
-def warn(message: str, category: type[Warning] = UserWarning) -> None:
-    warnings.warn(message, category, stacklevel=5)  # the line that called `fit`
+def warn(message: str, category: type[Warning] = UserWarning, *, depth: int = 0) -> None:
+    warnings.warn(message, category, stacklevel=5 + depth)  # the line that called `fit`
 
 
 def warn_of_fit(fit: ratings.Fit, names: Names, effects: Sequence[Hashable]) -> None:
@@ -112,28 +147,47 @@ def warn_of_fit(fit: ratings.Fit, names: Names, effects: Sequence[Hashable]) -> 
         warn("the ratings were still moving; raise the penalty or nu", ConvergenceWarning)
 
 
-def warn_of_voters(voters: Names, weights: Any, is_reversing: Any) -> None:
+def warn_of_cycles(cycles: Sequence[Codes], names: Names) -> None:
+    found = [
+        f"{names[cycle[0]]} does not clearly beat {names[cycle[1]]} head to head"
+        if len(cycle) == 2
+        else f"a cycle, {' beats '.join(map(str, names[[*cycle, cycle[0]]]))}"
+        for cycle in cycles[:_LISTED_CYCLES]
+    ]
+    more = [f"and {len(cycles) - len(found)} more"] if len(cycles) > len(found) else []
+    if found:
+        warn(f"no ratings fit these results, so no order holds: {'; '.join(found + more)}")
+
+
+def _warn_of_voters(
+    voters: Names, shares: Rows, care: Rows, is_reversing: Any, repair: bool
+) -> None:
+    if len(judges := voters[shares < 1]):
+        who = "each counts" if len(judges) > 1 else "counts"
+        warn(f"{some(judges)} cast most of the votes, and {who} as one voter", depth=1)
     kinds = {
         "vote against the ratings": is_reversing,
         "agree with them no better than a coin": ~is_reversing,
     }
-    order = np.argsort(weights, kind="stable")
-    found = {why: voters[order[(is_so & (weights < 1))[order]]] for why, is_so in kinds.items()}
-    if np.any(weights < 1):
+    order = np.argsort(care, kind="stable")
+    found = {why: voters[order[(is_so & (care < 1))[order]]] for why, is_so in kinds.items()}
+    result = "lose weight" if repair else "are suspect, but count in full without `repair`"
+    if np.any(care < 1):
         warn(
-            f"the votes of {np.sum(weights < 1):,} of {len(voters):,} voters lose weight. "
-            + ". ".join(f"These {why}: {some(who)}" for why, who in found.items() if len(who))
+            f"the votes of {np.sum(care < 1):,} of {len(voters):,} voters {result}. "
+            + "".join(f"These {why}: {some(who)}. " for why, who in found.items() if len(who))
+            + "An honest minority looks the same",
+            depth=1,
         )
 
 
-def warn_of_blocs(blocs: list[ratings.Bloc], names: Names, voters: Names, repair: bool) -> None:
+def warn_of_blocs(blocs: list[ratings.Bloc], names: Names, voters: Names) -> None:
     for bloc in blocs:
         action = "promote" if bloc.direction > 0 else "bury"
-        result = "Those votes were discounted" if repair else "Those votes still count"
         warn(
             f"a bloc may {action} {names[bloc.item]}, shifting its rating by {bloc.shift:+.2f} in "
             f"log-odds; the voters are {some(voters[bloc.voters])}. Strong honest tastes look the "
-            f"same. {result}"
+            "same. Those votes were discounted"
         )
 
 

@@ -8,8 +8,10 @@ from pacpair.io._syntax import argument, arguments
 from pacpair.io._table import Table
 from pacpair.io._words import listing
 
-_USUAL = {"voter": ["voter", "worker", "judge"], "counts": ["count"], "id": ["id", "question_id"]}
-_CLUSTERS = ["prompt_id", "question_id", "prompt", "question"]
+_VOTERS = ["voter", "worker", "judge", "annotator", "rater", "user"]
+_VOTERS += [f"{name}_id" for name in _VOTERS]
+_USUAL = {"voter": _VOTERS, "counts": ["count"], "id": ["id", "question_id"]}
+_CLUSTERS = ["prompt_id", "question_id", "prompt", "question", "instruction"]
 _RANKINGS = {
     "ranking": ["race", "race_id", "ballot", "ballot_id", "ranking_id", "heat", "game", "game_id"],
     "item": ["item", "name", "player", "driver", "runner", "candidate", "team", "model"],
@@ -30,6 +32,8 @@ class VoteColumns(NamedTuple):
         merge_alike: whether names with the same `likeness` are one.
         by: the category, each of which gets a board of its own.
         ranking, item, place: in a file of rankings, these stand for the sides and the outcome.
+        best: "lowest" or "highest", the end of `place` that wins.
+        unranked: "last" or "absent", what it means that a ranking leaves an item out.
     """
 
     first: str | None = None
@@ -51,6 +55,8 @@ class VoteColumns(NamedTuple):
     item: str | None = None
     place: str | None = None
     wins: tuple[str, str] | None = None
+    best: str | None = None
+    unranked: str | None = None
 
     @property
     def sides(self) -> tuple[str, str]:
@@ -65,7 +71,13 @@ class VoteColumns(NamedTuple):
     @property
     def columns(self) -> set[str]:
         """All that have a role."""
-        return {*(v for v in self if isinstance(v, str)), *(self.scores or ()), *(self.wins or ())}
+        return {*self.single_columns.values(), *(self.scores or ()), *(self.wins or ())}
+
+    @property
+    def single_columns(self) -> dict[str, str]:
+        """The column of each role that has one."""
+        roles = self._replace(best=None, unranked=None)._asdict()
+        return {role: name for role, name in roles.items() if name and isinstance(name, str)}
 
 
 _LAYOUTS = [
@@ -103,7 +115,7 @@ def complete(table: Table, given: VoteColumns) -> VoteColumns:
     if given.neutral or given.advantage or (given.first and given.second):
         stated.setdefault("home", bool(given.neutral or given.advantage))
 
-    if given.ranking or given.item or given.place:
+    if given.ranking or given.item or given.place or given.best or given.unranked:
         return _of_rankings(table, given)
 
     is_bare = not table.has_header and len(table.columns) == 3
@@ -191,7 +203,7 @@ def _with_usual_columns(table: Table, layout: VoteColumns) -> VoteColumns:
 
 
 def _named(table: Table, layout: VoteColumns) -> VoteColumns:
-    named = {k: table.column(v) for k, v in layout._asdict().items() if v and isinstance(v, str)}
+    named = {k: table.column(v) for k, v in layout.single_columns.items()}
     scores, wins = (
         pair and tuple(map(table.column, pair)) for pair in (layout.scores, layout.wins)
     )

@@ -14,6 +14,7 @@ from pacpair.io._words import NO_VALUE, listing, normalise, quoted
 _FIRST = ("left", "first", "home", "model_a", "leftvote")
 _SECOND = ("right", "second", "away", "model_b", "rightvote")
 _TIE = ("tie", "draw", "equal", "tie (bothbad)", "both_bad", "tievote", "bothbad_vote")
+_TIE += ("tie (inconsistent)",)  # a judge whose verdict changed with the order
 _SCORE = r"(\d+(?:[.,]5)?|1/2|½)\s*[-–—−:]\s*(\d+(?:[.,]5)?|1/2|½)"
 _OF_SECOND = re.compile(r"(?:^|_)(?:second|right|away|b|2)(?:_|$)")
 

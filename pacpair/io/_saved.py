@@ -189,6 +189,9 @@ class _Ratings(SavedModel):
         rows = read_matchups(table, layout)
         if layout.home is None and (column := table.first_of([layout.advantage or "advantage"])):
             rows["advantage"] = read_advantage(table, column)
+        elif layout.home is None and self.advantage:
+            absent = listing([layout.advantage or "advantage"])
+            table.notes.append(f"Without {absent}, neither item has the advantage.")
         for side, source in zip(("first", "second"), layout.sides, strict=True):
             cells = table.cells[table.column(source)]
             if not (cells.is_text or cells.spelling):  # the source has values, not spellings
@@ -220,7 +223,7 @@ class _Ratings(SavedModel):
         is_linked = scores["first"].map(groups) == scores["second"].map(groups)
         if apart := (scores["known"] & ~is_linked).sum():
             rows = counted(apart, "row")
-            table.notes.append(f"In {rows}, the score means nothing: the items' groups never met.")
+            table.notes.append(f"In {rows}, there is no chance: the items' groups never met.")
         return is_linked
 
     def _lacks_names_for(self, table: Table) -> bool:
@@ -243,13 +246,16 @@ class _Ratings(SavedModel):
             raise ValueError(f"rows must hold two names and maybe an advantage; got {rows.shape}")
 
         @functools.cache
-        def rating(text: str, number: Any) -> float:
-            return self.ratings.get(
-                self._key(self._name_of(text, text if number is None else number)), 0.0
-            )
+        def rated(text: str, number: Any) -> tuple[float, float]:
+            """The rating and the group."""
+            key = self._key(self._name_of(text, text if number is None else number))
+            return self.ratings.get(key, 0.0), (self.groups or {}).get(key, np.nan)
 
-        first, second = ([rating(str(name), _number(name)) for name in side] for side in rows.T[:2])
-        return np.subtract(first, second) + self.advantage * rows[:, 2:].astype(float).sum(axis=1)
+        first, second = ([rated(str(name), _number(name)) for name in side] for side in rows.T[:2])
+        gaps, apart = np.subtract(first, second).reshape(-1, 2).T
+        return np.where(abs(apart) > 0, 0, gaps) + self.advantage * rows[:, 2:].astype(float).sum(
+            axis=1
+        )
 
 
 def score_table(model: SavedModel, table: Table) -> pd.DataFrame:

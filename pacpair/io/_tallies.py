@@ -6,13 +6,14 @@ import numpy as np
 
 from pacpair.io._cells import joined, of_text
 from pacpair.io._layouts import VoteColumns
-from pacpair.io._patterns import COUNT_WORDS, is_counter, whole_numbers
+from pacpair.io._patterns import is_counter, whole_numbers
 from pacpair.io._syntax import argument
 from pacpair.io._table import Indices, Numbers, Table
 from pacpair.io._words import listing, normalise, quoted
 
 _TIES = ("ties", "draws", "tie", "draw", "winner_tie", "n_ties", "n_draws", "tied", "drawn")
 _WINS = re.compile(r"(?:^|[_.])(?:wins|votes|counts?|n|tally|preferred|chosen)(?:[_.\d]|[ab]$|$)")
+_COUNTS = re.compile(r"n|counts|freq|frequency|times|tally|(?:n_|num_)?votes")
 _SCORES = re.compile(r"score|goal|point|pts|runs|^ft|^[ha]g$")
 _PLACES = re.compile(r"(?:^|[_.])(?:place|position|pos|rank|time|seconds)(?:[_.\d]|$)")
 _MANY_VOTES = 20  # on one pair
@@ -100,20 +101,29 @@ def read_wins(table: Table, layout: VoteColumns) -> tuple[Numbers, Numbers | Non
     return np.where(totals[rows] > 0, outcomes[kinds], np.nan), wins[rows, kinds]
 
 
-def warn_of_unused_counts(table: Table, layout: VoteColumns, y: Numbers, unused: list[str]) -> None:
-    """Where each outcome of each pair has one row, a whole number beside it may be its count."""
+def find_counts(table: Table, layout: VoteColumns, unused: list[str]) -> str | None:
+    """A whole number that is named as a count, where each outcome of each pair has one row.
+
+    With only one of those two signs, the file might be read either way, so it is refused.
+    """
     pairs = _pair_codes(table, layout)
-    is_summed = _are_distinct(3 * pairs + np.sign(y - 0.5).astype(int))
-    is_evident = is_summed and len(unused) == 1 and len(np.unique(pairs)) <= 0.6 * len(y)
+    outcomes = table.codes(layout.winner) if layout.winner else np.zeros(len(table), int)
+    is_summed = _are_distinct(pairs * (outcomes.max() + 1) + outcomes)
+    is_evident = is_summed and len(unused) == 1 and len(np.unique(pairs)) <= 0.6 * len(table)
     for name in unused:
         key = normalise(name)
-        is_named = key in ("n", "weight") or (is_summed and COUNT_WORDS.fullmatch(key))
-        counts = whole_numbers(table, name) if is_evident or is_named else None
-        if counts is not None and 0 <= counts.min() < counts.max() and not is_counter(table, name):
-            table.warnings.append(
-                f"each row is one vote, but {quoted(name)} may count them. If so, give "
+        is_named = _COUNTS.fullmatch(key)
+        counts = whole_numbers(table, name) if is_named or is_evident or key == "weight" else None
+        if counts is None or not counts.min() >= 0 or key in map(normalise, layout.covariates):
+            continue
+        if is_named and is_summed:
+            return name
+        if counts.min() < counts.max() and not is_counter(table, name):
+            raise table.error(
+                f"{quoted(name)} may count the votes of each row. If so, give "
                 f"{argument('count', name)}; if not, {argument('count', '')}"
             )
+    return None
 
 
 def _pair_codes(table: Table, layout: VoteColumns) -> Indices:

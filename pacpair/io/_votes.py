@@ -13,10 +13,11 @@ from pacpair.io._covariates import Covariate, find_covariate
 from pacpair.io._dates import read_times
 from pacpair.io._layouts import VoteColumns, complete
 from pacpair.io._outcomes import Spellings, tally
+from pacpair.io._places import may_list_the_top, read_places
 from pacpair.io._results import read_matchups, read_results, settle_venue
 from pacpair.io._syntax import argument, arguments
 from pacpair.io._table import Indices, Mask, Numbers, Table, Texts
-from pacpair.io._tallies import settle_scores, ties_column, unfold_matrix, warn_of_unused_counts
+from pacpair.io._tallies import find_counts, settle_scores, ties_column, unfold_matrix
 from pacpair.io._words import NO_VALUE, counted, likeness, listing, lookalikes, normalise, quoted
 
 _MOST_CATEGORIES = 1000
@@ -26,7 +27,8 @@ _BETWEEN_MEMBERS = re.compile(r"\s*[/&+,;|]\s*|\s+and\s+")
 class ParsedVotes(NamedTuple):
     """What `Leaderboard.fit` takes, and `rows`: each vote as the file has it.
 
-    For rankings, `x` is what `fit_rankings` takes, and `y` holds the places.
+    For rankings, `x` is what `fit_rankings` takes, and `y` holds the places. `may_list_the_top`
+    says that the file does not settle what it means to be left out of one.
     """
 
     layout: VoteColumns
@@ -40,6 +42,7 @@ class ParsedVotes(NamedTuple):
     sources: Sequence[Covariate] = ()  # of the covariates
     times: pd.Series | None = None
     categories: Texts | None = None
+    may_list_the_top: bool = False
 
     def take(self, rows: Indices) -> "ParsedVotes":
         arrays = {k: v for k, v in self._asdict().items() if hasattr(v, "take")}
@@ -50,8 +53,13 @@ def read_votes(
     table: Table, given: VoteColumns, spellings: Spellings, dates: str | None = None
 ) -> ParsedVotes:
     """`parse_votes`, with notes on what else a leaderboard makes of the columns, or could."""
-    votes = parse_votes(table, given, spellings, dates)
-    layout = votes.layout
+    layout = _settle_layout(table, given)
+    if not (layout.ranking or layout.wins or layout.counts or given.counts is not None):
+        layout = layout._replace(counts=find_counts(table, layout, _unused(table, layout)))
+    if layout.cluster is None and layout.id and not (layout.ranking or layout.wins):
+        is_repeated = table.codes(layout.id).max() + 1 < len(table)
+        layout = layout._replace(cluster=layout.id if is_repeated else None)
+    votes = _read(table, layout, spellings, dates)
     if votes.clusters is not None:
         clusters = counted(len(np.unique(votes.clusters)), "cluster")
         table.notes.append(
@@ -69,6 +77,10 @@ def parse_votes(
     table: Table, given: VoteColumns, spellings: Spellings, dates: str | None = None
 ) -> ParsedVotes:
     """`given` holds what the user said; the rest of the layout is recognised by its columns."""
+    return _read(table, _settle_layout(table, given), spellings, dates)
+
+
+def _settle_layout(table: Table, given: VoteColumns) -> VoteColumns:
     if not (given.is_of_pairs or given.wins) and (matrix := unfold_matrix(table)):
         given = given._replace(**{k: v for k, v in matrix._asdict().items() if v})
     layout = complete(table, given)
@@ -76,14 +88,17 @@ def parse_votes(
         layout = settle_scores(table, layout, is_counted=given.counts is not None)
     if not (layout.ranking or layout.home or given.home is False):
         layout = settle_venue(table, layout, _unused(table, layout))
+    return layout
+
+
+def _read(
+    table: Table, layout: VoteColumns, spellings: Spellings, dates: str | None
+) -> ParsedVotes:
     votes = (_read_rankings if layout.ranking else _read_pairs)(table, layout, spellings)
     if layout.time:
         votes = votes._replace(times=read_times(table, layout.time, dates))
     if layout.by:
         votes = votes._replace(categories=_read_categories(table, layout.by))
-    unused = _unused(table, layout, votes.sources)
-    if unused and not layout.ranking and votes.counts is None and given.counts is None:
-        warn_of_unused_counts(table, layout, votes.y, unused)
     return votes
 
 
@@ -139,6 +154,9 @@ def _read_rankings(table: Table, layout: VoteColumns, spellings: Spellings) -> P
     table.keep(~is_unplaced)
     places = table.numbers(place, f"; give it the last place, or see {argument('skip')}")
     table.refuse(np.isnan(places), place, f"{{}} is not a place; see {argument('skip')}")
+    written, places = places, read_places(table, layout, places)
+    table.keep(is_placed := ~np.isnan(places))
+    written, places = written[is_placed], places[is_placed]
     _settle_spellings(table, layout, [item])
     x = pd.DataFrame({"ranking": table.names(ranking), "name": table.names(item), "place": places})
     problem = f"{{}} appears twice in one {quoted(ranking)}"
@@ -148,15 +166,18 @@ def _read_rankings(table: Table, layout: VoteColumns, spellings: Spellings) -> P
         firsts = pd.Series(counts).groupby(x["ranking"]).transform("first").to_numpy()
         problem = f"{{}} differs from an earlier count of the same {quoted(ranking)}"
         table.refuse(counts != firsts, str(layout.counts), problem)
+    rest = "loses to those in it" if layout.unranked == "last" else "is not compared in it"
     table.notes.append(
         f"{counted(len(set(x['name'])), 'item')} in {quoted(item)}, ranked within each of "
-        f"{counted(len(set(x['ranking'])), 'value')} of {quoted(ranking)}. The lowest "
-        f"{quoted(place)} is best, and an item that a ranking leaves out is not compared in it."
+        f"{counted(len(set(x['ranking'])), 'value')} of {quoted(ranking)}. The "
+        f"{layout.best or 'lowest'} {quoted(place)} is best, and an item that a ranking leaves out "
+        f"{rest}; see {argument('unranked')}."
     )
     details = {"id": _read_ids(table, layout.id), **x.to_dict("series")}
-    details["place"] = pd.to_numeric(places, downcast="integer")
+    details["place"] = pd.to_numeric(written, downcast="integer")
     details["count"] = None if counts is None else pd.to_numeric(counts, downcast="integer")
-    return ParsedVotes(layout, x, places, None, counts, _located(table, details))
+    votes = ParsedVotes(layout, x, places, None, counts, _located(table, details))
+    return votes._replace(may_list_the_top=may_list_the_top(layout, x, counts))
 
 
 def _located(table: Table, details: Mapping[str, Any]) -> pd.DataFrame:
@@ -237,7 +258,7 @@ def _read_voters(table: Table, column: str | None) -> Texts | None:
     voters = table.text(column)
     table.notes.append(f"{counted(len(set(voters) - {''}), 'voter')} in {quoted(column)}.")
     if blanks := np.sum(voters == ""):
-        table.notes.append(f"One nameless voter stands in for {counted(blanks, 'row')} with none.")
+        table.notes.append(f"Each of {counted(blanks, 'row')} with none is a voter of its own.")
     return voters
 
 

@@ -3,8 +3,12 @@
 from pacpair.ratings._blocs import Bloc, find_blocs
 from pacpair.ratings._clusters import Clusters
 from pacpair.ratings._covariance import LARGEST_COVARIANCE, uncertainty
+from pacpair.ratings._crowd import find_judges, judge_weights, taste_weights
+from pacpair.ratings._cycles import find_cycles
 from pacpair.ratings._drift import allow_for_drift
 from pacpair.ratings._fit import Fit, Refitter, fit
+from pacpair.ratings._position import weigh_position
+from pacpair.ratings._prior import choose_penalty
 from pacpair.ratings._rankings import implied_pairs
 from pacpair.ratings._ranks import next_pairs, rank_ranges, ranks
 from pacpair.ratings._solve import Design, Solution, alternate, solve
@@ -25,19 +29,25 @@ __all__ = [
     "allow_for_drift",
     "alternate",
     "choose_half_life",
+    "choose_penalty",
     "decay",
     "find_blocs",
+    "find_cycles",
+    "find_judges",
     "fit",
     "fit_ties",
     "implied_pairs",
+    "judge_weights",
     "log_likelihoods",
     "next_pairs",
     "outcome_chances",
     "rank_ranges",
     "ranks",
     "solve",
+    "taste_weights",
     "timeline",
     "uncertainty",
     "voter_dissent",
     "voter_trust",
+    "weigh_position",
 ]

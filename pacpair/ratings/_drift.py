@@ -1,19 +1,19 @@
-"""How far ratings may lag behind the present, if each item takes a random walk."""
+"""How far ratings may lag behind the present, if each item takes a random walk, or a jump."""
 
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
-from scipy.special import expit, softmax
+from scipy.special import expit, ndtr, ndtri, softmax
 
 from pacpair.ratings._covariance import Uncertainty
 from pacpair.ratings._time import REMEMBERED_HALVINGS, decay
-from pacpair.ratings._votes import Parameters, PerVote, Votes, distinct
+from pacpair.ratings._votes import Parameters, PerItem, PerVote, Votes, distinct
 from pacpair.selection import defaults
 
 ByPeriod = Float[np.ndarray, "periods items"]
 
-_PERIODS = 32
+_PERIODS, _MISSED = 32, 0.05
 _WALKS = np.geomspace(1e-4, 10, 26)  # candidate variances over the whole window
 
 
@@ -25,6 +25,7 @@ def allow_for_drift(
     An item's rating is about a weighted mean of its path, so its lag has variance σ²·∫F(t)²dt,
     where F(t) is the share of its information from before t. Laplace's variance for faded votes
     already exceeds their sampling variance, and only what the lag adds beyond that is added here.
+    An item that may have jumped, as an updated model does, gets enough to reach its new level.
     """
     window = min(ages[votes.counts > 0].max(), REMEMBERED_HALVINGS * half_life)
     if window == 0:
@@ -41,11 +42,16 @@ def allow_for_drift(
 
     chances, counts = expit(votes.margins(w)), votes.counts / spread.dispersion
     information, fading = counts * chances * (1 - chances), decay(ages, half_life)
-    walk = _walk(by_period(counts * (votes.targets - chances), -1), by_period(information), steps)
+    surprises = counts * (votes.targets - chances)
+    walk = _walk(by_period(surprises, -1), by_period(information), steps)
     before = by_period(information * fading).cumsum(axis=0) + 1e-12
     lag = walk * steps @ (before / before[-1]) ** 2
     allowed = votes.per_item(information * fading * (1 - fading)) / before[-1] ** 2
     extra = np.maximum(lag - allowed, 0)
+    reach = _jump_reach(by_period(surprises * fading, -1), by_period(information * fading))
+    extra = np.maximum(
+        extra, (reach / ndtri(1 - _MISSED / 2)) ** 2 - spread.errors[: votes.size] ** 2
+    )
     errors = np.sqrt(spread.errors**2 + np.pad(extra, (0, len(w) - votes.size)))
     covariance = None if spread.covariance is None else spread.covariance + np.diag(extra)
     return spread._replace(errors=errors, covariance=covariance)
@@ -66,3 +72,23 @@ def _walk(scores: ByPeriod, information: ByPeriod, steps: Float[np.ndarray, " pe
         means = means + variances * surprise / inflation
         variances = variances / inflation + step * _WALKS[:, None]
     return float(_WALKS @ softmax((totals + np.log(_WALKS)) / 2))
+
+
+def _jump_reach(scores: ByPeriod, information: ByPeriod) -> PerItem:
+    """The lag that each item exceeds with a posterior chance of 2.5%, if it may have jumped once.
+
+    A jump is N(0, 1). It is measured by the mean surprise after a period, less the mean before.
+    """
+    before, pull = information.cumsum(axis=0)[:-1], scores.cumsum(axis=0)[:-1]
+    share = before / (information.sum(axis=0) + 1e-12)  # of the jump, that the rating lags by
+    score, variances = share * scores.sum(axis=0) - pull, 1 / (1 + before * (1 - share))
+    prior = np.log(defaults.JUMPING_ITEMS / max(len(before), 1))
+    odds = prior + (score**2 * variances + np.log(variances)) / 2
+    chances = softmax(np.pad(odds, [(0, 1), (0, 0)]), axis=0)[:-1]
+    lags, errors = share * abs(score) * variances, share * np.sqrt(variances) + 1e-12
+    reach = np.zeros(scores.shape[1])
+    for step in 2.0 ** np.arange(3, -10, -1):  # bisection
+        reach += step * (
+            np.sum(chances * ndtr((lags - reach - step) / errors), axis=0) > _MISSED / 2
+        )
+    return reach

@@ -9,7 +9,7 @@ from scipy.special import entr, expit, xlogy
 
 from pacpair.ratings._graph import Graph, Hessian
 from pacpair.ratings._solve import solve
-from pacpair.ratings._votes import Parameters, PerVote, Votes, log_likelihoods
+from pacpair.ratings._votes import Parameters, PerItem, PerVote, Votes, log_likelihoods
 from pacpair.selection import defaults
 
 _TOLERANCE = 1e-13  # of the promised gain for each vote; rounding hides a smaller one
@@ -43,13 +43,15 @@ def fit(
     nu: float = np.inf,
     calibrate: bool = True,
     start: Parameters | None = None,
+    unit: PerItem | float = 1.0,
 ) -> Fit:
     """The posterior mode for merged votes with positive counts.
 
     A `penalty` is the precision of a normal prior on each parameter. Without one, each vote of a
     against b brings a draw of weight 1/n_a + 1/n_b, where n counts an item's votes. That is about
     the vote's leverage, so this is close to Firth's correction. It shrinks the gaps between
-    opponents and not the distance to the mean, so it leaves a ladder its slope.
+    opponents and not the distance to the mean, so it leaves a ladder its slope. If the counts were
+    scaled down, `unit` is what one of each item's votes now counts, and its draws are scaled alike.
 
     A finite `nu` alternates the solve with q ∝ counts·exp(-excess loss/nu). The prior stays out of
     q, which would discard the virtual draws and let the gaps grow without end.
@@ -70,7 +72,7 @@ def fit(
         """The targets and weights of q and the virtual draws together."""
         if penalty is not None:
             return votes.targets, q
-        share = 1 / np.maximum(votes.per_item(counts), np.finfo(float).tiny)
+        share = unit / np.maximum(votes.per_item(counts), np.finfo(float).tiny)
         draws = counts * (share[votes.first] + share[votes.second])
         return (q * votes.targets + draws / 2) / (q + draws), q + draws
 
@@ -104,20 +106,34 @@ def dispersion(votes: Votes, margins: PerVote) -> float:
 
 
 class Refitter:
-    """Fits of the same votes under changing weights, each started from the last."""
+    """Fits of the same votes under changing weights, each started from the last.
 
-    def __init__(self, votes: Votes, penalty: float | None) -> None:
-        self.votes, self._penalty, self._start = votes, penalty, None
+    Attributes:
+        votes: with their counts multiplied by `shares`, which leave the prior as weak as it was.
+        unit: see `fit`.
+    """
+
+    def __init__(self, votes: Votes, penalty: float | None, shares: PerVote | None = None) -> None:
+        self.unit: PerItem | float = 1.0
+        if shares is not None:
+            votes = votes._replace(counts=votes.counts * shares)
+            totals = np.maximum(votes.per_item(votes.counts), np.finfo(float).tiny)
+            self.unit = votes.per_item(votes.counts * shares) / totals
+        self.votes, self.penalty, self._start = votes, penalty, None
         self._merged, self._rows = votes.merged()
+
+    def totals(self, weights: Any) -> PerVote:
+        """For each merged row, the sum of its counts times these weights."""
+        return np.bincount(self._rows, self.votes.counts * weights)
 
     def merged(self, weights: Any) -> Votes:
         """The merged votes, with each count multiplied by its weight."""
-        return self._merged.recounted(np.bincount(self._rows, self.votes.counts * weights))
+        return self._merged.recounted(self.totals(weights))
 
     def __call__(self, weights: Any) -> Fit:
-        found = fit(self.merged(weights), penalty=self._penalty, start=self._start)
+        found = fit(self.merged(weights), penalty=self.penalty, start=self._start, unit=self.unit)
         # Without a prior that bounds the gaps, the last fit may be a very bad start.
-        self._start = found.w if self._penalty is None and found.converged else None
+        self._start = found.w if self.penalty is None and found.converged else None
         return found
 
 

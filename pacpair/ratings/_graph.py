@@ -60,8 +60,11 @@ class Graph:
 
     def edges(self, values: PerVote) -> Any:
         """The upper triangular matrix of each pair's sum."""
-        sums = np.add.reduceat(values, self._starts)
-        return sparse.csr_array((sums, *self._pattern), (self.votes.size,) * 2)
+        return sparse.csr_array((self.by_pair(values), *self._pattern), (self.votes.size,) * 2)
+
+    def by_pair(self, values: PerVote) -> Float[np.ndarray, " pairs"]:
+        """Each pair's sum, in the order of the entries of `edges`."""
+        return np.add.reduceat(values, self._starts)
 
     def centred(self, x: Columns) -> Columns:
         return x - (self._group_means @ x)[self.groups]

@@ -2,7 +2,7 @@
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy.special import expit
+from scipy.special import expit, log_ndtr, softmax
 
 from pacpair.ratings._covariance import Covariance
 from pacpair.ratings._votes import PerItem
@@ -10,6 +10,7 @@ from pacpair.selection import defaults
 
 Ranks = Int[np.ndarray, " items"]
 Groups = Int[np.ndarray, " items"]
+ByPair = Bool[np.ndarray, "items items"]
 
 _EQUAL = 1e-7  # in log-odds: well above the solver's error
 
@@ -30,29 +31,32 @@ def gap_variances(covariance: Covariance) -> Covariance:
 
 
 def rank_ranges(
-    ratings: PerItem, covariance: Covariance, groups: Groups, critical: float
+    ratings: PerItem, covariance: Covariance, is_ordered: ByPair, critical: float
 ) -> tuple[Ranks, Ranks]:
     """Each item's best and worst rank, given the gaps that exceed `critical` standard errors."""
     gaps = ratings[:, None] - ratings
-    is_ahead: Bool[np.ndarray, "items items"] = (groups[:, None] == groups) & (
-        gaps > critical * np.sqrt(gap_variances(covariance)) + _EQUAL
-    )
+    is_ahead = is_ordered & (gaps > critical * np.sqrt(gap_variances(covariance)) + _EQUAL)
     return 1 + is_ahead.sum(axis=0), len(ratings) - is_ahead.sum(axis=1)
 
 
 def next_pairs(
     ratings: PerItem, covariance: Covariance, groups: Groups, dispersion: float, count: int
 ) -> tuple[Int[np.ndarray, "count 2"], Float[np.ndarray, " count"]]:
-    """Greedy A-optimal design: the pairs, and the share of the total variance that each removes.
+    """Greedy L-optimal design: the pairs, and the share of the open variance that each removes.
 
-    With x = e_a - e_b and h = p·(1 - p)/φ, one vote lowers the trace of the covariance S by
-    h·xᵀSSx/(1 + h·xᵀSx). Each choice then updates S, as if that vote had been cast.
+    That is Σ P(a and b are in the wrong order)·Var(r_a - r_b) = tr(W·S), for the covariance S. With
+    x = e_a - e_b and h = p·(1 - p)/φ, one vote lowers it by h·xᵀSWSx/(1 + h·xᵀSx). Each choice then
+    updates S, as if that vote had been cast.
     """
     covariance = covariance + defaults.LEVEL_VARIANCE * (groups[:, None] == groups)
     covariance -= covariance.mean(axis=0)
     covariance -= covariance.mean(axis=1, keepdims=True)
-    square, total = covariance @ covariance, covariance.trace()
     gaps = ratings[:, None] - ratings
+    doubts = log_ndtr(-abs(gaps) / np.sqrt(gap_variances(covariance) + 1e-12))
+    np.fill_diagonal(doubts, -np.inf)
+    doubts = softmax(doubts)  # when every rank is settled, the least settled still leads
+    weights = np.diag(doubts.sum(axis=1)) - doubts
+    square, total = covariance @ weights @ covariance, np.sum(weights * covariance)
     information = np.triu(expit(gaps) * expit(-gaps) / dispersion, 1)
     pairs, gains = np.zeros((count, 2), int), np.zeros(count)
     for k in range(count):
@@ -62,7 +66,8 @@ def next_pairs(
         a, b = pairs[k] = divmod(np.argmax(scores >= (1 - 1e-9) * scores.max()), len(ratings))
         gains[k] = scores[a, b] / total
         change = np.sqrt(rates[a, b]) * (covariance[a] - covariance[b])
-        cross = np.outer(covariance @ change - change * (change @ change) / 2, change)
+        pull = weights @ change
+        cross = np.outer(covariance @ pull - change * (change @ pull) / 2, change)
         square -= cross + cross.T
         covariance -= np.outer(change, change)
     return pairs, gains

@@ -1,13 +1,20 @@
 """What the report of `rate` says."""
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import pandas as pd
 
-from pacpair.io import shortened
+from pacpair.io import printable, shortened
 from pacpair.report import _board_plots
-from pacpair.report._board_text import decimals, effect_sentences, form_sentence, rounded
+from pacpair.report._board_text import (
+    decimals,
+    effect_sentences,
+    form_sentence,
+    judge_sentences,
+    rounded,
+)
 from pacpair.report._page import Section, Summary, render
 
 _SUSPECTS, _VOTERS, _PLOTTED, _LISTED, _FOLLOWED, _PAIRS = 15, 10, 40, 1000, 6, 10
@@ -26,6 +33,7 @@ class Board(NamedTuple):
     expected_scores: pd.DataFrame
     chances_ahead: pd.DataFrame | None
     calibration: pd.DataFrame
+    judges: Mapping[str, pd.DataFrame]  # each one's own ratings
 
 
 def rate_report(summary: Summary, board: Board) -> str:
@@ -36,13 +44,15 @@ def rate_report(summary: Summary, board: Board) -> str:
     if (nu := float(summary["nu"])) < math.inf:
         figures["sampling"] = f"nu = {nu:g}"
     sections = [_ranking(summary, board.ratings)]
+    if board.judges:
+        sections.append(_judges(summary, board))
     if len(board.expected_scores) > 1:
         sections.append(_head_to_head(board))
     sections.append(_calibration(board.calibration))
     if len(warnings := summary["warnings"]) > _LEADING_WARNINGS:  # the ranking must stay in sight
         sections.append(Section("Warnings", bullets=[w[0].upper() + w[1:] for w in warnings]))
         summary = {**summary, "warnings": [f"read the {len(warnings)} warnings below the plots"]}
-    if board.suspect_voters is not None:
+    if summary["repaired"]:
         sections.append(_blocs(summary, board.ratings))
     if summary["effects"]:
         text = "The ratings are those with all of these at 0. Effects are not causes."
@@ -73,11 +83,29 @@ def _ranking(summary: Summary, ratings: pd.DataFrame) -> Section:
     table = rounded(ratings).head(_LISTED)
     table.insert(1, "name", table.pop("name"))
     if "could be" in table:
-        text += " With 95% confidence, an item's true rank is in its range under “could be”."
+        shared = [summary["read"][role] for role in ("ranking", "cluster", "voter")]
+        shared = " or ".join(f"their {shortened(column)}" for column in shared if column)
+        text += (
+            " With about 95% confidence, a ranked item's true rank is in its range under “could "
+            f"be”, if the votes are independent{shared and f' apart from {shared}'}, and voting "
+            "did not stop because the ranks had separated."
+        )
+    if summary["cycles"]:
+        text += " That does not hold for the items that a warning says no ratings fit."
     if "group" in table:
         text += " Groups never met, so only ratings of the same group can be compared."
     plots = {caption: _board_plots.intervals(ratings.head(_PLOTTED), summary["scale"])}
     return Section("Leaderboard", [f"{text} ratings.csv has the whole table."], plots, table)
+
+
+def _judges(summary: Summary, board: Board) -> Section:
+    table = pd.DataFrame({"name": [shortened(printable(name)) for name in board.ratings["name"]]})
+    boards = {f"{shortened(name, 30)} alone": own for name, own in board.judges.items()}
+    for title, ratings in {"all voters": board.ratings, **boards}.items():
+        shown = rounded(ratings).set_axis(ratings["name"]).reindex(board.ratings["name"])
+        for column in ("rank", "rating"):
+            table[f"{column}, {title}"] = shown[column].fillna("-").to_numpy()
+    return Section("Judges", judge_sentences(summary), table=table.head(_LISTED))
 
 
 def _head_to_head(board: Board) -> Section:
@@ -105,10 +133,10 @@ def _blocs(summary: Summary, ratings: pd.DataFrame) -> Section:
     )
     if not summary["blocs"]:
         return Section("Blocs", [f"No bloc was found to promote or bury one item. {missed}"])
-    action = "Those votes were discounted." if summary["repaired"] else "Those votes still count."
     text = (
         "These voters give one item the same outcome nearly every time, and the shift is how far "
-        f"that moves its rating. Strong honest tastes look the same. {action} {missed}"
+        "that moved its rating. Strong honest tastes look the same. Those votes were discounted. "
+        + missed
     )
     places, table = decimals(ratings["lower"], ratings["upper"]), pd.DataFrame(summary["blocs"])
     table["shift"] = [f"{shift:+.{places}f}" for shift in table["shift"]]
@@ -138,8 +166,9 @@ def _categories(ratings: pd.DataFrame) -> Section:
 
 def _next_pairs(pairs: pd.DataFrame) -> Section:
     text = (
-        "The votes that would teach the most, in order. The gain is the share of the ratings' "
-        "variance that each should remove. next_pairs.csv has more."
+        "The votes that would best settle the ranks that are still open, in order. The gain is the "
+        "share of the open gaps' variance that each should remove. next_pairs.csv has more. Decide "
+        "beforehand how many votes to add: stopping once ranks separate picks false winners."
     )
     gains = [f"{100 * gain:.2g}%" for gain in pairs["gain"]]
     return Section("What to compare next", [text], table=pairs.assign(gain=gains).head(_PAIRS))
@@ -148,8 +177,9 @@ def _next_pairs(pairs: pd.DataFrame) -> Section:
 def _voters(voters: pd.DataFrame) -> Section:
     text = (
         "Suspicion is a z-score of voting against the ratings: negative for a careful voter, "
-        "within about ±2 for one who guesses, and higher for one who reverses votes. Weight is "
-        "what each of their votes counted for; it falls only on clear evidence. A chose_first near "
+        "within about ±2 for one who guesses, and higher for one who reverses votes or has the "
+        "opposite taste. Weight is what each of their votes counted for. It is lower for busy "
+        "voters where tastes differ, and for suspects only after a repair. A chose_first near "
         "0 or 1 shows someone who always picks one side. suspect_voters.csv lists them all."
     )
     return Section("Voters to check", [text], table=voters.head(_VOTERS))

@@ -84,17 +84,32 @@ LEADERBOARD_HANDICAP = 0.1  # over √votes: the lead that a finite nu needs, am
 LEAST_DISPERSION = 0.25  # votes that are all ties or exact chances keep intervals of some width
 DISPERSION_PRIOR = 1.0  # the variance of four decided votes; without it one tie halves an interval
 LEVEL_VARIANCE = 4.0  # of a rating without votes; football's ratings have a variance of about 3
+POOLED_CLUSTERS = 4.0  # that an item's own clusters are weighed against; with 0, 4 prompts cost 15%
+CYCLE_LEVEL = 0.01  # at most this share of the boards that fit the model are said not to
+
+# Opponents' win rates correlate by .44 to .7 in Swiss rounds and Elo matchmaking, by .2 to .3 in
+# football, and by at most 0 where skill sets the pairings.
+PAIRED_BY_RESULTS, PAIRING_ERRORS = 0.35, 2.5  # the second is for small boards
+RIDGE_DOUBT = 0.5  # nats from the best evidence, within which the weakest ridge is taken
+
+POSITION_LEVEL = 0.001  # where the order is fixed, a term that is not needed costs much accuracy
+WINNER_FIRST = 0.9  # the share of wins for one side at which the outcome has set the order
+POSITION_ERROR = 0.5  # the standard error past which the votes cannot tell an advantage
+POSITION_REACH = 2.0  # along a chain of pairs, an advantage adds up and passes for the ratings
 
 # The last 30% of the votes choose the half-life. With 50%, simulated drift was covered no better.
 FORECAST_SHARE, FORECAST_PERIODS = 0.3, 10
 DRIFT_ERRORS = 2.0  # standard errors by which fading must win; at 1, steady ratings could fade
+JUMPING_ITEMS = 0.06  # the prior odds that an item has jumped; at 0.1, steady ones are 10% wider
 
 # Nats by which bad voters must explain the votes better. Untouched LLMFAO reaches 6, where acting
 # on them takes Kendall's tau to the plain fit down to about .92.
 VOTER_EVIDENCE = 10.0
 VOTER_DOUBT = 0.5  # a voter who is more likely careful than not keeps their whole weight
 VOTER_SPREAD = 0.5  # of honest slopes and biases; at 0.3, eight of LLMFAO's voters look bad
-SAMPLED_VOTERS = 10  # fewer are a fixed panel, whose tastes leave too few degrees of freedom
+CROWD = 10  # voters; fewer are pooled unless their tastes clearly differ
+TASTE_ERRORS = 2.0  # standard errors by which they must
+USUAL_TASTE = 0.05  # the correlation that this test is keenest for: tastes of sd about 0.5
 
 # With these, blocs of 20% on LLMFAO meet the rates of detection and false alarm in the docs.
 TIE_PRIOR = 4.0  # votes at everyone's rate of ties, added to each voter's own

@@ -22,7 +22,8 @@ class PredictResult:
         scores: a row for each of the data's, in order, under a DataFrame's own index. It has the
             `score`, and for two options or items the `chance_of_first`; for a ranker of two labels,
             the `chance_of_higher`. A metric gives `component_1`, `component_2` and so on instead.
-            For items, `comparable` says whether a chain of votes links the two.
+            For items, `comparable` says whether a chain of votes links the two. If they are of
+            groups that never met, the chance is missing.
         notes: counts of imputed cells, new categories and unknown names, and doubts about the file.
     """
 
@@ -70,6 +71,8 @@ def predict(
         scores["chance_of_first"] = expit(scores["score"])
     if model.kind == "ratings":
         scores["comparable"] = scores.pop("comparable")  # last, so that no older column moves
+        is_apart = (scores["known"] & ~scores["comparable"]).fillna(False).astype(bool)
+        scores["chance_of_first"] = scores["chance_of_first"].mask(is_apart)
     inputs = [path.absolute() for path in source.paths]
     notes = [*table.notes, *(f"Warning: {doubt}" for doubt in table.warnings)]
     return PredictResult(scores=source.indexed(scores), notes=notes, _inputs=inputs, _bom=bool(bom))

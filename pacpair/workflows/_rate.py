@@ -46,6 +46,8 @@ def rate(
     ranking: str | None = None,
     item: str | None = None,
     place: str | None = None,
+    best: str | None = None,
+    unranked: str | None = None,
     cluster: str | None = None,
     covariate: Names = (),
     time: str | None = None,
@@ -78,16 +80,20 @@ def rate(
         scores: or two columns of scores, of which the higher wins.
         wins: or two columns that count the votes for each item.
         first_wins, second_wins, tie, skip: the values of `winner` for each outcome, and for none.
-        voter: the column of who voted; by default voter, worker or judge. Careless voters lose
-            weight. With "", all count alike.
+        voter: the column of who voted; by default such as voter, worker or judge. The board is
+            then that of the population of voters. With "", every vote counts alike.
         count: the column of how many times each vote was cast; by default count. With "", once.
         id: the column that names each vote; by default id or question_id.
         merge_alike: join names that differ only in case, spaces or punctuation.
-        home: learn an advantage for the first item. By default, only for home and away columns.
+        home: learn an advantage for the first item. By default, for home and away columns, and
+            wherever the votes clearly show one.
         neutral: a column that is true where there is no such advantage.
         venue: or a column of H, A and N: the first item was at home, away or on neutral ground.
         ranking, item, place: for races or ballots, the columns of each row's ranking, of its item,
-            and of that item's place. The lowest place is best.
+            and of that item's place.
+        best: "lowest" or "highest", the end of `place` that wins. For places it is the lowest.
+        unranked: "last" if an item that a ranking leaves out lost to those in it, as on a ballot
+            of the top few; "absent" if it took no part. By default absent, or a message asks.
         cluster: the column that dependent votes share; by default a prompt or a question. With "",
             none.
         covariate: columns of numbers that favour the first item. Or, for a pair such as
@@ -123,9 +129,15 @@ def rate(
         ranking=read_name("ranking", ranking),
         item=read_name("item", item),
         place=read_name("place", place),
+        best=best,
+        unranked=unranked,
     )
-    orders = ("day-first", "month-first")
-    require(dates in (None, *orders), "dates", " or ".join(map(repr, orders)), dates)
+    for name, value, choices in (
+        ("dates", dates, ("day-first", "month-first")),
+        ("best", best, ("lowest", "highest")),
+        ("unranked", unranked, ("last", "absent")),
+    ):
+        require(value in (None, *choices), name, " or ".join(map(repr, choices)), value)
     is_valid = _is_auto(penalty) or (isinstance(penalty, Real) and 0 <= float(penalty) < math.inf)
     require(is_valid, "penalty", "'auto' or a finite number from 0", penalty)
     is_valid = _is_auto(half_life) or (isinstance(half_life, Real) and float(half_life) > 0)

@@ -6,12 +6,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from pacpair.estimators import ELO_POINTS, Leaderboard
 from pacpair.io import Numbers, ParsedVotes, VoteColumns, argument, counted, quoted, ratings_json
 from pacpair.ratings import LARGEST_COVARIANCE, decay, implied_pairs
 from pacpair.report import Board, rate_report, rate_result
+from pacpair.workflows._board import (
+    fit_board,
+    one_sided,
+    require_one_reading,
+    with_unranked,
+    with_voters_named,
+)
 from pacpair.workflows._job import Job
+from pacpair.workflows._judges import judges_alone
 from pacpair.workflows._results import RateResult
 
 _ELO_BASE = 1000
@@ -43,19 +52,25 @@ class Listing(NamedTuple):
 def rate_votes(
     job: Job[RateResult], votes: ParsedVotes, settings: Mapping[str, Any], listing: Listing
 ) -> RateResult:
-    layout, total = votes.layout, _total(votes)
+    layout, total, votes = votes.layout, _total(votes), with_voters_named(votes)
     with job.training(f"rating {counted(total, 'ranking' if layout.ranking else 'vote')}"):
-        board = _fit(votes, settings)
+        board = fit_board(votes, settings)
+        if votes.may_list_the_top:
+            require_one_reading(board, votes, settings)
     if (most := max(board.ratings_["votes"])) < listing.min_votes:
         raise ValueError(f"{argument('min_votes')} leaves no item: none has over {most:,g} votes")
-    categories = None
+    has_advantage = bool(layout.home or board.advantage_)
+    if has_advantage and not layout.home:  # what follows must use the term that the fit found
+        votes = votes._replace(layout=layout._replace(home=True), x=votes.x.assign(advantage=1.0))
+    categories, settings = None, {**settings, "half_life": board.half_life_}
     if votes.categories is not None:
         with job.training("rating each category"):
-            categories = _by_category(votes, {**settings, "half_life": board.half_life_}, listing)
+            categories = _by_category(votes, settings, listing)
+    judges = judges_alone(votes, lambda part: fit_board(part, {**settings, "repair": False}))
 
     job.stage("writing the report")
     ratings, items = listing.table(board), len(board.ratings_)
-    effects, blocs = board.effects_ * listing.unit, board.blocs_
+    effects = board.effects_ * listing.unit
     read = layout._asdict()
     read["count"] = read.pop("counts")
     read["venue"] = read.pop("advantage")
@@ -64,13 +79,17 @@ def rate_votes(
         "items": items,
         "votes": total,
         "scale": "Elo" if listing.elo else "log-odds",
-        "advantage": board.advantage_ * listing.unit if layout.home else None,
+        "advantage": board.advantage_ * listing.unit if has_advantage else None,
         "effects": effects.reset_index().to_dict("records"),
         "half_life": board.half_life_,
-        "blocs": blocs.assign(shift=blocs["shift"] * listing.unit).to_dict("records"),
+        "blocs": _blocs(board, listing) if board.repair else [],
         "repaired": board.repair,
+        "voters": None if votes.voters is None else len(board.voter_weights_),
+        "clusters": None if votes.clusters is None else len(np.unique(votes.clusters)),
+        "judges": [entry for entry, _ in judges],
+        "cycles": board.cycles_,
     }
-    job.summary["result"] = rate_result(job.summary, ratings)
+    job.summary["result"] = rate_result(job.summary, ratings, one_sided(votes))
     job.record_choice(board)
     rows = votes.rows
     if not layout.ranking:
@@ -78,7 +97,7 @@ def rate_votes(
         rows = rows.assign(chance_of_first=chances.round(6))
     tables: dict[str, Any] = {
         "ratings": ratings,
-        "suspects": job.by_suspicion(rows, board.suspicion_),
+        "suspects": job.by_suspicion(rows, board.suspicion_[: len(rows)]),
         "suspect_voters": None if votes.voters is None else _voters(board, votes),
         "ratings_by_category": categories,
         "ratings_over_time": None if votes.times is None else _over_time(board, ratings, listing),
@@ -86,20 +105,23 @@ def rate_votes(
     }
     if items <= LARGEST_COVARIANCE:
         tables["next_pairs"] = board.next_pairs(_NEXT_PAIRS).round(6)
-    shown = Board(**tables, **_head_to_head(board, ratings), calibration=_calibration(board, votes))
+    shown = Board(
+        **tables,
+        **_head_to_head(board, ratings),
+        calibration=_calibration(board, votes),
+        judges={entry["voter"]: listing.table(alone) for entry, alone in judges},
+    )
     saved = VoteColumns("first", "second") if layout.ranking else layout
-    home = None if layout.advantage else bool(layout.home)
+    # An advantage that nobody asked for may be the file's order, so `predict` must be told of it.
+    home = None if layout.advantage or has_advantage != bool(layout.home) else has_advantage
     saved = saved._replace(home=home, merge_alike=layout.merge_alike)
     model = ratings_json(board, saved, votes.sources)
     return job.finish(model, report=rate_report(job.summary, shown), **tables)
 
 
-def _fit(votes: ParsedVotes, settings: Mapping[str, Any]) -> Leaderboard:
-    board, shared = Leaderboard(**settings), {"sample_weight": votes.counts, "time": votes.times}
-    if votes.layout.ranking:
-        return board.fit_rankings(votes.x, **shared)
-    more = {"cluster": votes.clusters, "covariates": votes.covariates}
-    return board.fit(votes.x, votes.y, votes.voters, **shared, **more)
+def _blocs(board: Leaderboard, listing: Listing) -> list[Any]:
+    blocs = board.blocs_
+    return blocs.assign(shift=blocs["shift"] * listing.unit).to_dict("records")
 
 
 def _total(votes: ParsedVotes) -> float:
@@ -119,7 +141,7 @@ def _by_category(votes: ParsedVotes, settings: Mapping[str, Any], listing: Listi
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
             try:
-                tables[category] = listing.table(_fit(part, settings))
+                tables[category] = listing.table(fit_board(part, settings))
             except ValueError as error:  # all its counts are 0, or no ranking has two items
                 warnings.warn(f"there is no board, because {error}", stacklevel=1)
         for message in (str(warning.message) for warning in caught):
@@ -171,16 +193,19 @@ def _head_to_head(board: Leaderboard, ratings: pd.DataFrame) -> dict[str, Any]:
 
 def _calibration(board: Leaderboard, votes: ParsedVotes) -> pd.DataFrame:
     """By tenths of the weight, the favourite's `expected` and `observed` scores."""
+    votes = with_unranked(votes)
     weights = np.ones(len(votes.y)) if votes.counts is None else votes.counts
+    if votes.voters is not None:
+        weights = weights * board.voter_weights_.loc[votes.voters].to_numpy()
     if votes.times is not None:
         ages = votes.times[weights > 0].max() - votes.times
         days = ages if pd.api.types.is_numeric_dtype(ages) else ages / pd.Timedelta(days=1)
         weights = weights * decay(days.to_numpy(), board.half_life_)
     x, y = votes.x, votes.y
     if votes.layout.ranking:
-        a, b, y = implied_pairs(pd.factorize(x["ranking"])[0], y)
+        a, b, y = implied_pairs(pd.factorize(x["ranking"])[0], pd.factorize(x["name"])[0], y)
         x, weights = x["name"].to_numpy()[np.column_stack([a, b])], weights[a]
-    chances = board.predict_proba(x, covariates=votes.covariates)[:, 1]
+    chances = expit(board.decision_function(x, covariates=votes.covariates))
     expected = np.maximum(chances, 1 - chances).round(6)
     observed = 0.5 + np.sign(chances.round(6) - 0.5) * (y - 0.5)
     shares = np.arange(1, _BINS) / _BINS

@@ -128,7 +128,7 @@ class RateResult(ModelResult):
         suspect_voters: the voters, most suspect first; None if there are none.
         ratings_by_category: given `by`, each `category` and its own ratings.
         ratings_over_time: given `time`, the `rating` of each `name` at each past `time`.
-        next_pairs: the 20 votes that would teach the most; None past 2,000 items.
+        next_pairs: the 20 votes that would best settle the open ranks; None past 2,000 items.
     """
 
     ratings: pd.DataFrame

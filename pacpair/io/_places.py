@@ -1,0 +1,60 @@
+"""What the places of a file of rankings mean: which end wins, and who was left unranked."""
+
+import re
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc
+
+from pacpair.io._layouts import VoteColumns
+from pacpair.io._patterns import are_places
+from pacpair.io._syntax import argument
+from pacpair.io._table import Numbers, Table
+from pacpair.io._words import counted, normalise, quoted
+
+_PLACES = re.compile(r"place|placing|position|(?:^|_)pos(?:_|$)|rank|finish|order|time|seconds")
+_SCORES = re.compile(r"score|point|pts|rating|stars|grade|votes")
+_CONTESTS = re.compile(r"race|heat|game|match|event|round|stage|tournament|contest")
+_UNEVEN = 0.01  # the level at which some items are listed more often than others
+
+
+def read_places(table: Table, layout: VoteColumns, values: Numbers) -> Numbers:
+    """The values with the lowest best, and NaN where 0 stands for no place."""
+    column, rankings = str(layout.place), table.codes(str(layout.ranking))
+    if layout.best:
+        return values if layout.best == "lowest" else -values
+    is_zero = (values == 0) & (values.min() == 0)
+    # Where places count from 0, a ranking that has a 1 has a single 0 before it.
+    zeros, ones = (np.bincount(rankings, values == place) for place in (0, 1))
+    is_odd = zeros[ones > 0] != 1
+    is_zero &= is_odd.any()
+    name, kept = normalise(column), values[~is_zero]
+    is_named = _PLACES.search(name)
+    if _SCORES.search(name) or not (
+        is_named or are_places(kept - kept.min() + 1, rankings[~is_zero])
+    ):
+        raise table.error(
+            f"{quoted(column)} may hold places or scores; say which end wins, with "
+            f"{argument('best', 'lowest')} or {argument('best', 'highest')}"
+        )
+    if is_zero.any() and is_odd.mean() <= 0.5:  # perhaps only a few shared wins
+        raise table.error(
+            f"in {quoted(column)}, 0 may be the best place or none. Give "
+            f"{argument('best', 'lowest')} for the first, or {argument('skip', '0')} for the second"
+        )
+    if is_zero.any():
+        rows = counted(is_zero.sum(), "row")
+        table.notes.append(f"Skipped {rows} whose {quoted(column)} is 0, which stands for none.")
+    return np.where(is_zero, np.nan, values)
+
+
+def may_list_the_top(layout: VoteColumns, x: pd.DataFrame, counts: Numbers | None) -> bool:
+    """Whether the rankings might be ballots that leave out the items that they like least.
+
+    Not if they are named as contests, or if all items are listed about equally often.
+    """
+    if layout.unranked or _CONTESTS.search(normalise(str(layout.ranking))):
+        return False
+    mentions = np.bincount(pd.factorize(x["name"])[0], counts)
+    spread = len(mentions) * mentions.var() / max(mentions.mean(), 1)
+    return bool(chdtrc(max(len(mentions) - 1, 1), spread) < _UNEVEN)

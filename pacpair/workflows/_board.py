@@ -1,0 +1,89 @@
+"""From a file's votes to a fitted `Leaderboard`, with what the file left unsaid filled in."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from pacpair.estimators import Leaderboard
+from pacpair.io import ParsedVotes, argument
+
+_ONE_SIDED = 0.95  # of an item's votes
+_MOST_ROWS = 10**7  # of ballots, once their unranked items are added
+
+
+def fit_board(votes: ParsedVotes, settings: Mapping[str, Any]) -> Leaderboard:
+    votes = with_unranked(votes)
+    board, shared = Leaderboard(**settings), {"sample_weight": votes.counts, "time": votes.times}
+    if votes.layout.ranking:
+        return board.fit_rankings(votes.x, **shared)
+    x = votes.x.drop(columns="advantage") if _may_have_position(votes) else votes.x
+    more = {"cluster": votes.clusters, "covariates": votes.covariates}
+    return board.fit(x, votes.y, votes.voters, **shared, **more)
+
+
+def _may_have_position(votes: ParsedVotes) -> bool:
+    """Whether nobody has said if being first matters. The order of a tally is only a listing."""
+    layout = votes.layout
+    is_tally = layout.wins and votes.counts is not None
+    return not (layout.ranking or is_tally or layout.winner in layout.sides) and layout.home is None
+
+
+def one_sided(votes: ParsedVotes) -> set[str]:
+    """The items whose rating may hold an advantage of position, since they hardly change sides."""
+    if not _may_have_position(votes) or len({*np.sign(votes.y - 0.5)} - {0}) < 2:
+        return set()
+    counts = pd.Series(1.0 if votes.counts is None else votes.counts, votes.x.index)
+    sides = pd.concat([counts.groupby(votes.x[side]).sum() for side in ("first", "second")], axis=1)
+    return set(sides.index[sides.max(axis=1) >= _ONE_SIDED * sides.sum(axis=1)])
+
+
+def with_voters_named(votes: ParsedVotes) -> ParsedVotes:
+    """Rows with no voter each get their own. As one voter, they could pass for a judge."""
+    if votes.voters is None or not (is_blank := votes.voters == "").any():
+        return votes
+    voters = votes.voters.copy()
+    voters[is_blank] = [f"(unnamed {number})" for number in range(1, is_blank.sum() + 1)]
+    return votes._replace(voters=voters)
+
+
+def with_unranked(votes: ParsedVotes) -> ParsedVotes:
+    """Under `unranked="last"`, with a row at the end for each item that a ranking leaves out."""
+    if votes.layout.unranked != "last":
+        return votes
+    rankings, (items, names) = pd.factorize(votes.x["ranking"])[0], pd.factorize(votes.x["name"])
+    examples = np.unique(rankings, return_index=True)[1]
+    if (size := len(examples) * len(names)) > _MOST_ROWS:
+        raise ValueError(f"with the unranked, there are {size:,} rows, past {_MOST_ROWS:,}")
+    is_listed = np.zeros((len(examples), len(names)), bool)
+    is_listed[rankings, items] = True
+    lacking, left_out = np.nonzero(~is_listed)
+    full = votes.take(np.append(np.arange(len(items)), examples[lacking]))
+    places = np.append(votes.y, np.full(len(lacking), np.inf))
+    x = full.x.assign(name=names[np.append(items, left_out)], place=places)
+    return full._replace(x=x, y=places)
+
+
+def require_one_reading(
+    board: Leaderboard, votes: ParsedVotes, settings: Mapping[str, Any]
+) -> None:
+    """Stop unless the ratings of ballots of the top few lie within this board's intervals."""
+    ratings = board.ratings_
+    is_listable = len(ratings) * votes.x["ranking"].nunique() <= _MOST_ROWS
+    if is_listable:
+        with warnings.catch_warnings(action="ignore"):
+            other = fit_board(
+                votes._replace(layout=votes.layout._replace(unranked="last")), settings
+            )
+        errors = (ratings["upper"] - ratings["rating"]) / ndtri(0.975)
+        gaps = abs(other.ratings_["rating"] - ratings["rating"]) / errors
+        if gaps.max() <= ndtri(1 - 0.025 / len(ratings)):
+            return
+    raise ValueError(
+        "the rankings leave items out, and the board depends on why. For ballots of the top few, "
+        f"give {argument('unranked', 'last')}; if those items took no part, "
+        f"{argument('unranked', 'absent')}"
+    )
