@@ -341,5 +341,6 @@ DESIGNS: dict[str, tuple[Callable[[Rng], Draw], int]] = {
     "drifting ratings": (drifting, 100),
     "slowly drifting ratings": (partial(drifting, step=0.03), 100),
     "steady ratings, with time": (partial(drifting, step=0.0), 60),
-    "1 of 20 items has lately gained 1.2: that one": (updated, 200),
+    "1 of 20 items has lately gained 1.2: that one": (partial(updated, votes=20_000), 100),
+    "the same from 6,000 votes, not 20,000": (updated, 200),
 }

@@ -44,10 +44,11 @@ def _covered(name: str, draws: Iterator[designs.Draw], **settings: float) -> dic
     rows = []
     for draw in draws:
         board = draw.board(**settings)
-        table = draw.table(board).join(board.ranks())
-        ranks = rankdata(-table.truth)
+        table = draw._replace(judged=slice(None)).table(board).join(board.ranks())
+        ranks, table = rankdata(-table.truth)[draw.judged], table.iloc[draw.judged]
         is_inside = (table.best_rank <= ranks) & (ranks <= table.worst_rank)
-        rows.append([table.covered.mean(), is_inside.astype(float).mean()])
+        inside = np.nan if np.ptp(draw.truth) == 0 else is_inside.astype(float).mean()  # no ranks
+        rows.append([table.covered.mean(), inside])
     means, spreads = np.mean(rows, axis=0), np.std(rows, axis=0)
     error = spreads[0] / np.sqrt(len(rows) - 1)
     return {

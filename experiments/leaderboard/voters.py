@@ -67,8 +67,7 @@ def blocs(data: Path, rng: Rng, draws: int = 60) -> None:
         {
             "Voters, with no bloc planted": name,
             "Boards": len(each),
-            "With an alarm": sum(len(board.blocs_) > 0 for board in each),
-            "Where someone loses weight": sum(board.voter_weights_.min() < 1 for board in each),
+            "With an alarm in `blocs_`": sum(len(board.blocs_) > 0 for board in each),
         }
         for name, each in boards.items()
     ]
@@ -96,7 +95,7 @@ def _planted_blocs(rng: Rng, table: pd.DataFrame, draws: int) -> pd.DataFrame:
 
 def bad_voters(data: Path, rng: Rng, draws: int = 40) -> None:
     rows = [
-        {"Coverage with `voter` / without": f"They {kind}"}
+        {"Coverage with `repair` / without": f"They {kind}"}
         | {f"{each} votes each": _covered(rng, kind, each, draws) for each in (5, 100)}
         for kind in ("guess", "reverse")
     ]
@@ -110,5 +109,5 @@ def _covered(rng: Rng, kind: str, each: int, draws: int) -> str:
         draw = designs.honest_voters(rng, each, votes=6000)
         y, is_bad = draw.arguments["y"], draw.arguments["voter"] % 5 == 0
         y[is_bad] = 1 - y[is_bad] if kind == "reverse" else rng.integers(2, size=is_bad.sum())
-        shares.append([draw.table(d.board()).covered.mean() for d in (draw, draw.without("voter"))])
+        shares.append([draw.table(draw.board(repair=on)).covered.mean() for on in (True, False)])
     return " / ".join(score(share, ".2f") for share in np.mean(shares, axis=0))

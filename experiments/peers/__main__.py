@@ -32,7 +32,9 @@ JOBS = {
 @click.option("--seeds", type=click.IntRange(1), default=5, show_default=True)
 @click.option("--resume", is_flag=True, help="Keep the seeds that OUT already holds.")
 def main(data: Path, out: Path, jobs: list[str], seeds: int, resume: bool) -> None:
-    warnings.filterwarnings("ignore", "the items form|some items only|the votes of|a bloc may")
+    warnings.filterwarnings(
+        "ignore", "the items form|some items only|the votes of|a bloc|no ratings"
+    )
     (out / "peers").mkdir(parents=True, exist_ok=True)
     for job in jobs:
         measure, tabulate = JOBS[job]

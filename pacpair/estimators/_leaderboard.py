@@ -429,8 +429,7 @@ class Leaderboard(Comparing, BaseEstimator):
         strengths, groups = self._strengths[places], self._groups[places]
         best = worst = [None] * len(places)
         if self._covariance is not None:
-            tests = max((len(places) - 1) * (len(places) / 2 if simultaneous else 1), 1)
-            critical = stdtrit(self._freedom[0], 1 - (1 - self.confidence) / (2 * tests))
+            critical = self._critical(len(places), simultaneous=simultaneous)
             covariance = self._covariance[np.ix_(places, places)]
             is_ordered = self._is_ordered(places[:, None], places)
             best, worst = ratings.rank_ranges(strengths, covariance, is_ordered, critical)
@@ -458,8 +457,8 @@ class Leaderboard(Comparing, BaseEstimator):
     def next_pairs(self, k: int = 10, *, newcomers: Iterable[Hashable] = ()) -> pd.DataFrame:
         """The k votes that best settle the open ranks, in order: `first`, `second` and `gain`.
 
-        The gain is the share that the vote should remove of the gaps' variance, where each gap
-        weighs as its chance of the wrong sign. A pair may recur. Show it in a random order.
+        The gain is the share that the vote should remove of the variance of the gaps that `ranks`
+        leaves open. A pair may recur. Show its two items in a random order.
 
         Args:
             newcomers: names to include that have no votes yet.
@@ -474,6 +473,7 @@ class Leaderboard(Comparing, BaseEstimator):
             np.pad(self._whole_covariance("next_pairs"), (0, len(new))),
             np.append(self._groups, -1 - np.arange(len(new))),
             self._dispersion,
+            self._critical(len(self._names) + len(new)),
             k,
         )
         first, second = np.append(self._names, new)[pairs.T]
@@ -547,6 +547,11 @@ class Leaderboard(Comparing, BaseEstimator):
     def _intervals(self, title: str, values: Rows, spreads: Rows, freedom: float) -> dict[str, Any]:
         reach = stdtrit(freedom, (1 + self.confidence) / 2) * spreads
         return {title: values, "lower": values - reach, "upper": values + reach}
+
+    def _critical(self, items: int, *, simultaneous: bool = False) -> float:
+        """The standard errors by which one of so many items is clearly ahead of another."""
+        tests = max((items - 1) * (items / 2 if simultaneous else 1), 1)
+        return float(stdtrit(self._freedom[0], 1 - (1 - self.confidence) / (2 * tests)))
 
     def _known_margins(self, X: Any, covariates: Any) -> Rows:
         margins = self.decision_function(X, covariates=covariates)

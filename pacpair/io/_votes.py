@@ -258,7 +258,7 @@ def _read_voters(table: Table, column: str | None) -> Texts | None:
     voters = table.text(column)
     table.notes.append(f"{counted(len(set(voters) - {''}), 'voter')} in {quoted(column)}.")
     if blanks := np.sum(voters == ""):
-        table.notes.append(f"Each of {counted(blanks, 'row')} with none is a voter of its own.")
+        table.notes.append(f"No voter is named in {counted(blanks, 'row')}; each counts as one.")
     return voters
 
 

@@ -14,7 +14,7 @@ def find_judges(totals: PerVoter) -> Bool[np.ndarray, " voters"]:
 
     A judge also casts over twice as many as any of those, so neither of two like voters is one.
 
-    >>> find_judges(np.array([9, 4, 4])).tolist(), int(find_judges(np.r_[99, 99, [5] * 12]).sum())
+    >>> find_judges(np.r_[9.0, 4, 4]).tolist(), int(find_judges(np.r_[99.0, 99, [5] * 12]).sum())
     ([True, False, False], 2)
     """
     busiest = np.sort(totals[totals > 0])[::-1]

@@ -49,7 +49,7 @@ def weigh_position(refit: Refitter) -> tuple[bool, Parameters | None]:
     is_uneven = chdtrc(len(counts), unevenness) < defaults.POSITION_LEVEL
     error, reach = np.sqrt(noise / information), abs(stand_in[: votes.size]).max()
     is_told = error <= defaults.POSITION_ERROR and reach <= defaults.POSITION_REACH
-    advantage = max(abs(score) / information, error)  # a smaller estimate is so only by chance
+    advantage = np.hypot(score / information, error)  # its root mean square, given the votes
     return False, advantage * stand_in if is_uneven and is_told else None
 
 

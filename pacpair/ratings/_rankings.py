@@ -10,13 +10,14 @@ Places = Float[np.ndarray, " rows"]
 
 _MOST_PAIRS = 3 * 10**7
 _MOST_PARTNERS = 200  # behind each item; more add little, since one performance is in them all
+_GOLDEN = 0.618
 
 
 def implied_pairs(rankings: Rows, items: Rows, places: Places) -> tuple[Codes, Codes, PerVote]:
     """Every two rows of one ranking, the better placed first, and its score: 1, or 0.5 if level.
 
     Unranked rows, whose place is infinite, lose to the others and are not compared with each other.
-    In a long ranking, each row meets only those at evenly spaced distances behind it.
+    In a long ranking, each row meets only those at a fixed sample of the distances behind it.
 
     >>> pairs = implied_pairs(np.zeros(4, int), np.arange(4), np.array([1, np.inf, 1, np.inf]))
     >>> [len(part) for part in pairs], pairs[2].mean().item()
@@ -39,7 +40,10 @@ def implied_pairs(rankings: Rows, items: Rows, places: Places) -> tuple[Codes, C
         )
     ahead = np.repeat(np.arange(len(order)), partners)
     steps = np.arange(total) - np.repeat(np.cumsum(partners) - partners, partners)
-    first, second = order[ahead], order[ahead + 1 + (steps * strides[ahead]).astype(int)]
+    # One distance from each stride. On a regular grid, neighbours would be only weakly linked.
+    distances = 1 + ((steps + steps**2 * _GOLDEN % 1) * strides[ahead]).astype(int)
+    is_inside = distances <= behind[ahead]
+    first, second = order[ahead[is_inside]], order[(ahead + distances)[is_inside]]
     return first, second, np.where(places[first] == places[second], 0.5, 1.0)
 
 

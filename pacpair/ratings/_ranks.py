@@ -2,7 +2,8 @@
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy.special import expit, log_ndtr, softmax
+from scipy.sparse.csgraph import laplacian
+from scipy.special import expit
 
 from pacpair.ratings._covariance import Covariance
 from pacpair.ratings._votes import PerItem
@@ -40,22 +41,28 @@ def rank_ranges(
 
 
 def next_pairs(
-    ratings: PerItem, covariance: Covariance, groups: Groups, dispersion: float, count: int
+    ratings: PerItem,
+    covariance: Covariance,
+    groups: Groups,
+    dispersion: float,
+    critical: float,
+    count: int,
 ) -> tuple[Int[np.ndarray, "count 2"], Float[np.ndarray, " count"]]:
     """Greedy L-optimal design: the pairs, and the share of the open variance that each removes.
 
-    That is Σ P(a and b are in the wrong order)·Var(r_a - r_b) = tr(W·S), for the covariance S. With
-    x = e_a - e_b and h = p·(1 - p)/φ, one vote lowers it by h·xᵀSWSx/(1 + h·xᵀSx). Each choice then
-    updates S, as if that vote had been cast.
+    A gap is open if it is within `critical` standard errors; if none is, all count as open. The
+    open variance is the sum over items of their open gaps' mean variance, tr(W·S) for the
+    covariance S. With x = e_a - e_b and h = p·(1 - p)/φ, one vote lowers it by
+    h·xᵀSWSx/(1 + h·xᵀSx). Each choice then updates S, as if that vote had been cast.
     """
     covariance = covariance + defaults.LEVEL_VARIANCE * (groups[:, None] == groups)
     covariance -= covariance.mean(axis=0)
     covariance -= covariance.mean(axis=1, keepdims=True)
-    gaps = ratings[:, None] - ratings
-    doubts = log_ndtr(-abs(gaps) / np.sqrt(gap_variances(covariance) + 1e-12))
-    np.fill_diagonal(doubts, -np.inf)
-    doubts = softmax(doubts)  # when every rank is settled, the least settled still leads
-    weights = np.diag(doubts.sum(axis=1)) - doubts
+    gaps, is_rival = ratings[:, None] - ratings, ~np.eye(len(ratings), dtype=bool)
+    is_open = is_rival & (gaps**2 <= critical**2 * gap_variances(covariance))
+    is_open = is_open if is_open.any() else is_rival
+    shares = is_open / np.maximum(is_open.sum(axis=1), 1)
+    weights = laplacian(shares + shares.T)
     square, total = covariance @ weights @ covariance, np.sum(weights * covariance)
     information = np.triu(expit(gaps) * expit(-gaps) / dispersion, 1)
     pairs, gains = np.zeros((count, 2), int), np.zeros(count)

@@ -1,3 +1,6 @@
+import pickle
+from unittest import mock
+
 import evalica
 import numpy as np
 import pandas as pd
@@ -133,12 +136,14 @@ def test_disconnected_groups_are_named():
         fitted([("a", "b"), ("b", "c"), ("Åland", "Ryūkyū")], [0.5, 0.5, 0.5])
 
 
-def test_reversing_voters_are_found_and_discounted():
+def test_reversing_voters_are_named_and_discounted_only_on_request():
     sides, y = votes()
     voter = np.arange(len(y)) % 40
     y = np.where(voter < 10, 1 - y, y)
+    with pytest.warns(UserWarning, match="10 of 40 voters are suspect, but count in full"):
+        np.testing.assert_allclose(ratings(fitted(sides, y, voter)), ratings(fitted(sides, y)))
     with pytest.warns(UserWarning, match="10 of 40 voters lose weight. These vote against"):
-        board = fitted(sides, y, voter)
+        board = fitted(sides, y, voter, repair=True)
     assert (board.voter_weights_ < 0.1).tolist() == [True] * 10 + [False] * 30
     assert roc_auc_score(np.arange(40) < 10, board.voter_suspicion_.sort_index()) == 1
     assert abs(ratings(board) - TRUTH).mean() < abs(ratings(fitted(sides, y)) - TRUTH).mean() / 3
@@ -149,18 +154,18 @@ def test_guessing_voters_are_discounted():
     voter = np.arange(len(y)) % 40
     y = np.where(voter < 10, np.random.default_rng(1).integers(2, size=len(y)), y)
     with pytest.warns(UserWarning, match="no better than a coin"):
-        board = fitted(sides, y, voter)
+        board = fitted(sides, y, voter, repair=True)
     assert (board.voter_weights_ < 0.5).tolist() == [True] * 10 + [False] * 30
 
 
 @pytest.mark.parametrize(("action", "score"), [("promote", 1), ("bury", 0)])
-def test_a_bloc_is_reported_and_repaired_only_on_request(action, score):
+def test_a_bloc_is_sought_and_repaired_only_on_request(action, score):
     sides, y = votes()
     voter = np.arange(len(y)) % 40
     forced = np.where((voter < 10) & (sides == 6).any(axis=1), (sides[:, 0] == 6) == score, y)
-    with pytest.warns(UserWarning, match=f"a bloc may {action} 6, .* still count"):
-        board = fitted(sides, forced, voter)
-    with pytest.warns(UserWarning, match="were discounted"):
+    with mock.patch("pacpair.ratings.find_blocs", side_effect=AssertionError):
+        board = pickle.loads(pickle.dumps(fitted(sides, forced, voter)))
+    with pytest.warns(UserWarning, match=f"a bloc may {action} 6, .* were discounted"):
         repaired = fitted(sides, forced, voter, repair=True)
     [bloc] = board.blocs_.itertuples()
     assert (bloc.name, bloc.action, sorted(bloc.voters)) == (6, action, list(range(10)))

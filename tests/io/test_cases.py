@@ -137,7 +137,7 @@ def test_other_shapes_of_tallies_and_outcomes():
     model = rate(second, winner="p_second", penalty=0).model
     assert expit(model.predict(second)) == pytest.approx(0.2, abs=1e-4)
     summed = pd.DataFrame({"winner": [*"abac"], "loser": [*"baca"], "n": [30, 2, 7, 9]})
-    assert "give `count='n'`" in said(rate(summed))
+    assert "first wins 48" in said(rate(summed))
 
 
 def test_merged_cells_and_formulas_without_results_are_named(tmp_path):

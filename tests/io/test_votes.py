@@ -109,7 +109,7 @@ def test_skipped_answers_and_nameless_voters(read):
     )
     assert (found.y.tolist(), found.voters.tolist()) == ([1, 0], ["", "a"])
     assert "1 row with no result" in notes
-    assert "One nameless voter stands in for 1 row" in notes
+    assert "No voter is named in 1 row" in notes
 
 
 def test_winners_and_losers(read):

@@ -129,18 +129,26 @@ def test_sampled_errors_allow_for_uncertain_opponents(monkeypatch, cluster):
         board.next_pairs()
 
 
-def test_the_next_pair_lowers_the_variance_most():
-    draw = designs.uniform(RNG(0), 6, 80)
+def test_the_next_pair_lowers_the_variance_of_the_open_gaps_most():
+    draw = designs.uniform(RNG(0), 6, 200)
     board, x = draw.board(penalty=0), dense(draw.arguments["X"])
     w, pairs = board.score_items(range(6)), np.column_stack(np.triu_indices(6, 1))
-    total = covariance_of(x, w).trace()
-    suggested = board.next_pairs(4)
+    gaps = dense(pairs)
+
+    def variances(x):
+        return np.diag(gaps @ covariance_of(x, w) @ gaps.T)
+
+    is_open = abs(gaps @ w) < norm.ppf(1 - 0.025 / 5) * np.sqrt(variances(x))
+    assert 0 < is_open.sum() < len(pairs)
+    rivals = np.bincount(pairs[is_open].ravel(), minlength=6).clip(1)
+    weights = is_open * (1 / rivals)[pairs].sum(axis=1)
+    total, suggested = weights @ variances(x), board.next_pairs(4)
     assert len(suggested) == 4
     for row in suggested.itertuples():
-        left = [covariance_of(np.vstack([x, vote]), w).trace() for vote in dense(pairs)]
+        left = [weights @ variances(np.vstack([x, vote])) for vote in gaps]
         assert [row.first, row.second] == pairs[np.argmin(left)].tolist()
-        assert row.gain == pytest.approx((covariance_of(x, w).trace() - min(left)) / total)
-        x = np.vstack([x, dense(pairs)[np.argmin(left)]])
+        assert row.gain == pytest.approx((weights @ variances(x) - min(left)) / total)
+        x = np.vstack([x, gaps[np.argmin(left)]])
 
 
 def test_chances_of_a_tie_are_rao_and_kuppers():
@@ -205,6 +213,10 @@ def test_groups_that_never_met_are_not_compared():
     with pytest.warns(UserWarning, match="2 disconnected groups"):
         board = Leaderboard().fit([(0, 1), (2, 3)], [0.9, 0.6], sample_weight=[999, 999])
     assert np.isnan(board.chance_ahead([(0, 2), (0, "new")])).all()
+    assert np.isnan(board.predict_proba([(0, 2)])).all()
+    assert board.predict_outcomes([(0, 2)]).isna().all(axis=None)
+    assert board.score([(0, 2)], [1]) == pytest.approx(np.log(0.5))
+    assert board.predict_proba([(0, 1), (0, "new")])[:, 1] == pytest.approx([0.9, 0.75], abs=0.01)
     assert board.ranks().loc[0, ["best_rank", "worst_rank"]].tolist() == [1, 3]
     [pair] = board.next_pairs(1).itertuples()
     assert pair.first < 2 <= pair.second

@@ -131,7 +131,9 @@ def test_predict_marks_scores_across_groups(tmp_path):
     result = workflows.predict(tmp_path, pairs)
     assert list(result.scores)[-4:] == ["known", "score", "chance_of_first", "comparable"]
     assert result.scores["comparable"].tolist() == [True, False, False, False]
-    assert "In 1 row, the score means nothing" in result.notes[-1]
+    assert result.scores["chance_of_first"].isna().tolist() == [False, True, False, False]
+    assert result.scores["score"][1] == 0
+    assert "In 1 row, there is no chance" in result.notes[-1]
     old = TESTS / "io" / "version_1"
     scores = workflows.predict(old / "matches.json", old / "matches.txt").scores
     assert scores["comparable"].isna().tolist() == scores["known"].tolist()
@@ -151,6 +153,8 @@ RACE = pd.DataFrame({"race": [1, 1, 2, 2], "name": [*"abab"], "place": [1, 2, 2,
         (battles(9), {"covariate": "topic"}, "is not a finite number"),
         (battles(9), {"covariate": "lenght"}, "the nearest: 'length_"),
         (battles(9), {"covariate": "winner"}, "not a covariate"),
+        (battles(9), {"best": "most"}, "`best` must be 'lowest' or 'highest'"),
+        (battles(9).assign(n=range(2, 20, 2), model_a="a", model_b="b"), {}, "`count='n'`"),
         (RACE, {"home": True}, "`home` is for votes on pairs"),
         (RACE.assign(name=[*"aaab"]), {}, "line 2.*appears twice in one 'race'"),
         (RACE.assign(place=[1, "DNF", 2, 1]), {}, "'DNF' is not a finite number.*`skip`"),
