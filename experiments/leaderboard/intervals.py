@@ -78,6 +78,22 @@ def halves(data: Path, rng: Rng, draws: int = 40) -> None:
     publish("leaderboard", "halves", titled(shares, "Two halves of LLMFAO"))
 
 
+def looks(data: Path, rng: Rng, draws: int = 400) -> None:
+    """How often one of equal items is clearly ahead of another, as votes come in batches."""
+    rows = []
+    for items in (2, 5):
+        separated = np.zeros((draws, 20), bool)
+        for found in separated:
+            sides, y = designs.uniform(rng, items, 2000, spread=0).arguments.values()
+            for look in range(20):
+                board = Leaderboard().fit(sides[: 100 * (look + 1)], y[: 100 * (look + 1)])
+                found[look] = board.ranks().best_rank.max() > 1
+        shares = separated[:, -1].mean(), separated.any(axis=1).mean()
+        rows.append([items, *map("{:.0%}".format, shares)])
+    columns = ["Equal items", "Ranks separate after 2,000 votes", "At any of 20 looks"]
+    publish("leaderboard", "looks", pd.DataFrame(rows, columns=columns))
+
+
 def votes_to_settle(rng: Rng, *, chosen: bool, items: int = 59, votes: int = 6000) -> int:
     """Votes until four newcomers' intervals are all as narrow as the board's median was."""
     truth, sides = 0.5 * rng.normal(size=items + 4), designs.random_sides(rng, items, votes)

@@ -93,6 +93,31 @@ def _planted_blocs(rng: Rng, table: pd.DataFrame, draws: int) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=columns)
 
 
+def judge(data: Path, rng: Rng, draws: int = 100) -> None:
+    """Whether 300 of MT-Bench's human votes still stand for them all beside GPT-4's 2,400."""
+
+    def rated(table: pd.DataFrame, *, by_voter: bool = True) -> pd.DataFrame:
+        y = table.winner.map({"model_a": 1.0, "model_b": 0.0}).fillna(0.5)
+        x, voter = table[["model_a", "model_b"]], table.judge if by_voter else None
+        return Leaderboard().fit(x, y, voter, cluster=table.question_id).ratings_.sort_index()
+
+    people, gpt4 = (
+        pd.read_json(data / "votes" / f"mtbench_{name}.jsonl", lines=True)
+        for name in ("human", "gpt4")
+    )
+    truth, shares = rated(people).rating, []
+    for _ in range(draws):
+        few = people.sample(300, random_state=rng)
+        pooled = pd.concat([few, gpt4])
+        boards = rated(few), rated(pooled), rated(pooled, by_voter=False)
+        shares.append([truth.between(board.lower, board.upper).mean() for board in boards])
+    rows = {
+        "MT-Bench": ["300 human votes", "and GPT-4's 2,400", "the same without `voter`"],
+        "Intervals that hold": [score(share, ".2f") for share in np.mean(shares, axis=0)],
+    }
+    publish("leaderboard", "judge", pd.DataFrame(rows))
+
+
 def bad_voters(data: Path, rng: Rng, draws: int = 40) -> None:
     rows = [
         {"Coverage with `repair` / without": f"They {kind}"}

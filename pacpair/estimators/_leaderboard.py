@@ -236,18 +236,12 @@ class Leaderboard(Comparing, BaseEstimator):
                 effects, units = ["advantage", *effects], np.append(1, units)
                 refit = ratings.Refitter(votes, refit.penalty, shares)
 
-        trust, tastes, self._voter_weights, self._blocs = 1.0, None, np.zeros(0), []
-        self._ballots = None
+        trust, tastes = 1.0, None
+        self._voter_weights, self._blocs, self._ballots = np.zeros(0), [], None
         if codes is not None:
-            crowd = _ratings.weigh_voters(refit, codes, judging, self._voters, repair=self.repair)
-            trust, tastes, shares = crowd.trust, crowd.tastes, crowd.shares[codes]
-            self._voter_weights = crowd.shares * crowd.care
-            if crowd.blocs is None:  # `blocs_` will need the votes
-                self._ballots = (tuple(refit.votes), codes, refit.penalty)
-            else:
-                self._blocs = [bloc._asdict() for bloc in crowd.blocs]
-                _ratings.warn_of_blocs(crowd.blocs, names, self._voters)
+            trust, tastes = self._weigh_voters(refit, codes, judging, names)
             if tastes is not None:
+                shares = (judging * tastes)[codes]
                 refit = ratings.Refitter(votes, refit.penalty, shares)
         weights, ages, self.half_life_ = trust, None, np.inf
         if times is not None:
@@ -260,11 +254,11 @@ class Leaderboard(Comparing, BaseEstimator):
             weights = trust * ratings.decay(ages, self.half_life_)
 
         merged = refit.merged(weights)
-        (nu, refit.penalty), self.validation_ = _ratings.validate(
+        (nu, penalty), self.validation_ = _ratings.validate(
             merged, refit.unit, candidates, self.random_state
         )
+        refit.penalty = penalty
         fit = plain = refit(weights)
-        penalty = refit.penalty
         if nu < np.inf:
             fit = ratings.fit(
                 merged, penalty=penalty, nu=nu, calibrate=self.calibrate, unit=refit.unit
@@ -310,6 +304,27 @@ class Leaderboard(Comparing, BaseEstimator):
         self.suspicion_ = _excess_losses(margins, votes.targets)
         if ages is not None:  # today's ratings say little of an old vote
             self.suspicion_ *= ratings.decay(ages, self.half_life_)
+
+    def _weigh_voters(
+        self, refit: ratings.Refitter, codes: Codes, judging: Rows, names: Names
+    ) -> tuple[Rows, Rows | None]:
+        """Each vote's weight after any repair, and each voter's for their tastes, if they differ.
+
+        `refit` already counts a judge as one voter, so that it cannot accuse the crowd.
+        """
+        care, is_reversing = ratings.voter_trust(refit, codes)
+        _ratings.warn_of_voters(self._voters, judging, care, is_reversing, repair=self.repair)
+        if self.repair:
+            blocs, trust = ratings.find_blocs(refit, codes, care[codes])
+            self._blocs = [bloc._asdict() for bloc in blocs]
+            _ratings.warn_of_blocs(blocs, names, self._voters)
+        else:
+            care, trust = 1.0, np.ones(len(codes))
+            self._ballots = (refit.votes._asdict(), codes, refit.penalty)  # for `blocs_`
+        trusted = refit.votes._replace(counts=refit.votes.counts * trust)
+        tastes = ratings.taste_weights(trusted, codes, trusted.margins(refit(trust).w))
+        self._voter_weights = judging * care * (1 if tastes is None else tastes)
+        return trust, tastes
 
     def _check_settings(self, *, has_voters: bool, has_times: bool) -> None:
         require(0 < self.confidence < 1, "confidence must lie in (0, 1)", self.confidence)
@@ -367,7 +382,7 @@ class Leaderboard(Comparing, BaseEstimator):
         blocs = self._blocs
         if self._ballots is not None:
             votes, codes, penalty = self._ballots
-            refit = ratings.Refitter(ratings.Votes(*votes), penalty)
+            refit = ratings.Refitter(ratings.Votes(**votes), penalty)
             blocs = [b._asdict() for b in ratings.find_blocs(refit, codes, np.ones(len(codes)))[0]]
         actions = {1: "promote", -1: "bury"}
         rows = [

@@ -1,9 +1,9 @@
-"""What a `Leaderboard` does around its solve: choose its settings, weigh its voters, and warn."""
+"""What a `Leaderboard` does around its solve: choose among listed settings, and warn."""
 
 import itertools
 import warnings
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -49,39 +49,6 @@ def validate(
     nus, penalties = np.array([(nu, penalty or 0.0) for nu, penalty in settings]).T
     handicaps = np.isfinite(nus) * defaults.LEADERBOARD_HANDICAP / np.sqrt(votes.counts.sum())
     return settings[np.argmax(mean - handicaps)], {"nu": nus, "penalty": penalties, "score": mean}
-
-
-class Crowd(NamedTuple):
-    """The voters' part in a fit.
-
-    Attributes:
-        shares: for each voter, the weight that keeps the busy ones from speaking for the rest.
-        tastes: the factor of it that is due to differing tastes; None if they do not differ.
-        care: for each voter, the weight that `repair` gives, and else 1.
-        trust: for each vote, its voter's `care`, less any part in a bloc.
-        blocs: None if they were not sought.
-    """
-
-    shares: Rows
-    tastes: Rows | None
-    care: Rows
-    trust: Rows
-    blocs: list[ratings.Bloc] | None
-
-
-def weigh_voters(
-    refit: ratings.Refitter, codes: Codes, shares: Rows, voters: Names, *, repair: bool
-) -> Crowd:
-    """`refit` already holds the `shares` of any judges, so that they cannot accuse the crowd."""
-    care, is_reversing = ratings.voter_trust(refit, codes)
-    _warn_of_voters(voters, shares, care, is_reversing, repair)
-    if repair:
-        blocs, trust = ratings.find_blocs(refit, codes, care[codes])
-    else:
-        blocs, care, trust = None, np.ones(len(voters)), np.ones(len(codes))
-    trusted = refit.votes._replace(counts=refit.votes.counts * trust)
-    tastes = ratings.taste_weights(trusted, codes, trusted.margins(refit(trust).w))
-    return Crowd(shares if tastes is None else shares * tastes, tastes, care, trust, blocs)
 
 
 def dependent(
@@ -159,8 +126,8 @@ def warn_of_cycles(cycles: Sequence[Codes], names: Names) -> None:
         warn(f"no ratings fit these results, so no order holds: {'; '.join(found + more)}")
 
 
-def _warn_of_voters(
-    voters: Names, shares: Rows, care: Rows, is_reversing: Any, repair: bool
+def warn_of_voters(
+    voters: Names, shares: Rows, care: Rows, is_reversing: Any, *, repair: bool
 ) -> None:
     if len(judges := voters[shares < 1]):
         who = "each counts" if len(judges) > 1 else "counts"
@@ -187,7 +154,8 @@ def warn_of_blocs(blocs: list[ratings.Bloc], names: Names, voters: Names) -> Non
         warn(
             f"a bloc may {action} {names[bloc.item]}, shifting its rating by {bloc.shift:+.2f} in "
             f"log-odds; the voters are {some(voters[bloc.voters])}. Strong honest tastes look the "
-            "same. Those votes were discounted"
+            "same. Those votes were discounted",
+            depth=1,
         )
 
 

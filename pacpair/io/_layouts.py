@@ -11,7 +11,7 @@ from pacpair.io._words import listing
 _VOTERS = ["voter", "worker", "judge", "annotator", "rater", "user"]
 _VOTERS += [f"{name}_id" for name in _VOTERS]
 _USUAL = {"voter": _VOTERS, "counts": ["count"], "id": ["id", "question_id"]}
-_CLUSTERS = ["prompt_id", "question_id", "prompt", "question", "instruction"]
+_CLUSTERS = ["prompt_id", "question_id", "prompt", "question", "instruction", "game_id", "match_id"]
 _RANKINGS = {
     "ranking": ["race", "race_id", "ballot", "ballot_id", "ranking_id", "heat", "game", "game_id"],
     "item": ["item", "name", "player", "driver", "runner", "candidate", "team", "model"],

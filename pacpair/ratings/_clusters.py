@@ -172,7 +172,7 @@ class Dependence:
         h = information / hessian.diagonal[items]
         whole = dispersion * hessian.diagonal + total(shared)
         expected = total(pooled - 2 * h * (dispersion * information + shared)) + total(h**2) * whole
-        pairs = information**2 - squares.multiply(loading.T.power(2)) @ self._counts.clip(max=1)
+        pairs = information**2 - squares.multiply(loading.T.power(2)).sum(axis=1)
         response = total(pairs * (1 - 2 * h)) + total(h**2) * total(pairs)
         freedom = np.maximum(total(information) ** 2 / (total(information**2) + 1e-300) - 1, 0)
         excess = np.maximum(total(observed) - expected, 0) / np.where(

@@ -30,8 +30,7 @@ def weigh_position(refit: Refitter) -> tuple[bool, Parameters | None]:
     information = votes.counts @ variances - border @ stand_in
 
     counts, surpluses = graph.by_pair(votes.counts), graph.by_pair(surplus)
-    unevenness = np.sum(surpluses**2 / counts)
-    both_ways = counts.sum() - unevenness  # the votes' worth that compares the orders of a pair
+    both_ways = np.sum(counts - surpluses**2 / counts)  # the votes that compare a pair's orders
     freedom = len(counts) - votes.size + len(graph.group_sizes) - 1 + both_ways
     leads = np.sign(surpluses) * graph.by_pair(votes.counts * (votes.targets - 0.5))
     are_sorted_tallies = both_ways < 1 and _is_winner_first(leads, 1.0)
@@ -46,7 +45,8 @@ def weigh_position(refit: Refitter) -> tuple[bool, Parameters | None]:
     noise = max(dispersion(votes, margins), misfit / freedom)
     if 2 * stdtr(freedom, -np.sqrt(explained / noise)) < defaults.POSITION_LEVEL:
         return True, None
-    is_uneven = chdtrc(len(counts), unevenness) < defaults.POSITION_LEVEL
+    firsts, played = graph.gradient(surplus)[: votes.size], votes.per_item(votes.counts)
+    is_uneven = chdtrc(votes.size, np.sum(firsts**2 / played.clip(1))) < defaults.POSITION_LEVEL
     error, reach = np.sqrt(noise / information), abs(stand_in[: votes.size]).max()
     is_told = error <= defaults.POSITION_ERROR and reach <= defaults.POSITION_REACH
     advantage = np.hypot(score / information, error)  # its root mean square, given the votes

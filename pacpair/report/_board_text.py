@@ -89,10 +89,10 @@ def _objection(summary: Summary, leaders: list[str], groups: int) -> str | None:
 
 def _rivals(leaders: pd.DataFrame, rest: pd.DataFrame) -> str | None:
     """None only if a single leader is ahead of all the rest."""
-    if rest["best_rank"].isna().any():
-        rivals = (rest["upper"] >= leaders["lower"].min()).sum()
+    if rest["best_rank"].hasnans:
+        rivals = sum(rest["upper"] >= leaders["lower"].min())
         return f"its interval overlaps {counted(rivals, 'other') if rivals else 'no other'}"
-    if rivals := (rest["best_rank"] == 1).sum():
+    if rivals := sum(rest["best_rank"] == 1):
         return f"{counted(rivals, 'other')} could be first"
     return "no other could be first" if len(leaders) > 1 else None
 

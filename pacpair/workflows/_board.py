@@ -36,9 +36,9 @@ def one_sided(votes: ParsedVotes) -> set[str]:
     """The items whose rating may hold an advantage of position, since they hardly change sides."""
     if not _may_have_position(votes) or len({*np.sign(votes.y - 0.5)} - {0}) < 2:
         return set()
-    counts = pd.Series(1.0 if votes.counts is None else votes.counts, votes.x.index)
-    sides = pd.concat([counts.groupby(votes.x[side]).sum() for side in ("first", "second")], axis=1)
-    return set(sides.index[sides.max(axis=1) >= _ONE_SIDED * sides.sum(axis=1)])
+    codes, names = pd.factorize(votes.x[["first", "second"]].to_numpy().ravel())
+    sides = [np.bincount(codes[k::2], votes.counts, len(names)) for k in (0, 1)]
+    return set(names[np.max(sides, axis=0) >= _ONE_SIDED * np.sum(sides, axis=0)])
 
 
 def with_voters_named(votes: ParsedVotes) -> ParsedVotes:
@@ -72,15 +72,13 @@ def require_one_reading(
 ) -> None:
     """Stop unless the ratings of ballots of the top few lie within this board's intervals."""
     ratings = board.ratings_
-    is_listable = len(ratings) * votes.x["ranking"].nunique() <= _MOST_ROWS
-    if is_listable:
+    if len(ratings) * len(set(votes.x["ranking"])) <= _MOST_ROWS:
+        as_ballots = votes._replace(layout=votes.layout._replace(unranked="last"))
         with warnings.catch_warnings(action="ignore"):
-            other = fit_board(
-                votes._replace(layout=votes.layout._replace(unranked="last")), settings
-            )
+            other = fit_board(as_ballots, settings)
         errors = (ratings["upper"] - ratings["rating"]) / ndtri(0.975)
         gaps = abs(other.ratings_["rating"] - ratings["rating"]) / errors
-        if gaps.max() <= ndtri(1 - 0.025 / len(ratings)):
+        if gaps.to_numpy().max() <= ndtri(1 - 0.025 / len(ratings)):
             return
     raise ValueError(
         "the rankings leave items out, and the board depends on why. For ballots of the top few, "

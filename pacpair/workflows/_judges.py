@@ -25,11 +25,10 @@ def judges_alone(
     for judge in np.flatnonzero(is_judge):
         with warnings.catch_warnings(action="ignore"):  # the main board gives those that matter
             board = fit(votes.take(np.flatnonzero(codes == judge))._replace(voters=None))
-        ranks = board.ranks()["rank"]
         entry = {
             "voter": names[judge],
             "share": totals[judge] / totals.sum(),
-            "leaders": list(board.ranks().index[ranks == 1]),
+            "leaders": list(board.ranks().query("rank == 1").index),
             **_agreement(votes, counts * (codes == judge), counts * ~is_judge[codes]),
         }
         found.append((entry, board))

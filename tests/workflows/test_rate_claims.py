@@ -161,7 +161,7 @@ def test_a_lead_is_clear_only_as_far_as_the_votes_show(votes, flags, ending):
     assert rate(votes, **flags).summary["result"].endswith(f"{ending}.")
 
 
-@pytest.mark.parametrize("column", ["id", "instruction", "annotator", "user_id"])
+@pytest.mark.parametrize("column", ["id", "instruction", "match_id", "annotator", "user_id"])
 def test_votes_that_repeat_one_opinion_make_no_clear_lead(column):
     opinions = np.arange(20) < 12
     sides = RNG(0).permuted(np.tile([0, 1], (400, 1)), axis=1)
