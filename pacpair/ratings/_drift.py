@@ -47,11 +47,8 @@ def allow_for_drift(
     before = by_period(information * fading).cumsum(axis=0) + 1e-12
     lag = walk * steps @ (before / before[-1]) ** 2
     allowed = votes.per_item(information * fading * (1 - fading)) / before[-1] ** 2
-    extra = np.maximum(lag - allowed, 0)
     reach = _jump_reach(by_period(surprises * fading, -1), by_period(information * fading))
-    extra = np.maximum(
-        extra, (reach / ndtri(1 - _MISSED / 2)) ** 2 - spread.errors[: votes.size] ** 2
-    )
+    extra = np.maximum(lag - allowed, (reach / ndtri(1 - _MISSED / 2)) ** 2)
     errors = np.sqrt(spread.errors**2 + np.pad(extra, (0, len(w) - votes.size)))
     covariance = None if spread.covariance is None else spread.covariance + np.diag(extra)
     return spread._replace(errors=errors, covariance=covariance)
@@ -85,7 +82,9 @@ def _jump_reach(scores: ByPeriod, information: ByPeriod) -> PerItem:
     prior = np.log(defaults.JUMPING_ITEMS / max(len(before), 1))
     odds = prior + (score**2 * variances + np.log(variances)) / 2
     chances = softmax(np.pad(odds, [(0, 1), (0, 0)]), axis=0)[:-1]
-    lags, errors = share * abs(score) * variances, share * np.sqrt(variances) + 1e-12
+    lags, errors = share * abs(score) * variances, share * np.sqrt(variances)
+    # The surprises measure a lag only to first order, and fall short of a favourite's large one.
+    errors = np.hypot(errors, lags**2 / 4) + 1e-12
     reach = np.zeros(scores.shape[1])
     for step in 2.0 ** np.arange(3, -10, -1):  # bisection
         reach += step * (

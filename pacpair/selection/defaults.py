@@ -84,7 +84,7 @@ LEADERBOARD_HANDICAP = 0.1  # over √votes: the lead that a finite nu needs, am
 LEAST_DISPERSION = 0.25  # votes that are all ties or exact chances keep intervals of some width
 DISPERSION_PRIOR = 1.0  # the variance of four decided votes; without it one tie halves an interval
 LEVEL_VARIANCE = 4.0  # of a rating without votes; football's ratings have a variance of about 3
-POOLED_CLUSTERS = 4.0  # that an item's own clusters are weighed against; with 0, 4 prompts cost 15%
+POOLED_CLUSTERS = 4.0  # that an item's own clusters are weighed against, or few would mislead
 CYCLE_LEVEL = 0.01  # at most this share of the boards that fit the model are said not to
 
 # Opponents' win rates correlate by .44 to .7 in Swiss rounds and Elo matchmaking, by .2 to .3 in
@@ -100,7 +100,7 @@ POSITION_REACH = 2.0  # along a chain of pairs, an advantage adds up and passes 
 # The last 30% of the votes choose the half-life. With 50%, simulated drift was covered no better.
 FORECAST_SHARE, FORECAST_PERIODS = 0.3, 10
 DRIFT_ERRORS = 2.0  # standard errors by which fading must win; at 1, steady ratings could fade
-JUMPING_ITEMS = 0.06  # the prior odds that an item has jumped; at 0.1, steady ones are 10% wider
+JUMPING_ITEMS = 0.06  # the prior odds that an item has jumped; it widens steady ones by 6%
 
 # Nats by which bad voters must explain the votes better. Untouched LLMFAO reaches 6, where acting
 # on them takes Kendall's tau to the plain fit down to about .92.
