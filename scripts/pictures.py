@@ -77,8 +77,8 @@ def main() -> None:
     os.chdir(ROOT)  # a report names its input as it was given
     fit = workflows.fit("examples/loans.csv").report
     picture(browser, fit + TWO_COLUMNS, "report.png", width=1400, height=728)
-    rate = workflows.rate("examples/votes.csv").report
-    picture(browser, rate, "rate_report.png", width=900, height=664)
+    rate = workflows.rate("examples/votes.csv", repair=True).report
+    picture(browser, rate, "rate_report.png", width=900, height=680)
     audit = workflows.audit("examples/replies.jsonl").report
     picture(browser, audit, "audit_report.png", width=900, height=545)
     draw_certificates("examples/scores.csv")

@@ -46,7 +46,7 @@ def rate_report(summary: Summary, board: Board) -> str:
     sections = [_ranking(summary, board.ratings)]
     if board.judges:
         sections.append(_judges(summary, board))
-    if len(board.expected_scores) > 1:
+    if board.expected_scores.count().sum() > len(board.expected_scores):  # beyond the diagonal
         sections.append(_head_to_head(board))
     sections.append(_calibration(board.calibration))
     if len(warnings := summary["warnings"]) > _LEADING_WARNINGS:  # the ranking must stay in sight
@@ -91,7 +91,7 @@ def _ranking(summary: Summary, ratings: pd.DataFrame) -> Section:
             "did not stop because the ranks had separated."
         )
     if summary["cycles"]:
-        text += " That does not hold for the items that a warning says no ratings fit."
+        text += " Items whose results no ratings fit have no true rank."
     if "group" in table:
         text += " Groups never met, so only ratings of the same group can be compared."
     plots = {caption: _board_plots.intervals(ratings.head(_PLOTTED), summary["scale"])}
@@ -111,7 +111,7 @@ def _judges(summary: Summary, board: Board) -> Section:
 def _head_to_head(board: Board) -> Section:
     caption = "The row's expected score in one vote against the column, in percent."
     plots = {caption: _board_plots.matrix(board.expected_scores)}
-    if board.chances_ahead is not None:
+    if board.chances_ahead is not None and board.chances_ahead.notna().any(axis=None):
         caption = "The chance that the row's true rating is above the column's, in percent."
         plots[caption] = _board_plots.matrix(board.chances_ahead)
     return Section("Head to head", plots=plots, in_halves=True)

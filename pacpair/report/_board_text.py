@@ -162,9 +162,12 @@ def rate_lines(result: Any, out: Path) -> list[str]:
     lines += ["", summary["result"], *judge_sentences(summary), *effect_sentences(summary)]
     if result.ratings_over_time is not None:
         lines.append(form_sentence(summary, result.ratings_over_time))
-    if voters is not None and (voters["weight"] < 1).any():
-        why = "Busy or suspect" if summary["repaired"] else "Busy"
-        lines.append(f"{why} voters weigh less for each vote; see {out / 'suspect_voters.csv'}.")
+    if voters is not None and (light := len(voters.query("weight < 0.5"))):
+        why = "are busy or suspect" if summary["repaired"] else "cast so many"
+        lines.append(
+            f"Each vote of {light:,} of {counted(len(voters), 'voter')} counts for less than half, "
+            f"since they {why}; see {out / 'suspect_voters.csv'}."
+        )
     if result.ratings_by_category is not None:
         lines.append(f"Each category's board is in {out / 'ratings_by_category.csv'}.")
     return [

@@ -185,8 +185,9 @@ def _head_to_head(board: Leaderboard, ratings: pd.DataFrame) -> dict[str, Any]:
         return pd.DataFrame(chances.reshape(len(names), -1), pd.Index(names), pd.Index(names))
 
     has_covariance = ranked["best_rank"].notna().all()
+    is_unfit = [a != b and any(a in c and b in c for c in board.cycles_) for a, b in pairs]
     return {
-        "expected_scores": matrix(board.predict_proba(pairs)[:, 1]),
+        "expected_scores": matrix(np.where(is_unfit, np.nan, board.predict_proba(pairs)[:, 1])),
         "chances_ahead": matrix(board.chance_ahead(pairs)) if has_covariance else None,
     }
 
