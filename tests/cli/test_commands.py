@@ -152,7 +152,7 @@ def test_letor_files_rank_within_queries(tmp_path, flags):
 def test_rate_finds_the_order_and_the_confused_voters(tmp_path):
     votes = csv(EXAMPLES / "votes.csv").replace(["Oolong", "Assam", "Mint"], HOSTILE)
     votes.to_csv(tmp_path / "input", index=False)
-    result = run("rate", tmp_path / "input", "--out", tmp_path)
+    result = run("rate", tmp_path / "input", "--out", tmp_path, "--repair")
     ratings = csv(tmp_path / "ratings.csv")
     assert ",".join(ratings).startswith("name,rating,lower,upper,votes,rank,")
     assert ratings["name"].iloc[[0, 2, 7]].tolist() == ["<script>", "'=1+1", "$x_$"]
@@ -160,7 +160,7 @@ def test_rate_finds_the_order_and_the_confused_voters(tmp_path):
     assert re.search(r"(?m)^ +3 .*  =1\+1$", result.stdout)
     voters = csv(tmp_path / "suspect_voters.csv").set_index("voter")
     assert set(voters.index[:2]) == {"7", "11"}
-    assert f"votes of {(voters['weight'] < 0.5).sum()} of {len(voters)} voters" in result.stdout
+    assert f"vote of {(voters['weight'] < 0.5).sum()} of {len(voters)} voters" in result.stdout
     outcomes = votes["winner"].map({"left": 1, "right": 0, "tie": 0.5})
     shares = outcomes.groupby(votes["judge"].astype(str)).mean()
     np.testing.assert_allclose(voters["chose_first"], shares[voters.index], atol=1e-6)
