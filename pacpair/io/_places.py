@@ -27,7 +27,7 @@ def read_places(table: Table, layout: VoteColumns, values: Numbers) -> Numbers:
     # Where places count from 0, a ranking that has a 1 has a single 0 before it.
     zeros, ones = (np.bincount(rankings, values == place) for place in (0, 1))
     is_odd = zeros[ones > 0] != 1
-    is_zero &= is_odd.any()
+    is_zero &= is_odd.any() or not len(is_odd)
     name, kept = normalise(column), values[~is_zero]
     is_named = _PLACES.search(name)
     if _SCORES.search(name) or not (
@@ -37,7 +37,7 @@ def read_places(table: Table, layout: VoteColumns, values: Numbers) -> Numbers:
             f"{quoted(column)} may hold places or scores; say which end wins, with "
             f"{argument('best', 'lowest')} or {argument('best', 'highest')}"
         )
-    if is_zero.any() and is_odd.mean() <= 0.5:  # perhaps only a few shared wins
+    if is_zero.any() and 2 * is_odd.sum() <= len(is_odd):  # a few shared wins, or times
         raise table.error(
             f"in {quoted(column)}, 0 may be the best place or none. Give "
             f"{argument('best', 'lowest')} for the first, or {argument('skip', '0')} for the second"

@@ -104,6 +104,9 @@ def test_zero_is_unranked_unless_places_count_from_it():
     shared_win = ballots.assign(rank=(ballots["rank"] - 1 - (ballots.ballot == 1)).clip(0))
     with pytest.raises(ValueError, match=r"0 may be the best place or none.*`skip='0'`"):
         rate(shared_win)
+    times = pd.DataFrame({"race": [1, 1, 2, 2], "name": [*"abab"], "time": [9.8, 0, 9.9, 10.1]})
+    with pytest.raises(ValueError, match="0 may be the best place or none"):
+        rate(times, place="time")
     assert ratings(shared_win, best="lowest").index[0] == "Ash"
 
 
