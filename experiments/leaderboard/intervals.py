@@ -108,6 +108,7 @@ def votes_to_settle(rng: Rng, *, chosen: bool, items: int = 59, votes: int = 600
         more = designs.random_sides(rng, items + 4, 100)
         if chosen:
             more = board.next_pairs(20, newcomers=newcomers)[["first", "second"]].to_numpy(int)
+            more = rng.permuted(more, axis=1)  # in one order, a position might explain their wins
         sides = np.vstack([sides, more])
         y = np.append(y, designs.outcomes(rng, truth[more] @ [1, -1]))
 
