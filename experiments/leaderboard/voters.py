@@ -67,8 +67,7 @@ def blocs(data: Path, rng: Rng, draws: int = 60) -> None:
         {
             "Voters, with no bloc planted": name,
             "Boards": len(each),
-            "With an alarm": sum(len(board.blocs_) > 0 for board in each),
-            "Where someone loses weight": sum(board.voter_weights_.min() < 1 for board in each),
+            "With an alarm in `blocs_`": sum(len(board.blocs_) > 0 for board in each),
         }
         for name, each in boards.items()
     ]
@@ -94,9 +93,34 @@ def _planted_blocs(rng: Rng, table: pd.DataFrame, draws: int) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=columns)
 
 
+def judge(data: Path, rng: Rng, draws: int = 100) -> None:
+    """Whether 300 of MT-Bench's human votes still stand for them all beside GPT-4's 2,400."""
+
+    def rated(table: pd.DataFrame, *, by_voter: bool = True) -> pd.DataFrame:
+        y = table.winner.map({"model_a": 1.0, "model_b": 0.0}).fillna(0.5)
+        x, voter = table[["model_a", "model_b"]], table.judge if by_voter else None
+        return Leaderboard().fit(x, y, voter, cluster=table.question_id).ratings_.sort_index()
+
+    people, gpt4 = (
+        pd.read_json(data / "votes" / f"mtbench_{name}.jsonl", lines=True)
+        for name in ("human", "gpt4")
+    )
+    truth, shares = rated(people).rating, []
+    for _ in range(draws):
+        few = people.sample(300, random_state=rng)
+        pooled = pd.concat([few, gpt4])
+        boards = rated(few), rated(pooled), rated(pooled, by_voter=False)
+        shares.append([truth.between(board.lower, board.upper).mean() for board in boards])
+    rows = {
+        "MT-Bench": ["300 human votes", "and GPT-4's 2,400", "the same without `voter`"],
+        "Intervals that hold": [score(share, ".2f") for share in np.mean(shares, axis=0)],
+    }
+    publish("leaderboard", "judge", pd.DataFrame(rows))
+
+
 def bad_voters(data: Path, rng: Rng, draws: int = 40) -> None:
     rows = [
-        {"Coverage with `voter` / without": f"They {kind}"}
+        {"Coverage with `repair` / without": f"They {kind}"}
         | {f"{each} votes each": _covered(rng, kind, each, draws) for each in (5, 100)}
         for kind in ("guess", "reverse")
     ]
@@ -110,5 +134,5 @@ def _covered(rng: Rng, kind: str, each: int, draws: int) -> str:
         draw = designs.honest_voters(rng, each, votes=6000)
         y, is_bad = draw.arguments["y"], draw.arguments["voter"] % 5 == 0
         y[is_bad] = 1 - y[is_bad] if kind == "reverse" else rng.integers(2, size=is_bad.sum())
-        shares.append([draw.table(d.board()).covered.mean() for d in (draw, draw.without("voter"))])
+        shares.append([draw.table(draw.board(repair=on)).covered.mean() for on in (True, False)])
     return " / ".join(score(share, ".2f") for share in np.mean(shares, axis=0))

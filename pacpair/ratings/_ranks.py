@@ -2,6 +2,7 @@
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
+from scipy.sparse.csgraph import laplacian
 from scipy.special import expit
 
 from pacpair.ratings._covariance import Covariance
@@ -10,6 +11,7 @@ from pacpair.selection import defaults
 
 Ranks = Int[np.ndarray, " items"]
 Groups = Int[np.ndarray, " items"]
+ByPair = Bool[np.ndarray, "items items"]
 
 _EQUAL = 1e-7  # in log-odds: well above the solver's error
 
@@ -30,29 +32,38 @@ def gap_variances(covariance: Covariance) -> Covariance:
 
 
 def rank_ranges(
-    ratings: PerItem, covariance: Covariance, groups: Groups, critical: float
+    ratings: PerItem, covariance: Covariance, is_ordered: ByPair, critical: float
 ) -> tuple[Ranks, Ranks]:
     """Each item's best and worst rank, given the gaps that exceed `critical` standard errors."""
     gaps = ratings[:, None] - ratings
-    is_ahead: Bool[np.ndarray, "items items"] = (groups[:, None] == groups) & (
-        gaps > critical * np.sqrt(gap_variances(covariance)) + _EQUAL
-    )
+    is_ahead = is_ordered & (gaps > critical * np.sqrt(gap_variances(covariance)) + _EQUAL)
     return 1 + is_ahead.sum(axis=0), len(ratings) - is_ahead.sum(axis=1)
 
 
 def next_pairs(
-    ratings: PerItem, covariance: Covariance, groups: Groups, dispersion: float, count: int
+    ratings: PerItem,
+    covariance: Covariance,
+    groups: Groups,
+    dispersion: float,
+    critical: float,
+    count: int,
 ) -> tuple[Int[np.ndarray, "count 2"], Float[np.ndarray, " count"]]:
-    """Greedy A-optimal design: the pairs, and the share of the total variance that each removes.
+    """Greedy L-optimal design: the pairs, and the share of the open variance that each removes.
 
-    With x = e_a - e_b and h = p·(1 - p)/φ, one vote lowers the trace of the covariance S by
-    h·xᵀSSx/(1 + h·xᵀSx). Each choice then updates S, as if that vote had been cast.
+    A gap is open if it is within `critical` standard errors; if none is, all count as open. The
+    open variance is the sum over items of their open gaps' mean variance, tr(W·S) for the
+    covariance S. With x = e_a - e_b and h = p·(1 - p)/φ, one vote lowers it by
+    h·xᵀSWSx/(1 + h·xᵀSx). Each choice then updates S, as if that vote had been cast.
     """
     covariance = covariance + defaults.LEVEL_VARIANCE * (groups[:, None] == groups)
     covariance -= covariance.mean(axis=0)
     covariance -= covariance.mean(axis=1, keepdims=True)
-    square, total = covariance @ covariance, covariance.trace()
-    gaps = ratings[:, None] - ratings
+    gaps, is_rival = ratings[:, None] - ratings, ~np.eye(len(ratings), dtype=bool)
+    is_open = is_rival & (gaps**2 <= critical**2 * gap_variances(covariance))
+    is_open = is_open if is_open.any() else is_rival
+    shares = is_open / np.maximum(is_open.sum(axis=1), 1)
+    weights = laplacian(shares + shares.T)
+    square, total = covariance @ weights @ covariance, np.sum(weights * covariance)
     information = np.triu(expit(gaps) * expit(-gaps) / dispersion, 1)
     pairs, gains = np.zeros((count, 2), int), np.zeros(count)
     for k in range(count):
@@ -62,7 +73,8 @@ def next_pairs(
         a, b = pairs[k] = divmod(np.argmax(scores >= (1 - 1e-9) * scores.max()), len(ratings))
         gains[k] = scores[a, b] / total
         change = np.sqrt(rates[a, b]) * (covariance[a] - covariance[b])
-        cross = np.outer(covariance @ change - change * (change @ change) / 2, change)
+        pull = weights @ change
+        cross = np.outer(covariance @ pull - change * (change @ pull) / 2, change)
         square -= cross + cross.T
         covariance -= np.outer(change, change)
     return pairs, gains
