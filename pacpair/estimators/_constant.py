@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 from pacpair.estimators._calibration import cross_entropy
 from pacpair.estimators._differences import design_of
-from pacpair.estimators._scaling import Matrix, Rows, survey
+from pacpair.estimators._scaling import Columns, Matrix, Rows, survey
 from pacpair.estimators._tasks import Choosing
 from pacpair.ratings import solve
 from pacpair.selection import defaults
@@ -21,8 +21,10 @@ _OUTCOMES = re.compile(
     r"|positive|negative)",
     re.IGNORECASE,
 )
-_MOST_WON = 0.85  # by one place; beyond that, the options were rather ordered by their outcome
 _EVIDENCE = 2.0  # nats, which is two standard errors
+# Shares of the decided choices that one place wins. From the first, some or all of the options may
+# have been put in order by their outcome, and from the second they surely were.
+_LOPSIDED, _ORDERED = 0.7, 0.97
 
 
 def needs_constant(options: Sequence[Any], targets: Rows) -> bool | str:
@@ -33,7 +35,7 @@ def needs_constant(options: Sequence[Any], targets: Rows) -> bool | str:
     first, second = np.sum(targets > 0.5), np.sum(targets < 0.5)
     if are_labelled(options):
         return bool(first and second)
-    is_ordered = max(first, second) >= _MOST_WON * (first + second)
+    is_ordered = max(first, second) >= _ORDERED * (first + second)
     return False if is_ordered or any(_OUTCOMES.fullmatch(str(o)) for o in options) else "auto"
 
 
@@ -53,9 +55,23 @@ def shows_advantage(x: Matrix, task: Choosing) -> bool:
     is_first = np.resize([1.0, 0.0], (z.shape[0], 1))
     wider = sparse.hstack([z, is_first], "csr") if sparse.issparse(z) else np.hstack([z, is_first])
 
-    def least_loss(z: Matrix) -> float:
+    def fitted(z: Matrix) -> tuple[float, Columns]:
         ridge, start = defaults.TEXTBOOK_RIDGE, np.zeros(z.shape[1])
         found = solve(design_of(z, pairs), pairs.targets, weights, ridge, start, tolerance=1e-7)
-        return weights @ cross_entropy(found.margins, pairs.targets) + ridge * found.w @ found.w / 2
+        loss = weights @ cross_entropy(found.margins, pairs.targets)
+        return loss + ridge * found.w @ found.w / 2, found.w
 
-    return bool(least_loss(z) - least_loss(wider) > _EVIDENCE)
+    loss, w = fitted(wider)
+    if fitted(z)[0] - loss <= _EVIDENCE:
+        return False
+    margins = pairs.margins(z @ w[:-1])
+    of_first, of_second = margins[pairs.targets > 0.5], -margins[pairs.targets < 0.5]
+    fewer, more = sorted([len(of_first), len(of_second)])
+    if more < _LOPSIDED * (more + fewer) or not fewer:
+        return bool(fewer)
+    # With the winners first, the features say nothing about the few that were corrected later.
+    do_features_matter = special.chdtrc(len(w) - 1, 2 * max(fitted(is_first)[0] - loss, 0)) < 0.01
+    # With only some of them first, winners lead by as much in either place. Against a real
+    # advantage, the other place needs more.
+    noise = np.sqrt(sum(np.var(leads) / len(leads) for leads in (of_first, of_second)))
+    return bool(do_features_matter and abs(of_first.mean() - of_second.mean()) > 2.5 * noise)

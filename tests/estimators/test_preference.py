@@ -188,6 +188,18 @@ def test_the_winner_first_is_no_advantage(corrected, tied):
     assert model.coef_[0] / model.coef_[1] == pytest.approx(0.15, abs=0.07)
 
 
+def test_a_strong_advantage_is_told_from_a_part_with_the_winner_first():
+    x, y = placed(2.6)
+    model, peer = fitted(x, y), LogisticRegression(C=1e6).fit(x[:, 0] - x[:, 1], y)
+    expected = [*peer.coef_[0], *peer.intercept_]
+    assert [*model.coef_, model.constant_] == pytest.approx(expected, abs=0.03)
+    x, y, _ = choices(3000)
+    is_swapped = (y < 0.5) & (np.arange(3000) < 1800)
+    model = fitted(np.where(is_swapped[:, None, None], x[:, ::-1], x), np.where(is_swapped, 1, y))
+    assert model.constant_ == 0
+    np.testing.assert_allclose(model.coef_, W, atol=0.15)
+
+
 def test_a_feature_that_marks_the_first_place_keeps_its_weight():
     x, y = placed(0.7)
     model = fitted(np.dstack([x, np.resize([1, 0], (3000, 2))]), y)
