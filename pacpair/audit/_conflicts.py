@@ -7,8 +7,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from pacpair.audit._link import Codes
-from pacpair.audit._verdict import Rows
+from pacpair.audit._link import Codes, Rows
 
 
 def conflicting(keys: Any, labels: Rows) -> Codes:

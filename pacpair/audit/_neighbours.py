@@ -7,20 +7,21 @@ from jaxtyping import Float, Int
 from scipy import sparse
 from sklearn.neighbors import NearestNeighbors
 
-from pacpair.audit._link import Codes
-from pacpair.audit._verdict import Verdict, evidence_verdict
+from pacpair.audit._link import Codes, Evidence
+from pacpair.audit._verdict import Indices, Mask, Verdict, evidence_verdict, sparing_unknown_classes
 from pacpair.selection import defaults
 
 Points = Any  # dense or sparse, of shape (rows, features)
+Near = Int[np.ndarray, "rows near"]
+Shares = Float[Any, "rows classes"]  # sparse
 
-MOST_CELLS = 3 * 10**7  # of a table with a column for each class
-MOST_CLASSES = 300
+MOST_CLASSES = 300  # that each have a chance of their own
 _MOST_SEARCHED = 50_000  # rows among which neighbours are sought
 
 
-def similar_rows(points: Points, rows: Int[np.ndarray, " asked"]) -> Int[np.ndarray, "asked near"]:
-    """Each of these rows' nearest others, the nearest first."""
-    known = np.sort(np.random.default_rng(0).permutation(points.shape[0])[:_MOST_SEARCHED])
+def similar_rows(points: Points, rows: Indices, is_known: Mask) -> Near:
+    """Each of these rows' nearest others among the known ones, the nearest first."""
+    known = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(is_known))[:_MOST_SEARCHED])
     count = min(defaults.SIMILAR, len(known) - 1)
     search = NearestNeighbors(n_neighbors=count + 1, algorithm="brute").fit(points[known])
     found = known[search.kneighbors(points[rows], return_distance=False)]
@@ -28,24 +29,30 @@ def similar_rows(points: Points, rows: Int[np.ndarray, " asked"]) -> Int[np.ndar
     return np.take_along_axis(found, others_first[:, :count], axis=1)
 
 
-def neighbour_verdict(points: Points, labels: Codes) -> Verdict:
+def neighbour_verdict(points: Points, labels: Codes, is_known: Mask) -> Verdict:
     """From the labels of each row's neighbours alone."""
-    rows, classes = np.arange(len(labels)), labels.max() + 1
-    near = labels[similar_rows(points, rows)]
-    if classes <= MOST_CLASSES and classes * len(rows) <= MOST_CELLS:
-        shares = [_votes(near[:, :k], classes).toarray() / k for k in (3, near.shape[1])]
-        evidence = np.log(np.array(shares) + defaults.VOTE_FLOOR)
-        return evidence_verdict(evidence, labels, np.arange(classes))._replace(points=points)
-    # Too many classes to calibrate: each has the chance of its votes, plus one.
-    votes = _votes(near, classes)
-    own = votes[rows, labels]
-    others = votes - sparse.csr_array((own, (rows, labels)), votes.shape)
-    rivals, against = others.argmax(axis=1), others.max(axis=1).toarray().ravel()
-    suspicion = (against + 1) / (against + own + 2)
-    suggested = np.where(suspicion > 0.5, rivals, labels)
-    return Verdict(suspicion, suggested, float(1 + np.mean(own > against)) / 2, points=points)
+    near = labels[similar_rows(points, np.arange(len(labels)), is_known)]
+    sizes = np.bincount(labels, is_known)
+    others = sizes[near] - (is_known[:, None] & (near == labels[:, None]))
+    # A class with m other rows can fill only the nearest m places, so its share is of those.
+    shares = [_shares(near, np.minimum(others, k), len(sizes)) for k in (3, near.shape[1])]
+    # Past so many classes, several share a column. That hides only the mistakes among them.
+    columns = np.arange(len(sizes)) % MOST_CLASSES
+    merge = sparse.csr_array((np.ones(len(sizes)), (np.arange(len(sizes)), columns)))
+
+    def evidence_of(rows: Indices) -> Evidence:
+        return np.log([(each[rows] @ merge).toarray() + defaults.VOTE_FLOOR for each in shares])
+
+    found = evidence_verdict(evidence_of, columns[labels], is_known)
+    if len(sizes) > MOST_CLASSES:
+        is_agreed = found.suggested == columns[labels]
+        suggested = np.where(is_agreed, labels, (shares[0] + shares[1]).argmax(axis=1))
+        found = found._replace(suggested=suggested)
+    return sparing_unknown_classes(found, labels, is_known)._replace(points=points)
 
 
-def _votes(near: Int[np.ndarray, "rows near"], classes: int) -> Float[Any, "rows classes"]:
+def _shares(near: Near, depths: Float[np.ndarray, "rows near"], classes: int) -> Shares:
+    """Each class's share of the nearest places. `depths` says how many, for each neighbour's."""
+    votes = (np.arange(near.shape[1]) < depths) / depths
     places = np.arange(len(near)).repeat(near.shape[1]), near.ravel()
-    return sparse.csr_array((np.ones(near.size), places), (len(near), classes))
+    return sparse.csr_array((votes.ravel(), places), (len(near), classes))

@@ -7,7 +7,8 @@ and each finds wrong labels where the others do not. None of them is kept.
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
+import pandas as pd
+from jaxtyping import Float
 from scipy import sparse, stats
 from sklearn.decomposition import TruncatedSVD
 from sklearn.ensemble import RandomForestClassifier
@@ -15,42 +16,47 @@ from sklearn.kernel_approximation import Nystroem
 from sklearn.utils import gen_batches
 
 from pacpair.audit._link import Codes, Evidence, PerLabel
-from pacpair.audit._neighbours import MOST_CELLS, MOST_CLASSES, Points, neighbour_verdict
-from pacpair.audit._verdict import Verdict, evidence_verdict
+from pacpair.audit._neighbours import MOST_CLASSES, Points, neighbour_verdict
+from pacpair.audit._verdict import Indices, Mask, Verdict, evidence_verdict, sparing_unknown_classes
 from pacpair.selection import defaults, folds_by_unit
 
 Dense = Float[np.ndarray, "rows features"]
-Indices = Int[np.ndarray, " some"]
 
+_MOST_CELLS = 3 * 10**7  # of a table with a column for each class
 _MOST_KNOWN = 30_000  # rows that the models learn from
 _MOST_FEATURES = 500  # past which the first two take the principal components
 _MOST_FOREST_CLASSES = 50  # each leaf stores a number for each
+_LOG_ODDS = 4  # for each unit of chance, near a half
 _PENALTIES = np.logspace(-2, 3, 11)  # over a typical row's squared length
 
 
-def class_verdict(x: Points, labels: Codes, groups: Codes | None, seed: int) -> Verdict:
-    """With `groups`, no model has seen a label of the row's group either."""
-    rng, classes = np.random.default_rng(seed), labels.max() + 1
-    z = _scaled(x)
-    points = _dense(z, rng)
-    if classes > MOST_CLASSES or classes * len(labels) > MOST_CELLS:
-        return neighbour_verdict(points / _spread_within(points, labels), labels)
+def class_verdict(x: Points, labels: Codes, units: Codes | None, is_known: Mask) -> Verdict:
+    """With `units`, no model has seen a label of the row's unit either."""
+    rng, classes = np.random.default_rng(0), labels.max() + 1
+    rows, known = np.arange(len(labels)), np.flatnonzero(is_known)
+    z = _scaled(x, known)
+    points = _dense(z, known)
+    if classes > MOST_CLASSES or classes * len(known) > _MOST_CELLS:
+        spread = _spread_within(points[known], labels[known])
+        return neighbour_verdict(points / spread, labels, is_known)
     panel = _Panel(z, points, labels, rng)
-    rows = np.arange(len(labels))
-    if groups is None or len(np.unique(groups)) < defaults.FOLDS:
-        panel.vote(rows, rows)
+    if units is None or len(np.unique(units[known])) < defaults.FOLDS:
+        panel.vote(known, rows)
     else:
-        for is_held in folds_by_unit(rng, groups, np.bincount(groups)):
-            panel.vote(rows[~is_held], rows[is_held])
-    evidence = np.log(panel.votes.clip(0, 1) + defaults.VOTE_FLOOR)
-    found = evidence_verdict(evidence, labels, np.arange(classes))
-    return found._replace(points=points * panel.relevance)
+        codes = pd.factorize(units[known])[0]
+        for is_held in folds_by_unit(rng, codes, np.bincount(codes)):  # the last judges the rest
+            panel.vote(known[~is_held], np.append(known[is_held], rows[~is_known]))
+    found = evidence_verdict(panel.evidence_of, labels, is_known)
+    return sparing_unknown_classes(found, labels, is_known)._replace(
+        points=points * panel.relevance
+    )
 
 
 def look_ordered(x: Points, y: Float[np.ndarray, " rows"]) -> bool:
     """Whether some feature's mean follows the label's value, unlike with numbered classes."""
     codes = np.unique(y, return_inverse=True)[1]
-    means = _members(codes) @ _dense(_scaled(x), np.random.default_rng(0))
+    rows = np.arange(len(y))
+    means = _members(codes) @ _dense(_scaled(x, rows), rows)
     means, count = means[:, np.ptp(means, axis=0) > 1e-6], len(means)
     correlations: Any = stats.zscore(np.arange(count)) @ stats.zscore(means) / count
     largest = abs(correlations).max(initial=0)
@@ -67,7 +73,7 @@ class _Panel:
         self._classes = labels.max() + 1
         self._has_forest = self._classes <= _MOST_FOREST_CLASSES
         models = 3 if self._has_forest else 2
-        self.votes: Evidence = np.zeros((models, len(labels), self._classes))
+        self._votes: Evidence = np.zeros((models, len(labels), self._classes))
         self.relevance: Any = 1.0
 
     def vote(self, known: Indices, asked: Indices) -> None:
@@ -87,10 +93,18 @@ class _Panel:
             *([self._forest(known)] if self._has_forest else []),
         ]
         is_asked, unseen = np.isin(known, asked), np.setdiff1d(asked, known)
-        for votes, (left_out, predict) in zip(self.votes, models, strict=True):
+        for votes, (left_out, predict) in zip(self._votes, models, strict=True):
             votes[known[is_asked]] = left_out[is_asked]
             for batch in gen_batches(len(unseen), 2**15) if len(unseen) else ():
                 votes[unseen[batch]] = predict(unseen[batch])
+
+    def evidence_of(self, rows: Indices) -> Evidence:
+        """The votes' logarithms, and the linear model's own.
+
+        Without that one, the thin tails of a logistic model would pass for wrong labels.
+        """
+        votes = self._votes[:, rows]
+        return np.vstack([np.log(votes.clip(0, 1) + defaults.VOTE_FLOOR), _LOG_ODDS * votes[:1]])
 
     def _forest(self, known: Indices) -> tuple[PerLabel, Any]:
         forest: Any = RandomForestClassifier(
@@ -137,25 +151,29 @@ class _Ridge:
         return (x - self._center) @ self._weights + self._level
 
 
-def _scaled(x: Points) -> Points:
-    """Each feature with unit spread and compressed tails. Wide sparse rows stay sparse."""
+def _scaled(x: Points, known: Indices) -> Points:
+    """Each feature with compressed tails, and unit spread on the `known` rows.
+
+    Wide sparse rows stay sparse.
+    """
     if sparse.issparse(x) and x.shape[1] > _MOST_FEATURES:
-        z: Any = sparse.csr_matrix(x / abs(x).max(), dtype=np.float32)
+        z: Any = sparse.csr_matrix(x / abs(x[known]).max(), dtype=np.float32)
         z.indices, z.indptr = z.indices.astype(np.int32), z.indptr.astype(np.int32)  # for trees
         return z
     z = x.toarray() if sparse.issparse(x) else x
-    z = z - np.median(z[:: 1 + len(z) // _MOST_KNOWN], axis=0)
-    z /= _or_one(abs(z).max(axis=0))  # so that no square overflows
-    z /= _or_one(np.minimum(z.std(axis=0), 10 * _or_one(np.quantile(abs(z), 0.9, axis=0))))
+    z = z - np.median(z[known[:: 1 + len(known) // _MOST_KNOWN]], axis=0)
+    z /= _or_one(abs(z[known]).max(axis=0))  # so that no square overflows
+    bulk = _or_one(np.quantile(abs(z[known]), 0.9, axis=0))
+    z /= _or_one(np.minimum(z[known].std(axis=0), 10 * bulk))
     z = np.arcsinh(2 * z).astype(np.float32)
-    return z / _or_one(z.std(axis=0))
+    return z / _or_one(z[known].std(axis=0))
 
 
-def _dense(z: Points, rng: np.random.Generator) -> Dense:
+def _dense(z: Points, known: Indices) -> Dense:
     if z.shape[1] <= _MOST_FEATURES:
         return z
-    count = min(_MOST_FEATURES // 2, z.shape[0] - 1)
-    return TruncatedSVD(count, random_state=int(rng.integers(2**31))).fit_transform(z)
+    count = min(_MOST_FEATURES // 2, len(known) - 1)
+    return TruncatedSVD(count, random_state=0).fit(z[known]).transform(z)
 
 
 def _spread_within(points: Dense, labels: Codes) -> Float[np.ndarray, " features"]:

@@ -3,13 +3,10 @@
 from collections.abc import Callable, Mapping
 
 import numpy as np
-from jaxtyping import Int
 
-from pacpair.audit._link import Codes
+from pacpair.audit._link import Codes, Rows
 from pacpair.audit._neighbours import similar_rows
-from pacpair.audit._verdict import Rows, Verdict
-
-Indices = Int[np.ndarray, " asked"]
+from pacpair.audit._verdict import Indices, Mask, Verdict
 
 _CITED = 3  # similar rows
 
@@ -18,13 +15,14 @@ def class_reasons(
     asked: Indices,
     verdict: Verdict,
     labels: Codes,
+    is_known: Mask,
     names: Mapping[float, str],
     place: Callable[[int], str],
 ) -> list[str]:
     """The similar rows that have the suggested class, each named by its `place`."""
     if verdict.points is None:
         return [f"the scores favour '{names[verdict.suggested.item(row)]}'" for row in asked]
-    reasons, found = [], similar_rows(verdict.points, asked) if len(asked) else []
+    reasons, found = [], similar_rows(verdict.points, asked, is_known) if len(asked) else []
     for row, near in zip(asked, found, strict=True):
         name = names[verdict.suggested.item(row)]
         rivals = near[labels[near] == verdict.suggested[row]]
@@ -39,14 +37,14 @@ def class_reasons(
 
 
 def grade_reasons(
-    asked: Indices, verdict: Verdict, scores: Rows, y: Rows, groups: Codes | None
+    asked: Indices, verdict: Verdict, scores: Rows, y: Rows, groups: Codes | None, is_known: Mask
 ) -> list[str]:
     """How many of the rows with another label its score passes."""
     reasons = []
     for row in asked:
         sign = np.sign(verdict.suggested[row] - y[row])
         is_other = sign * (y - y[row]) > 0
-        is_other &= True if groups is None else groups == groups[row]
+        is_other &= is_known if groups is None else groups == groups[row]
         passed = np.sum(sign * (scores[row] - scores[is_other]) > 0)
         side, other = ("above", "higher") if sign > 0 else ("below", "lower")
         within = "" if groups is None else " in its group"
@@ -57,15 +55,15 @@ def grade_reasons(
 
 
 def record_reasons(
-    asked: Indices, verdict: Verdict, first: Codes, second: Codes, y: Rows
+    asked: Indices, verdict: Verdict, first: Codes, second: Codes, y: Rows, is_known: Mask
 ) -> list[str | None]:
-    """How the two sides did in their other comparisons; None unless that supports the doubt.
+    """How the two sides did in their other known comparisons; None unless that supports the doubt.
 
     A tie counts as half a win.
     """
     sides = np.stack([first, second])
-    scored = np.stack([y, 1 - y])
-    played = np.bincount(sides.ravel())[sides] - 1
+    scored = np.stack([y, 1 - y]) * is_known
+    played = np.bincount(sides.ravel(), np.tile(is_known, 2)).astype(int)[sides] - is_known
     won = np.bincount(sides.ravel(), scored.ravel())[sides] - scored
     shares, reasons = won / played.clip(1), []
     for row in asked:

@@ -12,13 +12,12 @@ from scipy.sparse.linalg import LinearOperator, cg
 from scipy.special import expit
 
 from pacpair.audit import _text
-from pacpair.audit._link import Codes
-from pacpair.audit._verdict import Rows
+from pacpair.audit._link import Codes, Rows
+from pacpair.audit._verdict import Indices, Mask
 from pacpair.ratings import log_likelihoods, solve
 from pacpair.selection import defaults, folds_by_unit
 
 Weights = Float[np.ndarray, " features"]
-Indices = Int[np.ndarray, " some"]
 
 _MOST_FOR_PHRASES = 10**7  # characters, past which pairs of words cost more than they bring
 _MOST_VALIDATED = 10_000  # pairs that choose the ridge
@@ -62,12 +61,15 @@ class Replies(NamedTuple):
 class ReplyModel:
     """Ridge logistic regression on the differences of two replies' style, words and vectors.
 
+    It learns from the pairs of `is_known` alone.
+
     Attributes:
         merged: the pairs of different texts that the encoder cannot tell apart, once it cuts them.
     """
 
-    def __init__(self, replies: Replies, encoder: str | None) -> None:
+    def __init__(self, replies: Replies, encoder: str | None, is_known: Mask) -> None:
         prompts, texts, prompt_of, first, second = self._replies = replies
+        self._is_known, known_texts = is_known, np.union1d(first[is_known], second[is_known])
         encode = None if encoder is None else _text.sentence_encoder(encoder)
         words = _text.count_words(texts)
         style = _text.styles(texts, words, _text.count_words(prompts), prompt_of)
@@ -77,26 +79,25 @@ class ReplyModel:
             nearness = np.einsum("tf,tf->t", vectors, asked[prompt_of])
             style = np.column_stack([style, nearness])
         style = style[first] - style[second]
-        blocks = [style / np.sqrt(np.mean(style**2, axis=0)).clip(0.1)]
-        self._is_small = sum(map(len, texts)) <= _MOST_FOR_PHRASES
+        blocks = [style / np.sqrt(np.mean(style[is_known] ** 2, axis=0)).clip(0.1)]
+        self._is_small = sum(len(texts[k]) for k in known_texts) <= _MOST_FOR_PHRASES
         if self._is_small:
             words = _text.count_words(texts, longest=2)
-        words = _text.tf_idf(words)
+        words = _text.tf_idf(words, known_texts)
         self._words, self._styles, self.merged = words, style.shape[1], 0
         if vectors is not None:
             blocks.append(gaps := defaults.VECTOR_SCALE * (vectors[first] - vectors[second]))
             self.merged = int(np.sum((abs(gaps).max(axis=1) < 1e-5) & (first != second)))
         self._dense = np.hstack(blocks, dtype=np.float32)
 
-    def margins(
-        self, rows: Indices, targets: Rows, seed: int
-    ) -> tuple[Float[np.ndarray, "sources rows"], bool]:
-        """Log-odds for these rows, each from a fit to the others' `targets` without its own.
+    def margins(self, targets: Rows) -> tuple[Float[np.ndarray, "sources rows"], bool]:
+        """Log-odds for each pair, from a fit to the known `targets` without its own.
 
         The last source is the content model. If replies recur, a first one adds their record in
         other pairs. The flag says whether the content model's folds held out whole prompts.
         """
-        rng, units = np.random.default_rng(seed), pd.factorize(self._replies.units()[rows])[0]
+        rng, rows = np.random.default_rng(0), np.flatnonzero(self._is_known)
+        units = pd.factorize(self._replies.units()[rows])[0]
         sizes = np.bincount(units)
         is_by_prompt = len(sizes) >= defaults.FOLDS and sizes.max() <= len(rows) / 2
         if not is_by_prompt:  # a pair's copies still stay together
@@ -104,16 +105,17 @@ class ReplyModel:
             units = np.unique(ends, axis=1, return_inverse=True)[1].ravel()
         folds = folds_by_unit(rng, units, np.bincount(units))
         some = rng.permutation(len(rows))[:_MOST_VALIDATED]
-        tried = self._out_of_fold(rows[some], targets[some], folds[:, some], defaults.TEXT_RIDGES)
-        best = log_likelihoods(tried, targets[some]).sum(axis=1).argmax()
-        content = np.zeros(len(rows))
-        content[some] = tried[best]
+        seen = targets[rows[some]]
+        tried = self._out_of_fold(rows[some], seen, folds[:, some], defaults.TEXT_RIDGES)
+        best = log_likelihoods(tried, seen).sum(axis=1).argmax()
+        ridges, everyone = [defaults.TEXT_RIDGES[best]], np.arange(len(targets))
+        content = self._out_of_fold(everyone, targets, [~self._is_known], ridges)[0]
+        content[rows[some]] = tried[best]
         if len(rows) > len(some):
-            ridges = [defaults.TEXT_RIDGES[best]]
             if len(rows) >= _MOST_KNOWN:  # half of so many is enough to learn from
                 folds = folds.reshape(2, -1, len(rows)).any(axis=1)
-            content = self._out_of_fold(rows, targets, folds, ridges)[0]
-        record = self._with_records(rows, targets, content, rng)
+            content[rows] = self._out_of_fold(rows, targets[rows], folds, ridges)[0]
+        record = self._with_records(targets, content, rng)
         return np.array([content] if record is None else [record, content]), bool(is_by_prompt)
 
     def _out_of_fold(
@@ -138,28 +140,28 @@ class ReplyModel:
         first, second = self._replies.first[rows], self._replies.second[rows]
         return _Design(self._dense[rows], self._words, first, second)
 
-    def _with_records(
-        self, rows: Indices, targets: Rows, content: Rows, rng: np.random.Generator
-    ) -> Rows | None:
+    def _with_records(self, targets: Rows, content: Rows, rng: np.random.Generator) -> Rows | None:
         """The content model again, with a free effect for each reply, and folds by row.
 
         Each fold is fitted twice: the second time to the chances that its labels are right, so
         that wrong ones mislead it less. A large set takes the content's margin as its one feature.
         """
-        first, second = self._replies.first[rows], self._replies.second[rows]
-        if np.mean(np.bincount(np.append(first, second))[[first, second]] > 1) < 0.05:
+        first, second, is_known = self._replies.first, self._replies.second, self._is_known
+        ends = np.append(first[is_known], second[is_known])
+        if np.mean(np.bincount(ends)[ends] > 1) < 0.05:
             return None
         items = sparse.eye_array(len(self._replies.texts), format="csr").astype(np.float32)
         design, styles = _Design(content[:, None].astype(np.float32), items, first, second), 0
         if self._is_small:
             items = sparse.hstack([self._words, items], "csr")
-            design, styles = _Design(self._dense[rows], items, first, second), self._styles
+            design, styles = _Design(self._dense, items, first, second), self._styles
         ridge = np.where(
             np.arange(design.width) < styles, defaults.STYLE_RIDGE, defaults.REPLY_RIDGE
         )
-        margins, folds = np.zeros(len(rows)), rng.permutation(len(rows)) % _REPLY_FOLDS
+        margins, folds = np.zeros(len(targets)), np.full(len(targets), -1)
+        folds[is_known] = rng.permutation(is_known.sum()) % _REPLY_FOLDS
         for fold in np.unique(folds):  # from zero, since the last fit has seen this fold's labels
-            known = 1.0 * (folds != fold)
+            known = 1.0 * (is_known & (folds != fold))
             found = solve(design, targets, known, ridge, np.zeros(design.width), tolerance=1e-4)
             signs = 2 * targets - 1
             odds = defaults.REPLY_SHARPNESS * found.margins + defaults.LABEL_ODDS * signs

@@ -28,13 +28,16 @@ def count_words(texts: Sequence[str], *, longest: int = 1) -> Counts:
     return sparse.vstack([counter.transform(texts[batch]) for batch in batches], "csr")
 
 
-def tf_idf(counts: Counts) -> Counts:
-    """Rows of unit length, over the words of two or more texts. It overwrites `counts`."""
-    texts = np.zeros(counts.shape[1], int)
-    np.add.at(texts, counts.indices, 1)
+def tf_idf(counts: Counts, known: Int[np.ndarray, " some"]) -> Counts:
+    """Rows of unit length, over the words of two or more `known` texts. It overwrites `counts`."""
+    texts = sum(
+        counts[known[batch]].getnnz(axis=0) for batch in gen_batches(len(known), 8 * _BATCH)
+    )
     np.log(counts.data, out=counts.data)
     counts.data += 1
-    counts.data *= (1 + np.log(counts.shape[0] / texts.clip(1))).astype(np.float32)[counts.indices]
+    counts.data *= (1 + np.log(len(known) / np.maximum(texts, 1))).astype(np.float32)[
+        counts.indices
+    ]
     normalize(counts, copy=False)
     return counts[:, texts > 1]
 

@@ -1,30 +1,34 @@
-"""How suspect each label is, and which one is likelier, given scores from out of fold."""
+"""How suspect each label is, and which one the evidence favours, given scores from out of fold.
 
+Everything is fitted to the rows of `is_known`. The others are judged, and bear on no other row.
+"""
+
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int
 from scipy import stats
-from scipy.special import expit, logit, ndtri
-from sklearn.linear_model import LinearRegression
+from scipy.special import logit
 from sklearn.metrics import roc_auc_score
+from sklearn.utils import gen_batches
 
-from pacpair.audit._link import Codes, Evidence, PerLabel, fit_link
-from pacpair.selection import defaults
+from pacpair.audit._link import Codes, Evidence, PerLabel, Rows, fit_noise
 
-Rows = Float[np.ndarray, " rows"]
+Mask = Bool[np.ndarray, " rows"]
+Indices = Int[np.ndarray, " some"]
 
-_MOST_GRADES = 12  # more are a quantity, whose neighbouring values are no mistake
-_STRAY = 0.05  # the prior chance that a quantity belongs to some other row
+_MOST_CUTS = 5  # through an ordered label; a change that crosses none is not seen
 _MOST_SCORED = 50  # classes that the mean AUC is taken over
+_MOST_FITTED, _MOST_CELLS = 2**15, 2**19  # rows, and rows × labels, that fit the link's few numbers
 
 
 class Verdict(NamedTuple):
     """What the evidence says of each row.
 
     Attributes:
-        suspicion: p(rival)/(p(rival) + p(label)), where the rival is the likeliest other label.
-        suggested: the rival where the suspicion is above a half, and otherwise the label.
+        suspicion: the chance that the label is wrong.
+        suggested: the label that the evidence alone favours.
         auc: how well the evidence tells the labels apart, as they are written. 0.5 is guessing.
         forecasts, outcomes: for a calibration curve, chances and whether each came true.
         is_binary: whether those are of one label against the rest, and so also give a ROC curve.
@@ -41,109 +45,133 @@ class Verdict(NamedTuple):
 
 
 def evidence_verdict(
-    evidence: Evidence, labels: Codes, kinds: Any, auc: float | None = None
+    evidence_of: Callable[[Indices], Evidence], labels: Codes, weights: Rows | Mask
 ) -> Verdict:
-    """Labels of one kind are alike before any evidence, as the two sides of a vote are.
+    """Every verdict comes from here.
 
     Args:
-        auc: that of the evidence, if not the mean over each label against the rest.
+        evidence_of: gives that of some rows, since all of it may not fit in memory.
+        weights: how much each row counts in the fit.
     """
-    link, rows = None, np.arange(len(labels))
-    if auc is None:
-        link = fit_link(evidence, labels, kinds)
-        auc = _mean_auc(link.written(np.exp(link.log_chances(evidence))), labels)
-    is_weak = auc < defaults.WEAK  # it then cannot tell wrong labels from overlap, so assumes none
-    if link is None or is_weak:
-        link = fit_link(evidence, labels, kinds, has_floors=not is_weak)
-    logs = link.log_chances(evidence)
-    written, own = link.written(np.exp(logs)), logs[rows, labels]
-    logs[rows, labels] = -np.inf
-    rivals = logs.argmax(axis=1)
-    sizes = (np.bincount(kinds[labels], minlength=kinds.max() + 1) / np.bincount(kinds))[kinds]
-    # A rare label's rows are not all suspect merely because it is rare.
-    rarity = np.maximum(sizes[rivals] / (defaults.RARITY * sizes[labels]), 1)
-    suspicion = expit(logs[rows, rivals] - own - np.log(rarity))
-    suggested = np.where(suspicion > 0.5, rivals, labels)
+    everyone = np.arange(len(labels))
+    most = min(_MOST_FITTED, max(_MOST_CELLS // evidence_of(everyone[:1]).shape[2], 1))
+    known = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(weights))[:most])
+    evidence, seen = evidence_of(known), labels[known]
+    noise = fit_noise(evidence, seen, 1.0 * weights[known])
+    suspicion, suggested = np.zeros(len(labels)), np.zeros(len(labels), int)
+    for batch in gen_batches(len(labels), most):
+        part = evidence_of(everyone[batch])
+        suspicion[batch] = noise.suspicion(part, labels[batch])
+        suggested[batch] = noise.likelier.chances(part).argmax(axis=1)
+    written = noise.likelier.written(evidence)
     if written.shape[1] == 2:
-        curve = written[:, 1], labels == 1, True
+        curve = written[:, 1], seen == 1, True
     else:
-        curve = written.max(axis=1), written.argmax(axis=1) == labels, False
-    return Verdict(suspicion, suggested, auc, *curve)
+        curve = written.max(axis=1), written.argmax(axis=1) == seen, False
+    return Verdict(suspicion, suggested, _mean_auc(written, seen), *curve)
 
 
-def probability_verdict(probabilities: PerLabel, labels: Codes) -> Verdict:
-    """A user's probabilities keep their order. They are only sharpened or flattened."""
-    evidence = np.log(probabilities + 1e-9)[None]
-    kinds = np.zeros(probabilities.shape[1], int)
-    return evidence_verdict(evidence, labels, kinds, _mean_auc(probabilities, labels))
+def sparing_unknown_classes(found: Verdict, labels: Codes, is_known: Mask) -> Verdict:
+    """With half the suspicion, and so no flag, where the evidence recognises no row of the class.
+
+    It may as well be blind to that class. This way no class is flagged whole.
+    """
+    is_recognised = np.isin(labels, labels[is_known & (found.suggested == labels)])
+    return found._replace(suspicion=np.where(is_recognised, 1, 0.5) * found.suspicion)
 
 
-def grade_verdict(scores: Rows, y: Rows, groups: Codes | None) -> Verdict:
-    """For ordered labels. Within groups, the other rows' scores and labels set the level."""
-    values, labels = np.unique(y, return_inverse=True)
-    ranks = ndtri((stats.rankdata(y) - 0.5) / len(y))
-    relative = _standard(as_margins(scores))
+def probability_verdict(probabilities: PerLabel, labels: Codes, is_known: Mask) -> Verdict:
+    """From a user's probabilities, which are calibrated first."""
+    found = evidence_verdict(
+        lambda rows: np.log(probabilities[None, rows] + 1e-9), labels, is_known
+    )
+    found = sparing_unknown_classes(found, labels, is_known)
+    return found._replace(auc=_mean_auc(probabilities[is_known], labels[is_known]))
+
+
+def grade_verdict(scores: Rows, y: Rows, groups: Codes | None, is_known: Mask) -> Verdict:
+    """For ordered labels, by the cut of their range on whose wrong side a row most clearly lies.
+
+    A model of all the grades at once would have to know the shape of the score's errors, and
+    would take any heavier tail for wrong labels.
+    """
+    cuts = np.unique(y[is_known])[:-1]
+    if len(cuts) > _MOST_CUTS:
+        levels = (np.arange(_MOST_CUTS) + 0.5) / _MOST_CUTS
+        cuts = np.unique(np.quantile(y[is_known & (y <= cuts[-1])], levels, method="lower"))
+    margins = as_margins(scores, is_known)
+    relative = _squashed(margins - np.median(margins[is_known]), is_known)
     clues = [relative]
-    if groups is not None:
-        sizes = np.bincount(groups)[groups]
+    if groups is not None:  # the other rows' scores and labels set the level
+        sizes, ranks = np.bincount(groups)[groups], np.searchsorted(cuts, y) / len(cuts)
         relative = relative - np.bincount(groups, relative)[groups] / sizes
-        clues += [relative, (np.bincount(groups, ranks)[groups] - ranks) / sizes]
-    # Somers' D, on the scale of an AUC: for two labels it is the AUC.
-    tau = np.nan_to_num(stats.kendalltau(relative, labels).statistic)  # pyright: ignore
-    untied = [1 - _share_of_ties(each) for each in (relative, labels)]
-    auc = float(1 + tau * np.sqrt(untied[0] / untied[1])) / 2
-    if len(values) > _MOST_GRADES:
-        return _of_quantities(np.column_stack(clues), ranks, y)._replace(auc=auc)
-    steps = np.linspace(-0.5, 0.5, len(values))
-    found = evidence_verdict(np.multiply.outer(clues, steps), labels, np.arange(len(values)), auc)
-    return found._replace(suggested=values[found.suggested])
+        clues += [relative, 4 * (np.bincount(groups, ranks)[groups] - ranks) / sizes]
+    found = [_binary_verdict(np.array(clues), y > cut, is_known) for cut in cuts]
+    suspicions = np.array([each.suspicion for each in found])
+    own, expected = np.searchsorted(cuts, y), np.sum([each.suggested for each in found], axis=0)
+    middles = [
+        np.quantile(y[is_known & (own == k)], 0.5, method="lower") for k in range(len(cuts) + 1)
+    ]
+    return found[len(cuts) // 2]._replace(
+        suspicion=suspicions.max(axis=0),
+        suggested=np.where(expected == own, y, np.take(middles, expected)),
+        auc=_ordinal_auc(relative[is_known], y[is_known]),
+    )
 
 
-def choice_verdict(margins: Float[np.ndarray, "sources rows"], targets: Rows) -> Verdict:
-    """For the first of two against the second, or a tie. A chance counts for its likelier side."""
-    sides = (1 + np.sign(targets - 0.5)) / 2
-    values = np.unique([0, 1, *np.unique(sides)])
-    margins = np.array([_squashed(each) for each in margins])
-    evidence, kinds = np.multiply.outer(margins, values - 0.5), (values == 0.5).astype(int)
-    # Which side is written first is arbitrary, so the curves take each choice in both orders.
-    is_decided = sides != 0.5
-    wins = margins[:, is_decided] * (2 * sides[is_decided] - 1)
-    both, outcomes = np.hstack([-wins, wins]), np.repeat([0, 1], wins.shape[1])
-    auc = float(roc_auc_score(outcomes, both[0]))
-    curves = evidence_verdict(np.multiply.outer(both, [-0.5, 0.5]), outcomes, np.zeros(2, int), auc)
-    found = evidence_verdict(evidence, np.searchsorted(values, sides), kinds, auc)
-    return curves._replace(suspicion=found.suspicion, suggested=values[found.suggested])
+def choice_verdict(
+    margins: Float[np.ndarray, "sources rows"], targets: Rows, is_known: Mask
+) -> Verdict:
+    """For the first of two against the second. A chance counts for its likelier side.
+
+    A tie contradicts neither side, so it is never suspect.
+    """
+    signs, count = np.sign(targets - 0.5), len(targets)
+    if not (is_counted := is_known & (signs != 0)).any():
+        return Verdict(np.zeros(count), (1 + signs) / 2, 0.5)
+    wins = signs * np.array([_squashed(each, is_known) for each in margins])
+    # Which side is written first is arbitrary, so each choice counts half in either order.
+    both, outcomes = np.hstack([wins, -wins]), np.repeat([True, False], count)
+    is_counted = np.tile(is_counted, 2)
+    found = _binary_verdict(both, outcomes, is_counted / 2)
+    is_opposed = (found.suggested[:count] == 0) & (found.suggested[count:] == 1)
+    return found._replace(
+        suspicion=found.suspicion[:count] * abs(signs),
+        suggested=(1 + np.where(is_opposed, -signs, signs)) / 2,
+        auc=float(roc_auc_score(outcomes[is_counted], both[0, is_counted])),
+    )
 
 
-def as_margins(scores: Rows) -> Rows:
+def as_margins(scores: Rows, is_known: Mask) -> Rows:
     """Scores that all lie from 0 to 1 are chances, and become log-odds."""
-    return logit(scores.clip(1e-9, 1 - 1e-9)) if 0 <= scores.min() <= scores.max() <= 1 else scores
+    are_chances = 0 <= scores[is_known].min() <= scores[is_known].max() <= 1
+    return logit(scores.clip(1e-9, 1 - 1e-9)) if are_chances else scores
 
 
-def _of_quantities(clues: Float[np.ndarray, "rows clues"], ranks: Rows, y: Rows) -> Verdict:
-    """A normal model of each label's rank, against a label drawn at random from the column."""
-    expected = LinearRegression(positive=True).fit(clues, ranks).predict(clues)
-    spread = max(float(stats.median_abs_deviation(ranks - expected, scale="normal")), 0.1)  # pyright: ignore
-    # Student's t, since honest errors of a model have heavier tails than normal ones.
-    surprise = stats.norm.logpdf(ranks) - stats.t.logpdf(ranks, 8, expected, spread)
-    suspicion = expit(surprise + logit(_STRAY))
-    likeliest = np.quantile(y, stats.norm.cdf(expected), method="nearest")
-    return Verdict(suspicion, np.where(suspicion > 0.5, likeliest, y), np.nan)
+def _binary_verdict(
+    clues: Float[np.ndarray, "sources rows"], is_high: Mask, weights: Rows | Mask
+) -> Verdict:
+    def evidence_of(rows: Indices) -> Evidence:
+        return np.multiply.outer(clues[:, rows], [-0.5, 0.5])
+
+    return evidence_verdict(evidence_of, is_high.astype(int), weights)
 
 
-def _standard(scores: Rows) -> Rows:
-    return _squashed(scores - np.median(scores))
-
-
-def _squashed(margins: Rows) -> Rows:
+def _squashed(margins: Rows, is_known: Mask) -> Rows:
     """In units of a typical one, and with tails that grow only logarithmically."""
-    sizes = abs(margins[margins != 0])
+    sizes = abs(margins[is_known & (margins != 0)])
     return 3 * np.arcsinh(margins / (3 * np.median(sizes))) if len(sizes) else margins
 
 
-def _share_of_ties(values: Any) -> float:
+def _ordinal_auc(scores: Rows, y: Rows) -> float:
+    """Somers' D, on the scale of an AUC: for two labels it is the AUC."""
+    tau = np.nan_to_num(stats.kendalltau(scores, y).statistic)  # pyright: ignore
+    return float(1 + tau * np.sqrt(_share_untied(scores) / _share_untied(y))) / 2
+
+
+def _share_untied(values: Rows) -> float:
     counts = np.unique(values, return_counts=True)[1]
-    return float(counts @ (counts - 1) / (len(values) * (len(values) - 1)))
+    return 1 - float(counts @ (counts - 1) / (len(values) * (len(values) - 1)))
 
 
 def _mean_auc(chances: PerLabel, labels: Codes) -> float:

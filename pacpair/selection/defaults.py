@@ -103,11 +103,13 @@ BLOC_EVIDENCE = 1.0  # nats, beyond the ln(2·items) that pays for the search
 
 # The audit. Its evidence is in docs/audit.md.
 LINK_RIDGE = 0.25  # beside the total loss; it keeps the chances of separable labels finite
-MOST_NOISE = 0.35  # the share of wrong labels that it can allow for; past that, a model is weak
-NOISE_EVIDENCE = 1.5  # nats by which wrong labels must explain the data better than overlap
-FLAG = 0.8  # the suspicion at which a row is worth checking: another label is 4 times as likely
-RARITY = 1.5  # the most that a label's rarity counts against it, or a rare class is flagged whole
-WEAK = 0.75  # an AUC below which about half of the flags, or more, were on right labels
+SLIPS = 0.01  # the rate that any file is taken to have, so that a lone blatant mistake is flagged
+RARITY = 2.0  # slips hit a label at most this many times as often as its share of the rows
+MOST_NOISE = 0.4  # the share of wrong labels that it can allow for; past that, a model is weak
+SUREST, RATE_LEVEL = 0.25, 0.99  # the share of the rows that bound that rate, and the confidence
+NOISE_EVIDENCE = 2.5  # nats by which a higher rate must explain the labels better than luck does
+FLAG = 0.5  # the suspicion above which a row is flagged: its label is more likely wrong than right
+WEAK = 0.75  # an AUC below which a lack of flags says little
 ORDER_LEVEL = 0.01  # the chance that many numbered classes pass for a quantity
 TREES, LEAF, TREE_ROWS = 200, 3, 8000
 LANDMARKS, KERNEL_WIDTH = 600, 0.5  # of the kernel; the second is over the number of features

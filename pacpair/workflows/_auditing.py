@@ -11,7 +11,7 @@ from pacpair.io import Audited, Export, argument, counted
 from pacpair.report import audit_report, audit_result
 from pacpair.selection import defaults
 from pacpair.workflows._job import Job
-from pacpair.workflows._judging import Judge, Judgement, items
+from pacpair.workflows._judging import items, judge
 from pacpair.workflows._results import AuditResult
 from pacpair.workflows._source import Source
 
@@ -21,29 +21,26 @@ _FEWEST_ROWS = 8
 def audit_rows(
     job: Job[AuditResult], source: Source, data: Audited, export: Export, encoder: str | None
 ) -> AuditResult:
-    is_held, everyone = data.is_held, np.arange(len(data.y))
+    is_held = data.is_held
     if (count := np.sum(~is_held)) < _FEWEST_ROWS:
         advice = f"; see {argument('holdout', 0)}" if is_held.any() else ""
         raise ValueError(
             f"{counted(count, 'row')} cannot judge one another; it takes {_FEWEST_ROWS}{advice}"
         )
     with job.training(f"judging {counted(len(data.y), 'label')}"):
-        judge = Judge(data, job.seed, encoder)
-        judgement = judge(everyone[~is_held])
-        found = _findings(judgement, everyone[~is_held])
-        if is_held.any():  # a second time, so that they can have no bearing on the others
-            found = pd.concat([found, _findings(judge(everyone), everyone)[is_held]]).sort_index()
+        judgement = judge(data, encoder)
 
     job.stage("writing the report")
-    suspicion, suggested = found["suspicion"].to_numpy(), found["suggested"].to_numpy()
-    is_flagged = (suspicion >= defaults.FLAG) & ~is_held
+    suspicion, suggested = judgement.verdict.suspicion, judgement.verdict.suggested
+    is_flagged = suspicion > defaults.FLAG
+    is_dropped = is_flagged & ~is_held  # cleaning the held-out rows would void fit's certificate
     conflicts, oddities = _conflicts(data), _oddities(data)
     rows = data.rows.assign(
         suggested=pd.Series(suggested).map(data.names).to_numpy(),
         suspicion=suspicion.round(6),
         flagged=is_flagged,
         held_out=is_held,
-        reason=_with_remarks(found["reason"].to_numpy(), oddities, conflicts),
+        reason=_with_remarks(judgement.reasons, oddities, conflicts),
     )
     voters = _voters(data, suggested)
     roles, verdict = data.roles, judgement.verdict
@@ -53,18 +50,19 @@ def audit_rows(
         "task": data.kind,
         "evidence": judgement.source,
         "audited_rows": len(rows),
-        "flagged_rows": int(is_flagged.sum()),
+        "flagged_rows": int(is_dropped.sum()),
         "held_out_rows": int(is_held.sum()),
+        "flagged_held_out_rows": int(np.sum(is_flagged & is_held)),
         "threshold": defaults.FLAG,
         "auc": verdict.auc,
-        "is_weak": bool(verdict.auc < defaults.WEAK),
+        "is_weak": bool(verdict.auc < defaults.WEAK and not is_dropped.any()),
         "accuracy_on_new_prompts": judgement.accuracy,
         "conflicts": {kind: int(sets.max()) + 1 for kind, sets in conflicts.items()},
         "flagged_voters": None if voters is None else int(np.count_nonzero(voters["flagged"])),
         "empty_replies": None,
         "identical_replies": None,
         **{name: int(is_odd.sum()) for name, is_odd in oddities.items()},
-        "biases": _biases(data, is_flagged),
+        "biases": _biases(data, is_dropped),
     }
     job.warn(_doubts(job.summary, data))
     job.summary["result"] = audit_result(job.summary)
@@ -75,7 +73,7 @@ def audit_rows(
         "suspect_voters": voters,
     }
     page = audit_report(job.summary, data, rows, verdict, **tables)
-    is_wanted = np.isin(np.arange(len(export)), data.rows.index[is_flagged])
+    is_wanted = np.isin(np.arange(len(export)), data.rows.index[is_dropped])
     files = export.files("kept", ~is_wanted) | export.files("flagged", is_wanted)
     job.summary["exports"] = [*files]
     return job.finish(
@@ -86,12 +84,6 @@ def audit_rows(
         _exports=files,
         **tables,
     )
-
-
-def _findings(judgement: Judgement, rows: np.ndarray) -> Any:
-    suspicion, suggested, *_ = judgement.verdict
-    columns = {"suspicion": suspicion, "suggested": suggested, "reason": judgement.reasons}
-    return pd.DataFrame(columns, rows)
 
 
 def _conflicts(data: Audited) -> dict[str, np.ndarray]:
@@ -170,7 +162,7 @@ def _voters(data: Audited, suggested: np.ndarray) -> pd.DataFrame | None:
     return audit.voter_table(voters[is_counted], disagrees[is_counted])
 
 
-def _biases(data: Audited, is_flagged: np.ndarray) -> dict[str, Any]:
+def _biases(data: Audited, is_dropped: np.ndarray) -> dict[str, Any]:
     """The share of decided pairs that the first side wins, and that the longer reply does."""
     leads = {"first": np.ones(len(data.y))} if data.has_positions else {}
     if data.kind == "replies":
@@ -181,7 +173,7 @@ def _biases(data: Audited, is_flagged: np.ndarray) -> dict[str, Any]:
         if pairs := int(np.count_nonzero(outcomes)):
             test = stats.binomtest(int(np.sum(outcomes > 0)), pairs)
             lower, upper = test.proportion_ci()
-            kept = outcomes[(outcomes != 0) & ~is_flagged]
+            kept = outcomes[(outcomes != 0) & ~is_dropped]
             biases[name] = {"share": test.statistic, "lower": lower, "upper": upper, "pairs": pairs}
             biases[name]["share_of_kept"] = float(np.mean(kept > 0)) if len(kept) else None
     return biases

@@ -1,6 +1,7 @@
-"""The verdict of an audit on some of the rows, from those rows alone."""
+"""The verdict of an audit on every row, from the rows that are not held out."""
 
 import warnings
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ from pacpair.selection import defaults
 
 _MOST_EXPLAINED = 2000  # rows, since a reason may take a pass over all the others
 _VOTE_FOLDS = 10
+_SETTINGS: dict[str, Any] = {"hidden_layer_sizes": "auto", "nu": np.inf, "random_state": 0}
+_NEIGHBOURS = "each row's neighbours among the given embeddings"
 
 
 class Judgement(NamedTuple):
@@ -24,119 +27,136 @@ class Judgement(NamedTuple):
     accuracy: float | None = None
 
 
-class Judge:
-    """Called with the numbers of some rows of `data`, it judges them by one another."""
+def judge(data: Audited, encoder: str | None) -> Judgement:
+    """No seed enters, so that the flags follow from the data and the split."""
+    if encoder is not None and (data.kind != "replies" or data.own.is_given):
+        raise ValueError(f"{argument('encoder')} is for two replies, and without scores")
+    if data.kind == "classes":
+        return _of_classes(data)
+    if data.kind == "grades":
+        return _of_grades(data)
+    if data.own.embeddings is not None:
+        raise ValueError(f"{argument('embeddings')} are for labelled rows, not for {data.kind}")
+    return _of_sides(data, encoder)
 
-    def __init__(self, data: Audited, seed: int, encoder: str | None) -> None:
-        self._data, self._seed, self._encoder = data, seed, encoder
-        if encoder is not None and (data.kind != "replies" or data.own.is_given):
-            raise ValueError(f"{argument('encoder')} is for two replies, and without scores")
-        if data.own.embeddings is not None and data.kind not in ("classes", "grades"):
-            raise ValueError(f"{argument('embeddings')} are for labelled rows, not for {data.kind}")
-        self._model: Any = None
-        if data.kind == "replies" and not data.own.is_given:
-            self._model = audit.ReplyModel(data.x, encoder)
-            if merged := self._model.merged:
-                pairs = counted(merged, "pair")
-                warnings.warn(f"the encoder cannot tell the replies of {pairs} apart", stacklevel=1)
 
-    def __call__(self, rows: np.ndarray) -> Judgement:
-        data = self._data
-        groups = None if data.groups is None else pd.factorize(data.groups[rows])[0]
-        by_kind = {"classes": self._classes, "grades": self._grades}
-        return by_kind.get(data.kind, self._sides)(rows, data.y[rows], groups)
-
-    def _classes(self, rows: np.ndarray, y: Any, groups: Any) -> Judgement:
-        data, own = self._data, self._data.own.take(rows)
-        if own.scores is not None:
-            verdict, source = audit.probability_verdict(own.scores, y), "the given probabilities"
-            _warn_of_classes(own.scores, data)
-        elif own.embeddings is not None:
-            verdict = audit.neighbour_verdict(own.embeddings, y)
-            source = "each row's neighbours among the given embeddings"
+def _of_classes(data: Audited) -> Judgement:
+    own, is_known, y = data.own, ~data.is_held, data.y.astype(int)
+    if own.scores is not None:
+        _warn_of_classes(own.scores, data)
+        verdict = audit.probability_verdict(own.scores, y, is_known)
+        source = "the given probabilities"
+    else:
+        classes = np.unique(y[is_known])
+        codes = np.searchsorted(classes[:-1], y)
+        if own.embeddings is not None:
+            verdict, source = audit.neighbour_verdict(own.embeddings, codes, is_known), _NEIGHBOURS
         else:
-            verdict = audit.class_verdict(data.x[rows], y, groups, self._seed)
+            verdict = audit.class_verdict(data.x, codes, data.groups, is_known)
             source = "models that had not seen the row's label"
-        asked, names = _asked(verdict), {k: shortened(name, 30) for k, name in data.names.items()}
-        found = audit.class_reasons(asked, verdict, y, names, lambda k: _place(data.rows, rows[k]))
-        return Judgement(verdict, _for_all(verdict, asked, found), source)
+        is_seen = classes[codes] == y  # nothing is known of a class that only held-out rows have
+        verdict = verdict._replace(
+            suspicion=verdict.suspicion * is_seen,
+            suggested=np.where(is_seen, classes[verdict.suggested.astype(int)], y),
+        )
+    asked, names = _asked(verdict, data), {k: shortened(name, 30) for k, name in data.names.items()}
+    found = audit.class_reasons(asked, verdict, y, is_known, names, partial(_place, data.rows))
+    return Judgement(verdict, _for_all(verdict, data, asked, found), source)
 
-    def _grades(self, rows: np.ndarray, y: Numbers, groups: Any) -> Judgement:
-        own = self._data.own.take(rows)
-        if own.scores is not None:
-            scores, source = own.scores[:, 0], "the given scores"
-        elif own.embeddings is not None:
-            scores = y[audit.similar_rows(own.embeddings, np.arange(len(y)))].mean(axis=1)
-            source = "each row's neighbours among the given embeddings"
-        else:
-            is_flat = groups is None or not has_pairs(y, groups)
-            model = estimators.PairwiseRanker(**self._settings)
-            model.fit(self._data.x[rows], y, None if is_flat else groups)
-            scores, source = estimators.out_of_fold(model), "a ranker's scores from out of fold"
-        verdict = audit.grade_verdict(scores, y, groups)
-        asked = _asked(verdict)
-        found = audit.grade_reasons(asked, verdict, scores, y, groups)
-        return Judgement(verdict, _for_all(verdict, asked, found), source)
 
-    def _sides(self, rows: np.ndarray, y: Numbers, groups: Any) -> Judgement:
-        data, accuracy = self._data, None
-        if (y == 0.5).all():
-            raise ValueError("every outcome is a tie, so there is nothing to judge them by")
-        if data.own.scores is not None:
-            margins = _own_margins(data.own.scores[rows], data.own.titles)[None]
-            source = "the given scores"
-        elif data.kind == "choices":
-            constant = estimators.needs_constant(data.roles.options or (), y)
-            model = estimators.PreferenceModel(**self._settings, constant=constant)
-            margins = estimators.out_of_fold(model.fit(data.x[rows], y, groups))[None]
-            source = "a preference model's scores from out of fold"
-        elif data.kind == "votes":
-            margins = self._margins_of_ratings(rows)[None]
-            source = "ratings that were fitted to other votes"
-        else:
-            margins, is_by_prompt = self._model.margins(rows, y, self._seed)
-            source = "a model of the replies' style and words"
-            if self._encoder:
-                source += ", and their vectors"
-            if len(margins) > 1:
-                source += ", with each reply's record in other pairs"
-            if is_by_prompt:
-                accuracy = float(np.mean((1 + np.sign(margins[-1] * (y - 0.5)))[y != 0.5]) / 2)
-        verdict = audit.choice_verdict(margins, y)
-        if data.kind == "replies":  # no label of two equal texts is better than another
-            is_same = data.x.first[rows] == data.x.second[rows]
-            verdict.suspicion[is_same] = verdict.suggested[is_same] = 0.5
-        asked = _asked(verdict)
-        found = self._reasons_for_sides(rows, verdict, asked)
-        return Judgement(verdict, _for_all(verdict, asked, found), source, accuracy)
+def _of_grades(data: Audited) -> Judgement:
+    own, is_known, y, groups = data.own, ~data.is_held, data.y, data.groups
+    if own.scores is not None:
+        scores, source = own.scores[:, 0], "the given scores"
+    elif own.embeddings is not None:
+        near = audit.similar_rows(own.embeddings, np.arange(len(y)), is_known)
+        scores, source = y[near].mean(axis=1), _NEIGHBOURS
+    else:
+        is_flat = groups is None or not has_pairs(y[is_known], groups[is_known])
+        model = estimators.PairwiseRanker(**_SETTINGS)
+        scores = _out_of_sample(model, data, None if is_flat else groups)
+        source = "a ranker's scores from out of fold"
+    verdict = audit.grade_verdict(scores, y, groups, is_known)
+    asked = _asked(verdict, data)
+    found = audit.grade_reasons(asked, verdict, scores, y, groups, is_known)
+    return Judgement(verdict, _for_all(verdict, data, asked, found), source)
 
-    def _reasons_for_sides(
-        self, rows: np.ndarray, verdict: Verdict, asked: np.ndarray
-    ) -> list[str]:
-        data, records = self._data, [None] * len(asked)
-        if not data.own.is_given and data.kind != "choices":
-            first, second = items(data)[:, rows]
-            records = audit.record_reasons(asked, verdict, first, second, data.y[rows])
-        judge = "the scores favour" if data.own.is_given else "the model favours"
-        sides = {1.0: "the first", 0.5: "a tie", 0.0: "the second"}
-        return [
-            record or f"{judge} {sides[verdict.suggested.item(row)]}"
-            for row, record in zip(asked, records, strict=True)
-        ]
 
-    def _margins_of_ratings(self, rows: np.ndarray) -> Numbers:
-        x, y, margins = self._data.x.iloc[rows], self._data.y[rows], np.zeros(len(rows))
-        count = _VOTE_FOLDS if len(rows) < defaults.MOST_VALIDATED else defaults.FOLDS
-        folds = np.random.default_rng(self._seed).permutation(len(rows)) % count
-        for is_held in folds == np.unique(folds)[:, None]:
-            with warnings.catch_warnings(action="ignore"):  # they are about a board's ranks
-                board = estimators.Leaderboard().fit(x, y, sample_weight=1.0 * ~is_held)
-            margins[is_held] = board.decision_function(x[is_held])
-        return margins
+def _of_sides(data: Audited, encoder: str | None) -> Judgement:
+    is_known, y, accuracy = ~data.is_held, data.y, None
+    if (y[is_known] == 0.5).all():
+        raise ValueError("every outcome is a tie, so there is nothing to judge them by")
+    if data.own.scores is not None:
+        margins = _own_margins(data.own.scores, data.own.titles, is_known)[None]
+        source = "the given scores"
+    elif data.kind == "choices":
+        constant = estimators.needs_constant(data.roles.options or (), y[is_known])
+        model = estimators.PreferenceModel(**_SETTINGS, constant=constant)
+        margins = _out_of_sample(model, data, data.groups)[None]
+        source = "a preference model's scores from out of fold"
+    elif data.kind == "votes":
+        margins, source = _margins_of_ratings(data)[None], "ratings that were fitted to other votes"
+    else:
+        margins, source, accuracy = _margins_of_replies(data, encoder)
+    if data.kind == "replies":  # of two equal texts, neither is the wrong one to prefer
+        y = np.where(data.x.first == data.x.second, 0.5, y)
+    verdict = audit.choice_verdict(margins, y, is_known)
+    asked = _asked(verdict, data)
+    found = _reasons_for_sides(data, verdict, asked)
+    return Judgement(verdict, _for_all(verdict, data, asked, found), source, accuracy)
 
-    @property
-    def _settings(self) -> dict[str, Any]:
-        return {"hidden_layer_sizes": "auto", "nu": np.inf, "random_state": self._seed}
+
+def _out_of_sample(model: Any, data: Audited, groups: Any) -> Numbers:
+    """Each training row's score from out of fold, and each held-out row's from the whole model."""
+    known, held = np.flatnonzero(~data.is_held), np.flatnonzero(data.is_held)
+    model.fit(data.x[known], data.y[known], None if groups is None else groups[known])
+    scores = np.zeros(len(data.y))
+    scores[known] = estimators.out_of_fold(model)
+    if len(held):
+        scores[held] = model.decision_function(data.x[held])
+    return scores
+
+
+def _margins_of_ratings(data: Audited) -> Numbers:
+    is_known, margins, folds = ~data.is_held, np.zeros(len(data.y)), np.full(len(data.y), -1)
+    count = _VOTE_FOLDS if is_known.sum() < defaults.MOST_VALIDATED else defaults.FOLDS
+    folds[is_known] = np.random.default_rng(0).permutation(is_known.sum()) % count
+    for is_asked in folds == np.unique(folds)[:, None]:
+        rows = is_known | is_asked  # asked votes have no weight, but bring their items to the board
+        with warnings.catch_warnings(action="ignore"):  # they are about a board's ranks
+            board = estimators.Leaderboard()
+            board.fit(data.x[rows], data.y[rows], sample_weight=1.0 * ~is_asked[rows])
+        margins[is_asked] = board.decision_function(data.x[is_asked])
+    return margins
+
+
+def _margins_of_replies(data: Audited, encoder: str | None) -> tuple[np.ndarray, str, float | None]:
+    """The margins, their source, and the accuracy on new prompts if that is known."""
+    model = audit.ReplyModel(data.x, encoder, ~data.is_held)
+    if model.merged:
+        pairs = counted(model.merged, "pair")
+        warnings.warn(f"the encoder cannot tell the replies of {pairs} apart", stacklevel=1)
+    margins, is_by_prompt = model.margins(data.y)
+    source = "a model of the replies' style and words"
+    if encoder:
+        source += ", and their vectors"
+    if len(margins) > 1:
+        source += ", with each reply's record in other pairs"
+    hits = (1 + np.sign(margins[-1] * (data.y - 0.5)))[~data.is_held & (data.y != 0.5)] / 2
+    return margins, source, float(hits.mean()) if is_by_prompt else None
+
+
+def _reasons_for_sides(data: Audited, verdict: Verdict, asked: np.ndarray) -> list[str]:
+    records = [None] * len(asked)
+    if not data.own.is_given and data.kind != "choices":
+        first, second = items(data)
+        records = audit.record_reasons(asked, verdict, first, second, data.y, ~data.is_held)
+    subject = "the scores favour" if data.own.is_given else "the model favours"
+    sides = {1.0: "the first", 0.0: "the second"}
+    return [
+        record or f"{subject} {sides[verdict.suggested.item(row)]}"
+        for row, record in zip(asked, records, strict=True)
+    ]
 
 
 def items(data: Audited) -> np.ndarray:
@@ -146,10 +166,10 @@ def items(data: Audited) -> np.ndarray:
     return pd.factorize(np.concatenate([data.x["first"], data.x["second"]]))[0].reshape(2, -1)
 
 
-def _own_margins(scores: np.ndarray, titles: Any) -> Numbers:
+def _own_margins(scores: np.ndarray, titles: Any, is_known: np.ndarray) -> Numbers:
     """One column favours the first side. Two are the first's score and the second's."""
     if scores.shape[1] == 1:
-        return audit.as_margins(scores[:, 0])
+        return audit.as_margins(scores[:, 0], is_known)
     if scores.shape[1] > 2 or (not titles and np.allclose(scores.sum(axis=1), 1)):
         raise ValueError(
             f"for two sides, give {argument('score')} either the chance that the first wins, or "
@@ -171,16 +191,24 @@ def _warn_of_classes(probabilities: np.ndarray, data: Audited) -> None:
             warnings.warn(f"the class '{name}' always has probability 0", stacklevel=1)
 
 
-def _asked(verdict: Verdict) -> np.ndarray:
-    """The most suspect rows, which get a reason of their own."""
-    order = np.argsort(-verdict.suspicion, kind="stable")[:_MOST_EXPLAINED]
-    return order[verdict.suspicion[order] > 0.5]
+def _is_opposed(verdict: Verdict, data: Audited) -> np.ndarray:
+    if data.kind in ("classes", "grades"):
+        return verdict.suggested != data.y
+    return (verdict.suggested - 0.5) * (data.y - 0.5) < 0
 
 
-def _for_all(verdict: Verdict, asked: np.ndarray, found: list[str]) -> np.ndarray:
+def _asked(verdict: Verdict, data: Audited) -> np.ndarray:
+    """The most suspect rows on each side of the split, which get a reason of their own."""
+    order = np.argsort(-verdict.suspicion, kind="stable")
+    order = order[_is_opposed(verdict, data)[order]]
+    sides = (order[data.is_held[order] == is_held] for is_held in (False, True))
+    return np.concatenate([rows[:_MOST_EXPLAINED] for rows in sides])
+
+
+def _for_all(verdict: Verdict, data: Audited, asked: np.ndarray, found: list[str]) -> np.ndarray:
     """A reason for every row: what was `found` for the `asked` ones, and else a general one."""
     usual = ["the evidence does not oppose the label", "the evidence favours another label"]
-    reasons = np.array(usual, object)[1 * (verdict.suspicion > 0.5)]
+    reasons = np.array(usual, object)[1 * _is_opposed(verdict, data)]
     reasons[asked] = found
     return reasons
 
