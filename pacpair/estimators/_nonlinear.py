@@ -1,7 +1,7 @@
 """The scorers with hidden layers: an MLP as given, the network for tables, and its blend."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 
 import jax
@@ -11,8 +11,8 @@ from scipy.special import ndtr
 from pacpair.estimators._feature_map import FeatureMap
 from pacpair.estimators._linear import fit_linear
 from pacpair.estimators._network import Network, random_network, typical_norm
-from pacpair.estimators._ramps import Ramps, folded
-from pacpair.estimators._scaling import Columns, Scaling, survey
+from pacpair.estimators._ramps import Ramps, folded, ramps_needed, sample_of
+from pacpair.estimators._scaling import Columns, Matrix, Scaling, survey
 from pacpair.estimators._scan import warn_of_epochs
 from pacpair.estimators._stopping import Scan, Stopped
 from pacpair.estimators._tasks import best_scale
@@ -59,8 +59,8 @@ def fit_network(problem: Problem) -> Fit:
     if validation is None:
         raise ValueError("a network is stopped by validation, and there are too few rows for that")
     scaling = survey(x, task.groups, robust=settings.robust)
-    scan, ramps = _table_scan(problem, scaling)
-    fits = scan.search(validation, settings.penalties or [0.0])
+    penalties = settings.penalties or [0.0]
+    fits, ramps = _on_ramps(problem, scaling, lambda scan: scan.search(validation, penalties))
     _warn_unless_converged(best := fits[0])
     layers = _averaged(best.networks, 1.0, ramps, scaling, np.zeros(x.shape[1]))
     return Fit(layers, best.history, best.candidate, [fit.candidate for fit in fits], 1.0)
@@ -76,9 +76,10 @@ def fit_blend(problem: Problem) -> Fit:
     if validation is None or x.shape[1] > _MOST_BLENDED:
         return linear
     nu, penalty, _, linear_scores = linear.chosen
-    scan, ramps = _table_scan(problem, linear.map.scaling)
     setting = Candidate(nu if settings.nus else np.inf, penalty if settings.penalties else 0.0)
-    network = scan.stopped(setting, validation)
+    (network,), ramps = _on_ramps(
+        problem, linear.map.scaling, lambda scan: [scan.stopped(setting, validation)]
+    )
     parts = np.stack([linear_scores, network.candidate.held_out])
     sizes = np.array([abs(validation.held.margins(part)).mean() or 1.0 for part in parts])
     if validation.score(1 / sizes @ parts) <= linear.chosen.score:
@@ -96,13 +97,31 @@ def fit_blend(problem: Problem) -> Fit:
     return Fit(layers, network.history, chosen, [*others, chosen], share, constant)
 
 
-def _table_scan(problem: Problem, scaling: Scaling) -> tuple[Scan, Ramps | None]:
+def _on_ramps(
+    problem: Problem, scaling: Scaling, train: Callable[[Scan], list[Stopped]]
+) -> tuple[list[Stopped], Ramps | None]:
+    """Train on a few ramps for each feature, and again on more for those that need them.
+
+    `train` gives the best fit first. The finer ramps are kept if they validate better.
+    """
+    z, validation = scaling(problem.x), problem.validation
+    assert validation is not None
+    if z.shape[1] > _MOST_RAMPED:
+        return train(_table_scan(problem, z, None)), None
+    sample = sample_of(z, problem.rng)
+    coarse = Ramps.of(sample, np.full(z.shape[1], defaults.RAMPS[0]))
+    tried = [(fits := train(_table_scan(problem, z, coarse)), coarse)]
+    fine = Ramps.of(sample, ramps_needed(z, sample, validation, fits[0].candidate.held_out))
+    if len(fine.features) > len(coarse.features):
+        tried.append((train(_table_scan(problem, z, fine)), fine))
+    return max(tried, key=lambda each: each[0][0].candidate.score)
+
+
+def _table_scan(problem: Problem, z: Matrix, ramps: Ramps | None) -> Scan:
     """A network with dropout, a linear skip and a group lasso, on ramps of the features."""
     x, task, _, settings, rng, *_ = problem
-    z = scaling(x)
-    ramps, inputs, features = None, z, np.arange(z.shape[1])
-    if z.shape[1] <= _MOST_RAMPED:
-        ramps = Ramps.of(z, rng)
+    inputs, features = z, np.arange(z.shape[1])
+    if ramps is not None:
         # Inputs of zeros, so that a few ramps more or less do not compile again.
         padding = (0, -len(ramps.features) % 32)
         inputs, features = np.pad(ramps(z), [(0, 0), padding]), np.pad(ramps.features, padding)
@@ -115,7 +134,7 @@ def _table_scan(problem: Problem, scaling: Scaling) -> tuple[Scan, Ramps | None]
         return Network(weights, biases, np.zeros((width, 1)), defaults.DROPOUT)
 
     lasso = defaults.GROUP_LASSO / np.sqrt(x.shape[0])
-    return Scan(inputs, task, settings, rng, start, defaults.STEP_SIZE, lasso, features), ramps
+    return Scan(inputs, task, settings, rng, start, defaults.STEP_SIZE, lasso, features)
 
 
 def _averaged(

@@ -7,13 +7,19 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 from scipy import linalg, sparse
+from scipy.special import expit
 
 from pacpair.estimators._feature_map import Biases, Weights
 from pacpair.estimators._network import Network
-from pacpair.estimators._scaling import Columns, Matrix
+from pacpair.estimators._scaling import Codes, Columns, Matrix, Rows
+from pacpair.estimators._tasks import best_scale
+from pacpair.estimators._validation import Validation
 from pacpair.selection import defaults
 
+Sample = Float[np.ndarray, "rows features"]
+
 _SAMPLED_ROWS = 2**15
+_MOST_ADDED = 512  # ramps, which are held for every row
 
 
 class Ramps(NamedTuple):
@@ -25,16 +31,13 @@ class Ramps(NamedTuple):
     means: Float[np.ndarray, " ramps"]
 
     @classmethod
-    def of(cls, z: Matrix, rng: np.random.Generator) -> "Ramps":
-        """Between each feature's quantiles. A frequent value, such as 0, counts as one share."""
-        sample = _dense(z[rng.permutation(z.shape[0])[:_SAMPLED_ROWS]])
-        levels = np.linspace(0, 1, defaults.RAMPS + 1).clip(defaults.EDGE, 1 - defaults.EDGE)
-        found = []
-        for feature, column in enumerate(sample.T):
-            values, counts = np.unique(column, return_counts=True)
-            shares = np.minimum(counts, max((len(column) - counts.max()) / defaults.RAMPS, 1))
-            knots = np.unique(np.quantile(values, levels, weights=shares, method="inverted_cdf"))
-            found += [(feature, *ends) for ends in pairwise(knots)]
+    def of(cls, sample: Sample, counts: Int[np.ndarray, " features"]) -> "Ramps":
+        """Up to so many for each feature, between its knots."""
+        found = [
+            (feature, *ends)
+            for feature, (column, count) in enumerate(zip(sample.T, counts, strict=True))
+            for ends in pairwise(_knots(column, count))
+        ]
         features, lows, highs = np.array(found or [(0, 0, 1)], float).T
         uncentred = cls(features.astype(int), lows, highs, np.zeros(len(lows)))
         return uncentred._replace(means=uncentred(sample).mean(axis=0, dtype=float))
@@ -43,6 +46,48 @@ class Ramps(NamedTuple):
         lows, widths, means = np.array([self.lows, self.highs - self.lows, self.means], np.float32)
         values = _dense(z)[:, self.features].astype(np.float32)
         return ((values - lows) / widths).clip(0, 1) - means
+
+
+def sample_of(z: Matrix, rng: np.random.Generator) -> Sample:
+    """The rows that place the knots."""
+    return _dense(z[rng.permutation(z.shape[0])[:_SAMPLED_ROWS]])
+
+
+def ramps_needed(
+    z: Matrix, sample: Sample, validation: Validation, held_out: Rows
+) -> Int[np.ndarray, " features"]:
+    """For each feature, the number of ramps that best explains what these scores still get wrong.
+
+    Each row has a slope g and a curvature h of the pairs' log-likelihood in its score. A Newton
+    step d = Σg/Σh within each bin of the feature, from the other folds, gains g·d - h·d²/2.
+    """
+    held = validation.held
+    chances = expit(best_scale(held, held_out) * held.margins(held_out))
+    ends, weights = np.append(held.first, held.second), np.outer([1, -1], held.weights)
+    slopes = np.bincount(ends, (weights * (held.targets - chances)).ravel(), len(held_out))
+    curvatures = np.bincount(ends, (abs(weights) * chances * (1 - chances)).ravel(), len(held_out))
+    folds, ridge = validation.folds.argmax(axis=0), defaults.BIN_PRIOR * curvatures.mean() or 1.0
+
+    def gain(bins: Codes) -> float:
+        """0 unless it is clear."""
+        cells = bins * len(validation.folds) + folds
+        g, h = (
+            np.bincount(bins, v)[bins] - np.bincount(cells, v)[cells] for v in (slopes, curvatures)
+        )
+        steps = g / (h + ridge)
+        gains = slopes * steps - curvatures * steps**2 / 2
+        return gains.sum() if gains.sum() > defaults.RAMP_LEAD * np.linalg.norm(gains) else 0.0
+
+    def gains_of(feature: int) -> list[float]:
+        column = _dense(z[:, [feature]])[:, 0]
+        return [
+            gain(np.searchsorted(_knots(sample[:, feature], k), column)) for k in defaults.RAMPS
+        ]
+
+    gains = np.array([*map(gains_of, range(z.shape[1]))])
+    counts, order = np.take(defaults.RAMPS, gains.argmax(axis=1)), np.argsort(-gains.max(axis=1))
+    counts[order[np.cumsum(counts[order] - defaults.RAMPS[0]) > _MOST_ADDED]] = defaults.RAMPS[0]
+    return counts
 
 
 def folded(
@@ -79,6 +124,14 @@ def folded(
         [np.hstack([hinges, line[:, None] * signs]), second, *weights[1:]],
         [np.r_[-knots[:, 1], 0, 0], *biases],
     )
+
+
+def _knots(column: Rows, count: int) -> Float[np.ndarray, " knots"]:
+    """At the quantiles. A frequent value, such as 0, counts as one share."""
+    values, sizes = np.unique(column, return_counts=True)
+    shares = np.minimum(sizes, max((len(column) - sizes.max()) / count, 1))
+    levels = np.linspace(0, 1, count + 1).clip(defaults.EDGE, 1 - defaults.EDGE)
+    return np.unique(np.quantile(values, levels, weights=shares, method="inverted_cdf"))
 
 
 def _dense(z: Matrix) -> Float[np.ndarray, "rows features"]:

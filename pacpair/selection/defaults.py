@@ -48,7 +48,9 @@ MLP_STEP, LINEAR_STEP = 0.03, 0.2
 MLP_PENALTIES = (1e-3, 1e-2)
 
 # The network for tables.
-RAMPS = 6  # for each feature
+RAMPS = (6, 24, 48, 96)  # for each feature: the first, unless its held-out residuals ask for more
+RAMP_LEAD = 3.0  # standard errors by which they must, since every feature is tried
+BIN_PRIOR = 4.0  # rows without a residual, added to each bin in that trial
 EDGE = 0.005  # the share of the rows beyond each outer knot, so that outliers place none
 HIDDEN = (48, 48)
 DROPOUT = 0.2
