@@ -11,6 +11,7 @@ from experiments.peers import audits, features, tables, votes
 # Name: the function that measures one seed, and the one that writes the tables.
 JOBS = {
     "binary": (features.binary, tables.binary),
+    "fine": (features.fine, tables.fine),
     "queries": (features.queries, tables.queries),
     "neighbours": (features.neighbours, tables.neighbours),
     "retrieval": (features.retrieval, tables.retrieval),
@@ -19,6 +20,7 @@ JOBS = {
     "voters": (votes.voters, tables.voters),
     "simulated": (votes.simulated, tables.simulated),
     "audit_tables": (audits.audit_tables, tables.audit_tables),
+    "audit_clean": (audits.audit_clean, tables.audit_clean),
     "audit_text": (audits.audit_text, tables.audit_text),
     "audit_encoder": (audits.audit_encoder, tables.audit_encoder),
     "audit_cleaning": (audits.audit_cleaning, tables.audit_cleaning),

@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 from lightgbm import LGBMClassifier
 from scipy.special import expit
-from sklearn.datasets import load_digits, load_wine, make_blobs
+from sklearn.datasets import load_digits, load_wine
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, roc_auc_score
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from experiments.known_truth.clean_labels import DESIGNS, most_lost
 from experiments.peers.features import Record
 from experiments.protocol import BINARY_SETS, Features, Labels, read_binary
 from pacpair import workflows
@@ -32,7 +33,7 @@ _audit = functools.partial(workflows.audit, on_progress=lambda *_: None)
 
 
 def audit_tables(data: Path, seed: int) -> Iterator[Record]:
-    """Average precision for a tenth of the labels changed, and the flags on clean data."""
+    """Average precision for a tenth of the labels changed, and how the flags fare."""
     from cleanlab.rank import get_label_quality_scores
 
     sets = {name: read_binary(data, name) for name in BINARY_SETS}
@@ -45,7 +46,7 @@ def audit_tables(data: Path, seed: int) -> Iterator[Record]:
         rng, classes = np.random.default_rng([seed, 1]), truth.max() + 1
         is_wrong = rng.permutation(len(x)) < round(len(x) / 10)
         y = (truth + is_wrong * rng.integers(1, classes, len(x))) % classes
-        rows = _suspects(x, y, seed)
+        rows = _suspects(x, y)
         found = {"pacpair": rows["suspicion"]}
         for method, model in peers.items():
             folds = StratifiedKFold(5, shuffle=True, random_state=seed)
@@ -55,48 +56,51 @@ def audit_tables(data: Path, seed: int) -> Iterator[Record]:
             precision = average_precision_score(is_wrong, suspicion)
             yield Record(name, "10% wrong", "average precision", method, precision)
         is_flagged = rows["flagged"].to_numpy()
-        yield Record(
-            name, "10% wrong", "flags that are right", "pacpair", is_wrong[is_flagged].mean()
-        )
         yield Record(name, "10% wrong", "errors flagged", "pacpair", is_flagged[is_wrong].mean())
-    for name, (x, y) in ({name: sets[name] for name in ("digits", "wine")} | _clean(seed)).items():
-        yield Record(name, "clean", "flagged", "pacpair", _suspects(x, y, seed)["flagged"].mean())
+        yield Record(name, "10% wrong", "flags", "pacpair", is_flagged.sum())
+        yield Record(name, "10% wrong", "right flags", "pacpair", is_flagged[is_wrong].sum())
 
 
-def _clean(seed: int) -> dict[str, tuple[Features, Labels]]:
-    """2,000 rows each, of classes that lie apart, touch and overlap."""
-    rng = np.random.default_rng([seed, 3])
-    x = rng.normal(size=(2000, 6))
-    total = x[:, 0] + x[:, 1]
-    return {
-        "five Gaussian blobs": make_blobs(2000, 10, centers=5, cluster_std=3.0, random_state=seed),
-        "four classes cut from a sum of two features": (x, pd.qcut(total, 4, labels=False)),
-        "two classes from a logistic model": (x, 1 * (rng.random(len(x)) < expit(2 * total))),
-    }
+def audit_clean(data: Path, seed: int) -> Iterator[Record]:
+    """The flags where no label was changed."""
+    designs = {name: draw(np.random.default_rng([seed, 3])) for name, draw in DESIGNS.items()}
+    for name, load in (("digits", load_digits), ("wine", load_wine)):
+        x, y = load(return_X_y=True)
+        designs[name] = pd.DataFrame(x).add_prefix("x").assign(label=y), 0 * y
+    for name, (frame, subgroups) in designs.items():
+        rows = _audit(frame, holdout=0).suspects
+        yield Record(name, "clean", "flagged", "pacpair", rows["flagged"].mean())
+        yield Record(name, "clean", "most lost", "pacpair", most_lost(rows, subgroups))
 
 
-def _suspects(x: Features, y: Labels, seed: int) -> pd.DataFrame:
+def _suspects(x: Features, y: Labels) -> pd.DataFrame:
     frame = pd.DataFrame(x).add_prefix("x").assign(label=y)
-    return _audit(frame, holdout=0, seed=seed).suspects.sort_index()
+    return _audit(frame, holdout=0).suspects.sort_index()
 
 
 def audit_text(data: Path, seed: int) -> Iterator[Record]:
     """Accuracy on new prompts, and the AUROC of finding a fifth of the pairs reversed."""
     for name in _TEXTS:
         pairs, rng = _majorities(data, name), np.random.default_rng([seed, 2])
-        accuracy = _audit(pairs, seed=seed).summary["accuracy_on_new_prompts"]
+        accuracy = _audit(pairs.sample(frac=1, random_state=seed)).summary[
+            "accuracy_on_new_prompts"
+        ]
         yield Record(name, "clean", "accuracy", "pacpair", accuracy)
         for condition, rows in (("flip", pairs), ("flip, no reply recurs", _disjoint(pairs, rng))):
             is_flipped, flipped = rng.random(len(rows)) < 0.2, rows.copy()
             sides = ["chosen", "rejected"]
             flipped.loc[is_flipped, sides] = rows.loc[is_flipped, sides[::-1]].to_numpy()
-            suspicion = _audit(flipped, seed=seed).suspects.sort_index()["suspicion"]
-            yield Record(name, condition, "AUROC", "pacpair", roc_auc_score(is_flipped, suspicion))
+            found = _audit(flipped).suspects.sort_index()
+            auroc = roc_auc_score(is_flipped, found["suspicion"])
+            yield Record(name, condition, "AUROC", "pacpair", auroc)
+            yield Record(name, condition, "recall", "pacpair", found["flagged"][is_flipped].mean())
+            yield Record(name, condition, "false", "pacpair", found["flagged"][~is_flipped].mean())
 
 
 def audit_encoder(data: Path, seed: int) -> Iterator[Record]:
     for name in _TEXTS:
-        summary = _audit(_majorities(data, name), encoder=ENCODER, seed=seed).summary
+        pairs = _majorities(data, name).sample(frac=1, random_state=seed)  # for other folds
+        summary = _audit(pairs, encoder=ENCODER).summary
         yield Record(name, "clean", "accuracy", "pacpair", summary["accuracy_on_new_prompts"])
 
 

@@ -19,20 +19,20 @@ _SETTINGS = {
     "lambda_l2": 5,
     "verbose": -1,
 }
-_FEWEST_ROUNDS, _MOST_ROUNDS = 25, 400
+_FEWEST_ROUNDS = 25
 
 
 class ValidatedLightGBM:
     """The mean of three folds' models, at the round of the best mean AUC out of fold."""
 
-    def __init__(self, seed: int) -> None:
-        self.seed = seed
+    def __init__(self, seed: int, most_rounds: int = 400) -> None:
+        self.seed, self.most_rounds = seed, most_rounds
 
     def fit(self, x: Features, y: Labels) -> Self:
         found = lightgbm.cv(
             _SETTINGS | {"seed": self.seed},
             lightgbm.Dataset(x, y),
-            _MOST_ROUNDS,
+            self.most_rounds,
             folds=StratifiedKFold(3, shuffle=True, random_state=self.seed),
             return_cvbooster=True,
         )

@@ -16,7 +16,9 @@ _SET_NAMES = {
 _LOWER_IS_BETTER = {"log loss", "error on clean pairs"}
 
 
-def _pivot(means: pd.DataFrame, rows: str, columns: str | list[str], **only: str) -> pd.DataFrame:
+def _pivot(
+    means: pd.DataFrame, rows: str | list[str], columns: str | list[str], **only: str
+) -> pd.DataFrame:
     """The mean of the records whose fields are as in `only`. Several `columns` share one header."""
     for field, value in only.items():
         means = means[means[field] == value]
@@ -47,6 +49,10 @@ def binary(means: pd.DataFrame) -> None:
     title = "AUROC of finding the corrupted rows"
     table = _methods(means, title, "condition", metric="suspicion AUROC")
     publish("accuracy", "binary-suspicion", table)
+
+
+def fine(means: pd.DataFrame) -> None:
+    publish("accuracy", "fine", _methods(means, "AUC", "data"))
 
 
 def queries(means: pd.DataFrame) -> None:
@@ -85,22 +91,30 @@ def simulated(means: pd.DataFrame) -> None:
 def audit_tables(means: pd.DataFrame) -> None:
     precision = _pivot(means, "data", "method", metric="average precision")
     flags = _pivot(means, "data", "metric", condition="10% wrong", method="pacpair")
+    flags["right"] = flags["right flags"] / flags["flags"]  # NaN for a set without flags
     precision.loc["Mean"], flags.loc["Mean"] = precision.mean(), flags.mean()
     table = best_in_bold(precision, "row").rename(columns={"pacpair": "Average precision: pacpair"})
-    table["Flags on a changed label"] = flags["flags that are right"].map("{:.0%}".format)
+    table["Flags on a changed label"] = flags["right"].map("{:.0%}".format, na_action="ignore")
     table["Changed labels flagged"] = flags["errors flagged"].map("{:.0%}".format)
     publish("audit", "tables", titled(table, "Set"))
-    clean = _pivot(means, "data", "metric", condition="clean").map("{:.1%}".format)
-    publish("audit", "clean", titled(clean.set_axis(["Flagged"], axis=1), "No label changed"))
+
+
+def audit_clean(means: pd.DataFrame) -> None:
+    table = _pivot(means, "data", "metric").map("{:.1%}".format)
+    table.columns = ["Rows flagged", "Most of one label in one subgroup"]
+    publish("audit", "clean", titled(table, "No label changed"))
 
 
 def audit_text(means: pd.DataFrame) -> None:
     names = {
-        "flip": "AUROC of finding the reversed pairs",
-        "flip, no reply recurs": "The same, on a few hundred pairs in which no reply recurs",
-        "clean": "Accuracy on held-out prompts, with none reversed",
+        ("flip", "AUROC"): "AUROC of finding the reversed pairs",
+        ("flip", "recall"): "Reversed pairs flagged",
+        ("flip", "false"): "Other pairs flagged",
+        ("flip, no reply recurs", "AUROC"): "AUROC on a few hundred pairs in which no reply recurs",
+        ("flip, no reply recurs", "recall"): "Reversed pairs flagged among those",
+        ("clean", "accuracy"): "Accuracy on held-out prompts, with none reversed",
     }
-    table = _pivot(means, "condition", "data").loc[list(names)].rename(names)
+    table = _pivot(means, ["condition", "metric"], "data").loc[[*names]].set_axis([*names.values()])
     publish("audit", "text", titled(table.map(score), "Style and TF-IDF"))
 
 

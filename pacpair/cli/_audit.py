@@ -53,7 +53,7 @@ Examples:
     "--holdout",
     type=click.FloatRange(0, 0.9),
     callback=refuse_nan,
-    help="The share that fit will hold out, which is never flagged; 0 if you need no certificate. "
+    help="The share that fit will hold out, which is always kept; 0 if you need no certificate. "
     f"By default {defaults.HOLDOUT} for rows that fit reads, and otherwise 0.",
 )
 @seed_option

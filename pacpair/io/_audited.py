@@ -10,7 +10,7 @@ from pacpair.io import _dataset, _labels, _replies
 from pacpair.io._amounts import find_unit
 from pacpair.io._feature_rules import Training
 from pacpair.io._layouts import VoteColumns, complete
-from pacpair.io._own_model import OwnModel
+from pacpair.io._own_model import OwnModel, require_matching_columns
 from pacpair.io._replies import Ballots, Sides
 from pacpair.io._roles import Assignment, Roles, assign, has_pairs
 from pacpair.io._shown import Shown
@@ -145,6 +145,7 @@ def _of_features(table: Table, request: Request) -> Audited:
             is_text = own.is_of_frame and table.cells[label].is_text
             own = own.by_class([*names.values()], sort_as_text=is_text)
             names = dict(enumerate([*names.values(), *own.titles[len(names) :]]))
+            require_matching_columns(own.take(np.flatnonzero(is_kept)).scores, y, [*names.values()])
     keys = _feature_keys(table, assignment) if has_features else None
     found = Audited(kind, y, names, rows, is_held, x, own, roles, Shown.of(table, columns), groups)
     ballots = _of_voter(table, request.voter or (roles.options and roles.group), y)

@@ -88,4 +88,8 @@ def _cells(column: Any) -> Cells:
 
 def _plain(value: Any) -> Any:
     """pandas reads Parquet's lists as arrays, whose text has no commas and leaves values out."""
-    return [*map(_plain, value.tolist())] if isinstance(value, np.ndarray) and value.ndim else value
+    if isinstance(value, dict):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim):
+        return [*map(_plain, value if isinstance(value, list) else value.tolist())]
+    return value

@@ -6,14 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from scipy.special import softmax
+from scipy.special import bdtrc, softmax
 
 from pacpair.io._amounts import read_quantities
 from pacpair.io._syntax import argument
 from pacpair.io._table import Indices, Mask, Table
-from pacpair.io._words import counted, listing, normalise
+from pacpair.io._words import counted, listing, normalise, quoted
 
 Values = Float[np.ndarray, "rows columns"]
+
+_FALSE_ALARMS = 1e-3  # the chance that a useless model seems to have its columns out of order
 
 
 class OwnModel(NamedTuple):
@@ -90,6 +92,29 @@ class OwnModel(NamedTuple):
         order = [*found, *np.setdiff1d(range(scores.shape[1]), found)]
         titles = [self.titles[k] for k in order] if self.titles else ()
         return self._replace(scores=scores[:, order], titles=titles)
+
+
+def require_matching_columns(probabilities: Any, labels: Indices, names: Sequence[str]) -> None:
+    """Refuse probabilities in which one class's column is plainly another's.
+
+    Most rows of the first class then go to the second, and the second's own rows go elsewhere. A
+    class that the model merely cannot find leaves the others their rows.
+    """
+    count, predicted = len(names), probabilities.argmax(axis=1)
+    sizes = np.bincount(labels, minlength=count)
+    own = np.bincount(labels[predicted == labels], minlength=count)
+    (classes, rivals), moved = np.unique([labels, predicted], axis=1, return_counts=True)
+    is_clear = bdtrc(moved - 1, moved + own[classes], 0.5) < _FALSE_ALARMS / count
+    is_clear &= (2 * moved > sizes[classes]) & (4 * own[rivals] < sizes[rivals])
+    if is_clear.any():
+        k = np.flatnonzero(is_clear)[0]
+        name, rival = quoted(names[classes[k]]), quoted(names[rivals[k]])
+        raise ValueError(
+            f"the columns of {argument('score')} do not match the classes: {moved[k]:,} of the "
+            f"{sizes[classes[k]]:,} rows of {name} score highest in the column taken for {rival}, "
+            f"and few rows of {rival} do. Name each column for its class; without names, they are "
+            "read in the sorted order of the labels"
+        )
 
 
 def _column_of(name: str, titles: Sequence[str]) -> int:

@@ -6,7 +6,7 @@ import itertools
 import json
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,10 +23,11 @@ _RANKED = [("chosen", "rejected"), ("chosen_response", "rejected_response")]
 _RANKED += [("response_chosen", "response_rejected"), ("text_chosen", "text_rejected")]
 _MARKS = [("a", "b"), ("1", "2"), ("x", "y"), ("left", "right"), ("0", "1")]
 _STEMS = ("response", "answer", "reply", "conversation", "completion", "output", "result")
-_STEMS += ("summary", "argument", "arg", "text")
-_PROMPTS = ("prompt", "question", "instruction", "input", "query", "title", "text", "prompt_id")
+_STEMS += ("summary", "argument", "arg", "text", "human_ref")
+_PROMPTS = ("history", "context", "title", "prompt", "question", "instruction", "input", "query")
+_PROMPTS += ("text", "prompt_id")
 _OUTCOMES = ("winner", "label", "choice", "preference", "preferred", "votes", "vote", "value")
-_OUTCOMES += ("better_response_id", "human_preference")
+_OUTCOMES += ("better_response_id", "human_preference", "overall_preference", "labels")
 _VOTERS = ("voter", "worker", "judge", "annotator", "turkid")
 _WORDS_IN_A_NAME = 4
 
@@ -35,7 +36,10 @@ _TURN = re.compile(
     r"\n(?:Assistant|ASSISTANT|### Assistant|### Response):|<\|im_start\|>assistant|<\|assistant\|>"
     r"|\[/INST\]|<\|start_header_id\|>assistant<\|end_header_id\|>|<start_of_turn>model"
 )
-_ASKERS = ("user", "human", "system")
+_ASKERS = ("user", "human", "system", "developer")
+_BODY = ("content", "value", "text")
+_ENVELOPE = ("role", "from", "type", "id", "tool_call_id")  # the keys that say nothing
+_MESSAGES = re.compile(r"""\[\s*\{.*?["'](?:role|from)["']\s*:""", re.DOTALL)
 
 
 class Sides(NamedTuple):
@@ -172,20 +176,40 @@ def _ballots(table: Table, voter: str | None, rows: Indices, votes: Numbers) -> 
 
 def read_texts(table: Table, sides: Sides, group: str | None) -> tuple[Texts, Texts, Texts]:
     """Each row's prompt, and its two replies without whatever turns they share."""
-    found = (table.first_of([name]) for name in _PROMPTS)
-    usual = [name for name in found if name and name not in sides.columns]
-    usual.sort(key=table.is_numeric)  # the words of a prompt say more than its number
-    column = table.column(group) if group else None
-    if group is None and usual:
-        column = usual[0]
-    prompts = table.written(column) if column else [""] * len(table)
-    rows = map(split_replies, prompts, table.written(sides.first), table.written(sides.second))
-    parts = zip(*rows, strict=True)
+    columns = _prompt_columns(table, sides, group)
+    for column in (*columns, *sides.columns):
+        is_broken = [_are_broken_messages(cell) for cell in table.written(column)]
+        problem = "{} is a list of messages that cannot be read; save the data as JSON or Parquet"
+        table.refuse(np.array(is_broken), column, problem)
+    cells = zip(*map(table.written, (*sides.columns, *columns)), strict=True)
+    parts = zip(*(split_replies(given, a, b) for a, b, *given in cells), strict=True)
     prompts, first, second = (np.array([*map(_as_it_looks, part)], object) for part in parts)
     if count := len({*prompts} - {""}):
-        where = f"in {quoted(column)}" if column else "from what the two texts share"
+        where = f"in {listing(columns)}" if columns else "from what the two texts share"
         table.notes.append(f"{counted(count, 'prompt')} {where}; see {argument('group')}.")
+    elif group is None:
+        others = [name for name in table.columns if name not in sides.columns]
+        if texts := [k for k in others if _is_text(table, [k]) and _are_prose(table, [k])]:
+            raise table.error(
+                f"is the prompt in {listing(texts)}? Give {argument('group', texts[0])}, or "
+                f"{argument('group', '')} if there is none"
+            )
     return prompts, first, second
+
+
+def _prompt_columns(table: Table, sides: Sides, group: str | None) -> list[str]:
+    """Those that hold a part of the prompt's words, or else one that numbers the prompts."""
+    if group is not None:
+        return [table.column(group)] if group else []
+    found = (table.first_of([name]) for name in _PROMPTS)
+    usual = [name for name in found if name and name not in sides.columns]
+    texts = [name for name in usual if _is_text(table, [name]) and normalise(name) != "prompt_id"]
+    return texts or usual[:1]
+
+
+def _are_broken_messages(cell: str) -> bool:
+    """Such as an array of them that pandas printed into a CSV file, without commas."""
+    return bool(_MESSAGES.match(cell)) and cell.endswith("}]") and _as_list(cell) == [cell]
 
 
 def _as_it_looks(text: str) -> str:
@@ -193,17 +217,18 @@ def _as_it_looks(text: str) -> str:
     return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
 
 
-def split_replies(prompt: str, first: str, second: str) -> tuple[str, str, str]:
-    """The prompt with the turns that both texts open with, and the rest of each.
+def split_replies(prompt: Sequence[str], first: str, second: str) -> tuple[str, str, str]:
+    """The prompt's parts with the turns that both texts open with, and the rest of each.
 
-    >>> split_replies("", "Human: Hi\\n\\nAssistant: No", "Human: Hi\\n\\nAssistant: Nobody")
+    >>> split_replies([], "Human: Hi\\n\\nAssistant: No", "Human: Hi\\n\\nAssistant: Nobody")
     ('Human: Hi\\n\\nAssistant:', 'No', 'Nobody')
     """
     a, b = [*_turns(first)], [*_turns(second)]
     shared = [turn for turn, _ in itertools.takewhile(_are_equal, zip(a, b, strict=False))]
     if len(shared) == min(len(a), len(b)) and shared and not shared[-1][0]:
         shared = shared[:-1]  # a text's own last answer is never its prompt
-    opening = [text for _, text in shared]
+    # Texts that open differently, as with two system prompts, still have their questions.
+    opening = [text for _, text in shared] or [text for is_asked, text in a if is_asked]
     first, second = (
         "\n\n".join(text for is_asked, text in turns[len(shared) :] if not is_asked)
         for turns in (a, b)
@@ -212,7 +237,7 @@ def split_replies(prompt: str, first: str, second: str) -> tuple[str, str, str]:
         ends = (found.end() for found in _TURN.finditer(first))
         end = max(end for end in ends if second.startswith(first[:end]))
         opening, first, second = [*opening, first[:end]], first[end:].strip(), second[end:].strip()
-    given = [text for _, text in _turns(prompt) if text not in opening]
+    given = [text for part in prompt for _, text in _turns(part) if text not in opening]
     return "\n\n".join(filter(None, given + opening)), first, second
 
 
@@ -228,7 +253,7 @@ def _turns(cell: str) -> Iterator[tuple[bool, str]]:
     for part in parts:
         if isinstance(part, dict):
             role = str(part.get("role", part.get("from"))).lower()
-            yield role in _ASKERS, _words(part.get("content", part.get("value")))
+            yield role in _ASKERS, _words(part)
         else:
             yield False, (part or "").strip()
 
@@ -238,10 +263,24 @@ def _is_message(part: Any) -> bool:
 
 
 def _words(content: Any) -> str:
-    if isinstance(content, list):  # parts, some of which may be images
-        parts = (part.get("text") if isinstance(part, dict) else part for part in content)
-        return "\n".join(filter(None, map(_words, parts)))
-    return "" if content is None else str(content).strip()
+    """All that a message says: its text, or the text, tool calls and images of its parts."""
+    if isinstance(content, list):
+        return "\n".join(filter(None, map(_words, content)))
+    if not isinstance(content, dict):
+        return "" if content is None else str(content).strip()
+    texts = [_words(content.get(key)) for key in _BODY]
+    others = [_spelled({k: v}) for k, v in sorted(content.items()) if k not in _BODY + _ENVELOPE]
+    return "\n".join(filter(None, texts + others))
+
+
+def _spelled(value: Any) -> str:
+    """Nested values as text, without the empty fields that Parquet adds."""
+    if isinstance(value, dict):
+        fields = ((key, _spelled(each)) for key, each in sorted(value.items()))
+        return ", ".join(f"{key}: {text}" for key, text in fields if text)
+    if isinstance(value, list):
+        return "; ".join(filter(None, map(_spelled, value)))
+    return "" if value is None else str(value)
 
 
 def _as_list(cell: str) -> list[Any]:

@@ -19,8 +19,12 @@ _CONFLICTS = {
 }
 _BIASES = {"first": "The first side", "longer": "The longer reply"}
 _CAUTION = (
-    "A flag says that the evidence disagrees with the label. The count is no rate of wrong labels: "
-    "flagged rows may be right, and among the hard cases that a model most needs."
+    "A flag says that a wrong label explains the row better than luck does. The count is no rate "
+    "of wrong labels: some flagged rows are right, and wrong labels that look right are not found."
+)
+_NO_FLAG = (
+    "That does not make every label right: a wrong one that luck could explain is not flagged. "
+    "suspects.csv still puts all rows in order."
 )
 
 
@@ -28,7 +32,7 @@ def audit_result(summary: Summary) -> str:
     flagged, total = summary["flagged_rows"], summary["audited_rows"] - summary["held_out_rows"]
     rows = counted(total, "training row" if summary["held_out_rows"] else "row")
     if summary["is_weak"]:
-        return f"The evidence is too weak for flags to mean much; it flags {flagged:,} of {rows}."
+        return f"The evidence is too weak to tell a wrong label from luck in any of the {rows}."
     if not flagged:
         return f"None of the {rows} stands out as worth checking."
     return f"{flagged:,} of {rows} {'is' if flagged == 1 else 'are'} worth checking."
@@ -39,7 +43,7 @@ def audit_lines(summary: Summary, out: Path) -> list[str]:
     return [
         "",
         summary["result"],
-        _CAUTION if summary["flagged_rows"] else "Wrong labels that look right are not found.",
+        _CAUTION if summary["flagged_rows"] else _NO_FLAG,
         *_evidence(summary),
         *_conflicts(summary),
         *_biases(summary),
@@ -67,12 +71,12 @@ def audit_report(
         figures["held out"] = f"{summary['held_out_rows']:,}"
     plots = _plots.forecasts(verdict.forecasts, verdict.outcomes, is_binary=verdict.is_binary)
     sections = [
-        _suspects(summary, data, rows),
+        Section("How far to trust this", _evidence(summary), plots, in_halves=True),
         Section("Held-out rows", _held_out(summary)),
+        _suspects(summary, data, rows),
         Section("Conflicts", _conflicts(summary), table=_head(conflicts)),
         Section("Biases", _biases(summary)),
         Section("Voters", _voters(summary), table=_head(suspect_voters)),
-        Section("How far to trust this", _evidence(summary), plots, in_halves=True),
     ]
     return render(summary, figures, [section for section in sections if section.paragraphs])
 
@@ -83,10 +87,9 @@ def _head(table: pd.DataFrame | None) -> pd.DataFrame | None:
 
 def _suspects(summary: Summary, data: Audited, rows: pd.DataFrame) -> Section:
     rows = rows.reset_index(drop=True)
-    flagged: Any = rows.loc[rows["flagged"]].nlargest(_CARDS, "suspicion")
+    flagged: Any = rows.loc[rows["flagged"] & ~rows["held_out"]].nlargest(_CARDS, "suspicion")
     if not len(flagged):
-        text = "No row is flagged. Wrong labels that look right are not found."
-        return Section("Rows to check", [f"{text} suspects.csv still puts all rows in order."])
+        return Section("Rows to check", [f"There are none. {_NO_FLAG}"])
     said = "The label favours" if data.kind in ("replies", "votes", "choices") else "The label is"
     cards = [
         Card(
@@ -121,8 +124,6 @@ def _evidence(summary: Summary) -> list[str]:
     )
     if (accuracy := summary["accuracy_on_new_prompts"]) is not None:
         text += f" From the texts alone, it predicts {accuracy:.1%} of the choices on new prompts."
-    if summary["is_weak"]:
-        text += " That is too weak to tell a wrong label from a hard case, so read before you drop."
     return [text]
 
 
@@ -170,10 +171,11 @@ def _held_out(summary: Summary) -> list[str]:
         text = "No rows are held out, so a certificate after cleaning needs fresh rows to test on."
         return [text] if is_for_fit else []
     ignored = [argument("ignore", name) for name in summary["read"]["score"]]
+    flagged = summary["flagged_held_out_rows"]
+    marked = f", though suspects.csv flags {flagged:,} of them" if flagged else ""
     return [
         f"{counted(count, 'row is', 'rows are')} held out for fit's certificate, which cleaning "
-        "them would void. They have a suspicion, but are never flagged, and stay among the kept "
-        "rows. "
+        f"them would void. They all stay among the kept rows{marked}. "
         f"Give fit the same flags{''.join(f', and {flag}' for flag in ignored)}. If you need no "
         f"certificate, give {argument('holdout', 0)}."
     ]

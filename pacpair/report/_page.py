@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import jinja2
 import pandas as pd
 
-from pacpair.io import printable, shortened
+from pacpair.io import printable
 
 Summary = Mapping[str, Any]  # as in summary.json
 
-_LONGEST_TEXT, _LONGEST_VALUE = 700, 60
+_LONGEST_TEXT = 20_000  # characters; a long text scrolls in its box
+_LONGEST_VALUE = 60  # that shares its line with others
 
 
 class Card(NamedTuple):
@@ -22,12 +23,15 @@ class Card(NamedTuple):
     values: Mapping[str, str]
     is_prose: bool = False
 
+    def is_text(self, name: str) -> bool:
+        return self.is_prose or len(self.values[name]) > _LONGEST_VALUE
+
     def lines(self, name: str) -> list[str]:
-        """A value cut short. A prompt keeps its end, which is what the replies answer."""
-        text, length = self.values[name], _LONGEST_TEXT if self.is_prose else _LONGEST_VALUE
-        if self.is_prose and name == "prompt":
-            return shortened(text[::-1], length)[::-1].splitlines()
-        return shortened(text, length).splitlines()
+        """A huge text loses its middle, since a prompt's end is what the replies answer."""
+        text, half = self.values[name], _LONGEST_TEXT // 2
+        if len(text) > _LONGEST_TEXT:
+            text = f"{text[:half]}\n[… {len(text) - 2 * half:,} characters …]\n{text[-half:]}"
+        return text.splitlines()
 
 
 class Section(NamedTuple):

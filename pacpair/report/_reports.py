@@ -48,8 +48,8 @@ def fit_report(
         } | figures
     plots = _plots.forecasts(*forecasts, is_binary=True)
     sections = [
-        _suspects(rows, shown),
         Section("Certificate", _certificate(summary), plots, in_halves=True),
+        _suspects(rows, shown),
         _features(summary, effects),
     ]
     if nu < np.inf:
@@ -62,8 +62,9 @@ def fit_report(
 
 def _suspects(rows: pd.DataFrame, shown: Shown) -> Section:
     text = (
-        "The training rows whose labels surprise the model most. That is a reason to look, not "
-        "proof of a mistake. suspects.csv lists them all, and an audit says how many are worth it."
+        "The training rows whose labels are likeliest to be wrong, by this model's scores. "
+        "Suspicion is that chance; below a half, luck explains the label better. suspects.csv "
+        "lists all rows, and an audit gives reasons."
     )
     top: Any = rows.nlargest(_SUSPECTS, "suspicion")
     cards = [

@@ -71,9 +71,9 @@ def audit(
             like voter or worker.
         first, second: the columns of two items or two replies, if their names are unusual.
         encoder: for replies, a sentence encoder's name on the Hugging Face hub, or its folder.
-        holdout: the share that `fit` will hold out. Those rows are never flagged, and have no
-            bearing on the others. By default it is fit's own for rows that `fit` reads, and else 0.
-        seed: fit's seed, which fixes the split; it also fixes the folds.
+        holdout: the share that `fit` will hold out. Those rows stay in `kept` even if flagged,
+            and bear on no other row. By default it is fit's own for rows that `fit` reads, and else 0.
+        seed: fit's seed, which fixes the split. Nothing else depends on it.
         id, ignore, categorical, feature, order, best, options: as in `fit`.
         first_wins, second_wins, tie, skip: as in `fit`.
         header, separator, decimal, encoding, sheet, on_progress: as in `fit`.

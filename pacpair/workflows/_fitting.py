@@ -8,10 +8,12 @@ import pandas as pd
 from jaxtyping import Int
 from sklearn.base import clone
 
+from pacpair import audit
 from pacpair.estimators import (
     PairwiseRanker,
     PreferenceModel,
     needs_constant,
+    out_of_fold,
     sample_of_pairs,
     sample_of_rows,
 )
@@ -80,18 +82,27 @@ def train_and_test(
 
     job.stage("writing the report")
     scores = model.decision_function(training.x)
-    suspects = job.by_suspicion(training.rows.assign(score=scores.round(6)), model.suspicion_)
+    suspicion = _suspicion(model, training)
+    suspects = job.by_suspicion(training.rows.assign(score=scores.round(6)), suspicion)
     compared = _compared(training)
     x = training.x.reshape(-1, training.x.shape[-1])
     score = model.score_items if roles.options else model.decision_function
     effects = feature_effects(score, x, compared, encoder.features)
     margins = np.where(training.y < 0.5, -scores, scores)
     margins = margins if roles.options else np.subtract(*scores[compared])
-    rows = training.rows.assign(score=scores, suspicion=model.suspicion_)
+    rows = training.rows.assign(score=scores, suspicion=suspicion)
     forecasts = _forecasts(model, held)
     report = fit_report(summary, model.history_, margins, effects, rows, shown, forecasts)
     model_json = scorer_json(model, encoder, roles.id)
     return job.finish(model_json, suspects=suspects, report=report, certificate=certificate)
+
+
+def _suspicion(model: Any, training: Subset) -> np.ndarray:
+    """The audit's, with this model's scores from out of fold as the evidence."""
+    scores, is_known = out_of_fold(model), np.ones(len(training.y), bool)
+    if isinstance(model, PreferenceModel):
+        return audit.choice_verdict(scores[None], training.y, is_known).suspicion
+    return audit.grade_verdict(scores, training.y, training.groups, is_known).suspicion
 
 
 def _forecasts(model: Any, held: Subset | None) -> tuple[np.ndarray, np.ndarray]:

@@ -155,6 +155,7 @@ class AuditResult(Result):
         conflicts: the `kind` and `set` of rows whose labels cannot all be right; None if none are.
         suspect_voters: the voters, most suspect first; None if there are none.
         kept, flagged: a DataFrame's own rows, in two parts. Those of files are only written.
+            A held-out row is always kept.
     """
 
     conflicts: pd.DataFrame | None

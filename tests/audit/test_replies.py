@@ -92,11 +92,11 @@ def test_messages_survive_parquet_and_a_dataframe(plain, tmp_path):
 def test_a_shared_prefix_is_cut_at_its_last_turn(parts):
     question, earlier, a, b = parts
     prompt = f"Human: {question}\n\nAssistant: {earlier}\n\nHuman: And?\n\nAssistant:"
-    assert split_replies("", f"{prompt} {a}", f"{prompt} {b}") == (prompt, a, b)
+    assert split_replies([], f"{prompt} {a}", f"{prompt} {b}") == (prompt, a, b)
 
 
 def test_an_answer_that_is_a_list_stays_text():
-    assert split_replies("Sort", "[1, 2]", "[oops") == ("Sort", "[1, 2]", "[oops")
+    assert split_replies(["Sort"], "[1, 2]", "[oops") == ("Sort", "[1, 2]", "[oops")
 
 
 def test_texts_that_look_alike_are_audited_alike():
