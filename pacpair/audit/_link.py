@@ -7,7 +7,7 @@ mistakes do not, so only the rows of which the evidence is sure can show that mi
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy.optimize import minimize
 from scipy.special import betaincinv, expit, softmax
 
@@ -15,7 +15,9 @@ from pacpair.selection import defaults
 
 Evidence = Float[np.ndarray, "sources rows labels"]  # higher for a likelier label
 PerLabel = Float[np.ndarray, "rows labels"]
+Confusion = Float[np.ndarray, "labels labels"]  # from the right label to the written one
 Rows = Float[np.ndarray, " rows"]
+Mask = Bool[np.ndarray, " rows"]
 Codes = Int[np.ndarray, " rows"]
 
 _RATE_SCALE = 10  # gives the rate about the size of the other numbers, as L-BFGS prefers
@@ -30,7 +32,7 @@ class Link(NamedTuple):
     weights: Float[np.ndarray, " sources"]
     biases: Float[np.ndarray, " labels"]
     rate: float
-    confusion: Float[np.ndarray, "labels labels"]
+    confusion: Confusion
 
     def chances(self, evidence: Evidence) -> PerLabel:
         return softmax(np.tensordot(self.weights, evidence, 1) + self.biases, axis=1)
@@ -75,47 +77,77 @@ class Noise(NamedTuple):
         return clean + self.credence * (noisy - clean)
 
 
-def fit_noise(evidence: Evidence, labels: Codes, weights: Rows) -> Noise:
-    """Both accounts by maximum likelihood, and the credence from their likelihood ratio."""
+def fit_noise(evidence: Evidence, labels: Codes, weights: Rows, *, is_measured: bool) -> Noise:
+    """Both accounts by maximum likelihood, and the credence from their likelihood ratio.
+
+    Args:
+        is_measured: whether the evidence comes from continuous measurements. Where the classes lie
+            apart, all rows are equally sure, and the likelihood cannot choose between the accounts.
+            Clusters of measurements are then taken for the classes; categories, for groups at risk.
+    """
     sources, _, count = evidence.shape
-    # Slips seldom hit a rare label, or one that is hard to tell would be explained by them whole.
-    shares = (np.bincount(labels, weights, count) + 1 / count) / (weights.sum() + 1)
-    slips = np.tile(np.minimum(defaults.RARITY * shares, 1 / count), (count, 1))
-    slips += np.diag(1 - slips.sum(axis=1))
-    start = Link(np.zeros(sources), np.zeros(count), defaults.SLIPS, slips)
+    start = Link(np.zeros(sources), np.zeros(count), defaults.SLIPS, _slips(labels, weights, count))
     clean = _fitted(start, (defaults.SLIPS, defaults.SLIPS), evidence, labels, weights)
-
-    # Every class loses labels at one rate, and they go where its rows' other labels are seen to.
-    chances = clean.chances(evidence)
-    expected = chances.argmax(axis=1)
-    confusion = np.zeros((count, count))
-    np.add.at(confusion, (expected, labels), weights)
-    confusion = confusion.clip(1)  # for each row, the count of the others plus one
-    np.fill_diagonal(confusion, 0)
-    confusion /= confusion.sum(axis=1, keepdims=True)
-    highest = np.clip(_highest_rate(chances, labels, weights), defaults.SLIPS, defaults.MOST_NOISE)
-    rates = defaults.SLIPS / 2, highest
-    start = Link(1.5 * clean.weights, 1.5 * clean.biases, highest / 2, confusion)
-    noisy = _fitted(start, rates, evidence, labels, weights)
-
+    expected = clean.chances(evidence).argmax(axis=1)
     # In one class alone, a rare outcome that strikes at random looks just like wrong labels. So no
     # class has more say than all the others together.
-    sizes = np.bincount(expected, weights)[expected]
-    say = weights * np.minimum((weights.sum() - sizes) / sizes, 1)
+    sizes = np.bincount(expected, weights)
+    say = weights * np.minimum((sizes.sum() - sizes[expected]) / sizes[expected], 1)
+    if not say.any():
+        return Noise(clean, clean, 0.0)
+
+    leads, is_missed = (
+        _leads(np.tensordot(clean.weights, evidence, 1), expected),
+        labels != expected,
+    )
+    lowest = defaults.SLIPS / 2
+    highest = np.clip(_highest_rate(leads, expected, is_missed, weights), lowest, 0.5)
+    least, usual = np.quantile(leads, [defaults.STRAYS, 0.5], weights=say, method="inverted_cdf")
+    lie_apart = least > defaults.GAP * usual > 0 and say @ is_missed >= defaults.FEWEST_MISSES
+    if are_clusters := is_measured and lie_apart:
+        lowest = np.clip(np.average(is_missed, weights=weights), lowest, highest)
+    confusion = _confusion(expected, labels, weights, count)
+    start = Link(1.5 * clean.weights, 1.5 * clean.biases, max(lowest, highest / 2), confusion)
+    noisy = _fitted(start, (lowest, highest), evidence, labels, weights)
+    if noisy.rate > defaults.MOST_RANDOM * (1 - 1 / count):
+        return Noise(clean, clean, 0.0)
     gains = noisy.log_likelihoods(evidence, labels) - clean.log_likelihoods(evidence, labels)
-    return Noise(clean, noisy, float(expit(say @ gains - defaults.NOISE_EVIDENCE)))
+    needed = max(defaults.NOISE_EVIDENCE, defaults.EVIDENCE_PER_RATE * noisy.rate)
+    prior_odds = defaults.NOISE_EVIDENCE if are_clusters else -needed
+    return Noise(clean, noisy, float(expit(say @ gains + prior_odds)))
 
 
-def _highest_rate(chances: PerLabel, labels: Codes, weights: Rows) -> float:
+def _slips(labels: Codes, weights: Rows, count: int) -> Confusion:
+    """They seldom hit a rare label, or they would explain all of one that is hard to tell."""
+    shares = (np.bincount(labels, weights, count) + 1 / count) / (weights.sum() + 1)
+    slips = np.tile(np.minimum(defaults.RARITY * shares, 1 / count), (count, 1))
+    return slips + np.diag(1 - slips.sum(axis=1))
+
+
+def _confusion(expected: Codes, labels: Codes, weights: Rows, count: int) -> Confusion:
+    """A class's wrong labels go where the other labels of its rows are seen to."""
+    counts = np.zeros((count, count))
+    np.add.at(counts, (expected, labels), weights)
+    counts = counts.clip(1)  # for each row, the count of the others plus one
+    np.fill_diagonal(counts, 0)
+    return counts / counts.sum(axis=1, keepdims=True)
+
+
+def _leads(scores: PerLabel, expected: Codes) -> Rows:
+    """Of the expected label's score over the best of the others."""
+    is_expected = np.arange(scores.shape[1]) == expected[:, None]
+    return scores[is_expected] - scores.max(axis=1, where=~is_expected, initial=-np.inf)
+
+
+def _highest_rate(leads: Rows, expected: Codes, is_missed: Mask, weights: Rows) -> float:
     """An upper confidence bound on how often the surest rows lack their expected label.
 
     It must hold without any one class, since the outcomes of that class may be partly luck.
     """
-    expected, sureness = chances.argmax(axis=1), chances.max(axis=1)
 
-    def bound(is_used: Any) -> float:
-        is_sure = is_used & (sureness >= np.quantile(sureness[is_used], 1 - defaults.SUREST))
-        hits, misses = np.bincount(labels != expected, weights * is_sure, 2)
+    def bound(is_used: Mask) -> float:
+        is_sure = is_used & (leads >= np.quantile(leads[is_used], 1 - defaults.SUREST))
+        hits, misses = np.bincount(is_missed, weights * is_sure, 2)
         return betaincinv(misses + 1, hits, defaults.RATE_LEVEL) if hits else 1.0
 
     others = (expected != k for k in np.unique(expected))
@@ -129,7 +161,7 @@ def _fitted(
     sources, _, count = evidence.shape
     by_rate = (start.confusion - np.eye(count)).T[labels]  # the slopes of the transitions
     # Hundreds of free biases would learn the wrong labels by heart.
-    ridge = defaults.LINK_RIDGE * np.repeat([1, count / 2, 0], [sources, count, 1])
+    ridge = defaults.LINK_RIDGE * np.repeat([1, (count / 2) ** 2, 0], [sources, count, 1])
 
     def link(numbers: Any) -> Link:
         rate = numbers[-1] / _RATE_SCALE

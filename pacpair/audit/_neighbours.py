@@ -7,7 +7,7 @@ from jaxtyping import Float, Int
 from scipy import sparse
 from sklearn.neighbors import NearestNeighbors
 
-from pacpair.audit._link import Codes, Evidence
+from pacpair.audit._link import Codes, Evidence, PerLabel
 from pacpair.audit._verdict import Indices, Mask, Verdict, evidence_verdict, sparing_unknown_classes
 from pacpair.selection import defaults
 
@@ -16,6 +16,7 @@ Near = Int[np.ndarray, "rows near"]
 Shares = Float[Any, "rows classes"]  # sparse
 
 MOST_CLASSES = 300  # that each have a chance of their own
+_LOG_ODDS = 4  # for each unit of chance, near a half
 _MOST_SEARCHED = 50_000  # rows among which neighbours are sought
 
 
@@ -41,14 +42,23 @@ def neighbour_verdict(points: Points, labels: Codes, is_known: Mask) -> Verdict:
     merge = sparse.csr_array((np.ones(len(sizes)), (np.arange(len(sizes)), columns)))
 
     def evidence_of(rows: Indices) -> Evidence:
-        return np.log([(each[rows] @ merge).toarray() + defaults.VOTE_FLOOR for each in shares])
+        votes = np.array([(each[rows] @ merge).toarray() for each in shares])
+        return vote_evidence(votes, linear=votes[-1])
 
-    found = evidence_verdict(evidence_of, columns[labels], is_known)
+    found = evidence_verdict(evidence_of, columns[labels], is_known, is_measured=True)
     if len(sizes) > MOST_CLASSES:
         is_agreed = found.suggested == columns[labels]
         suggested = np.where(is_agreed, labels, (shares[0] + shares[1]).argmax(axis=1))
         found = found._replace(suggested=suggested)
     return sparing_unknown_classes(found, labels, is_known)._replace(points=points)
+
+
+def vote_evidence(votes: Evidence, *, linear: PerLabel) -> Evidence:
+    """The logarithms of shares of votes, and one share as it is.
+
+    Logarithms alone overstate unanimous votes, so that luck among those would pass for mistakes.
+    """
+    return np.vstack([np.log(votes.clip(0, 1) + defaults.VOTE_FLOOR), _LOG_ODDS * linear[None]])
 
 
 def _shares(near: Near, depths: Float[np.ndarray, "rows near"], classes: int) -> Shares:

@@ -16,7 +16,7 @@ from sklearn.kernel_approximation import Nystroem
 from sklearn.utils import gen_batches
 
 from pacpair.audit._link import Codes, Evidence, PerLabel
-from pacpair.audit._neighbours import MOST_CLASSES, Points, neighbour_verdict
+from pacpair.audit._neighbours import MOST_CLASSES, Points, neighbour_verdict, vote_evidence
 from pacpair.audit._verdict import Indices, Mask, Verdict, evidence_verdict, sparing_unknown_classes
 from pacpair.selection import defaults, folds_by_unit
 
@@ -26,7 +26,7 @@ _MOST_CELLS = 3 * 10**7  # of a table with a column for each class
 _MOST_KNOWN = 30_000  # rows that the models learn from
 _MOST_FEATURES = 500  # past which the first two take the principal components
 _MOST_FOREST_CLASSES = 50  # each leaf stores a number for each
-_LOG_ODDS = 4  # for each unit of chance, near a half
+_FEW_VALUES = 12  # of a feature that may be a category
 _PENALTIES = np.logspace(-2, 3, 11)  # over a typical row's squared length
 
 
@@ -46,7 +46,7 @@ def class_verdict(x: Points, labels: Codes, units: Codes | None, is_known: Mask)
         codes = pd.factorize(units[known])[0]
         for is_held in folds_by_unit(rng, codes, np.bincount(codes)):  # the last judges the rest
             panel.vote(known[~is_held], np.append(known[is_held], rows[~is_known]))
-    found = evidence_verdict(panel.evidence_of, labels, is_known)
+    found = evidence_verdict(panel.evidence_of, labels, is_known, is_measured=panel.is_measured)
     return sparing_unknown_classes(found, labels, is_known)._replace(
         points=points * panel.relevance
     )
@@ -66,7 +66,12 @@ def look_ordered(x: Points, y: Float[np.ndarray, " rows"]) -> bool:
 
 
 class _Panel:
-    """`relevance` weighs each feature, so that similar rows are similar in what matters."""
+    """The models' votes on each row.
+
+    Attributes:
+        relevance: weighs each feature, so that similar rows are similar in what matters.
+        is_measured: whether the linear model rests on continuous features, and not on categories.
+    """
 
     def __init__(self, z: Points, points: Dense, labels: Codes, rng: np.random.Generator) -> None:
         self._z, self._points, self._labels, self._rng = z, points, labels, rng
@@ -75,6 +80,7 @@ class _Panel:
         models = 3 if self._has_forest else 2
         self._votes: Evidence = np.zeros((models, len(labels), self._classes))
         self.relevance: Any = 1.0
+        self.is_measured = False
 
     def vote(self, known: Indices, asked: Indices) -> None:
         """Learn from `known`, and vote on `asked`. A row in both is left out of its vote."""
@@ -86,6 +92,8 @@ class _Panel:
             random_state=self._seed(),
         ).fit(points[known])
         line = _Ridge(points[known], targets)
+        are_many = pd.DataFrame(points[known]).nunique() > _FEW_VALUES
+        self.is_measured = np.sum(line.weights[are_many] ** 2) > np.sum(line.weights**2) / 2
         curve = _Ridge(kernel.transform(points[known]), targets)
         models = [
             (line.left_out, lambda rows: line(points[rows])),
@@ -99,12 +107,7 @@ class _Panel:
                 votes[unseen[batch]] = predict(unseen[batch])
 
     def evidence_of(self, rows: Indices) -> Evidence:
-        """The votes' logarithms, and the linear model's own.
-
-        Without that one, the thin tails of a logistic model would pass for wrong labels.
-        """
-        votes = self._votes[:, rows]
-        return np.vstack([np.log(votes.clip(0, 1) + defaults.VOTE_FLOOR), _LOG_ODDS * votes[:1]])
+        return vote_evidence(self._votes[:, rows], linear=self._votes[0, rows])
 
     def _forest(self, known: Indices) -> tuple[PerLabel, Any]:
         forest: Any = RandomForestClassifier(
@@ -145,10 +148,10 @@ class _Ridge:
             leverages = squares @ (1 / (variances + penalty)) + 1 / len(x)
             residuals = (centred - x @ weights) / np.maximum(1 - leverages, 1e-9)[:, None]
             if (error := np.sum(residuals**2)) < least:
-                least, self._weights, self.left_out = error, axes @ weights, targets - residuals
+                least, self.weights, self.left_out = error, axes @ weights, targets - residuals
 
     def __call__(self, x: Dense) -> PerLabel:
-        return (x - self._center) @ self._weights + self._level
+        return (x - self._center) @ self.weights + self._level
 
 
 def _scaled(x: Points, known: Indices) -> Points:

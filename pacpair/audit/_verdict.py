@@ -7,15 +7,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 from scipy import stats
 from scipy.special import logit
 from sklearn.metrics import roc_auc_score
 from sklearn.utils import gen_batches
 
-from pacpair.audit._link import Codes, Evidence, PerLabel, Rows, fit_noise
+from pacpair.audit._link import Codes, Evidence, Mask, PerLabel, Rows, fit_noise
 
-Mask = Bool[np.ndarray, " rows"]
 Indices = Int[np.ndarray, " some"]
 
 _MOST_CUTS = 5  # through an ordered label; a change that crosses none is not seen
@@ -45,19 +44,24 @@ class Verdict(NamedTuple):
 
 
 def evidence_verdict(
-    evidence_of: Callable[[Indices], Evidence], labels: Codes, weights: Rows | Mask
+    evidence_of: Callable[[Indices], Evidence],
+    labels: Codes,
+    weights: Rows | Mask,
+    *,
+    is_measured: bool = False,
 ) -> Verdict:
     """Every verdict comes from here.
 
     Args:
         evidence_of: gives that of some rows, since all of it may not fit in memory.
         weights: how much each row counts in the fit.
+        is_measured: as in `fit_noise`.
     """
     everyone = np.arange(len(labels))
     most = min(_MOST_FITTED, max(_MOST_CELLS // evidence_of(everyone[:1]).shape[2], 1))
     known = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(weights))[:most])
     evidence, seen = evidence_of(known), labels[known]
-    noise = fit_noise(evidence, seen, 1.0 * weights[known])
+    noise = fit_noise(evidence, seen, 1.0 * weights[known], is_measured=is_measured)
     suspicion, suggested = np.zeros(len(labels)), np.zeros(len(labels), int)
     for batch in gen_batches(len(labels), most):
         part = evidence_of(everyone[batch])

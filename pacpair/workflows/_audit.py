@@ -72,7 +72,7 @@ def audit(
         first, second: the columns of two items or two replies, if their names are unusual.
         encoder: for replies, a sentence encoder's name on the Hugging Face hub, or its folder.
         holdout: the share that `fit` will hold out. Those rows stay in `kept` even if flagged,
-            and bear on no other row. By default it is fit's own for rows that `fit` reads, and else 0.
+            and bear on no other row. By default it is fit's own if `fit` reads the rows, or 0.
         seed: fit's seed, which fixes the split. Nothing else depends on it.
         id, ignore, categorical, feature, order, best, options: as in `fit`.
         first_wins, second_wins, tie, skip: as in `fit`.

@@ -57,9 +57,8 @@ def test_held_out_rows_are_fits_own_and_have_no_bearing_on_the_others(tmp_path):
     rows = workflows.audit(frame, seed=3).suspects.sort_index()
     is_held = rows["held_out"]
     assert {*rows.index[is_held]} == held(frame, seed=3)
-    assert rows["flagged"].any()
-    assert not rows["flagged"][is_held].any()
-    assert (rows["suspicion"][is_held] > 0.9).any()
+    assert rows["flagged"][is_held].any()
+    assert rows["flagged"][~is_held].any()
 
     changed = frame.assign(label=frame["label"] ^ is_held.astype(int))
     again = workflows.audit(changed, seed=3).suspects.sort_index()

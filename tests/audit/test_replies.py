@@ -8,10 +8,11 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from markupsafe import escape
 from sklearn.metrics import roc_auc_score
 
 from pacpair import audit as parts
-from pacpair import workflows
+from pacpair import io, workflows
 from pacpair.audit import _text
 from pacpair.io._replies import split_replies
 
@@ -165,3 +166,99 @@ def test_the_real_encoder():
     pytest.importorskip("sentence_transformers")
     found = suspicion(PAIRS, encoder="sentence-transformers/all-MiniLM-L6-v2")
     assert roc_auc_score(IS_FLIPPED, found) > 0.95
+
+
+def texts_of(data, **settings):
+    """Each row's prompt and two replies, as the audit reads them."""
+    table = io.read_frame(data) if isinstance(data, pd.DataFrame) else io.read_table([data])
+    request = io.Request(io.Roles(**settings), None, None, None, io.OwnModel(), None, 0)
+    prompts, texts, prompt_of, first, second = io.read_audited(table, request).x
+    return [(prompts[prompt_of[a]], texts[a], texts[b]) for a, b in zip(first, second, strict=True)]
+
+
+def in_every_form(rows, folder):
+    frame = pd.DataFrame(rows)
+    frame.to_json(lines := folder / "pairs.jsonl", orient="records", lines=True)
+    frame.to_parquet(parquet := folder / "pairs.parquet")
+    return frame, lines, parquet, pd.read_parquet(parquet)
+
+
+def test_a_tool_call_is_the_text_of_its_reply(tmp_path):
+    def call(name):
+        function = {"name": name, "arguments": {"city": "Oslo"}}
+        calls = [{"type": "function", "function": function}]
+        return [{"role": "assistant", "content": None, "tool_calls": calls}]
+
+    asked = [{"role": "user", "content": "Is it raining?"}]
+    rows = [{"prompt": asked, "chosen": call("weather"), "rejected": call("hotels")}]
+    for data in in_every_form(rows, tmp_path):
+        ((prompt, chosen, rejected),) = texts_of(data)
+        assert prompt == "Is it raining?"
+        assert "city: Oslo, name: weather" in chosen
+        assert rejected == chosen.replace("weather", "hotels")
+
+
+def test_the_parts_of_a_message_are_read_from_every_form(tmp_path):
+    def said(reply):
+        texts = ["Who?", "Be brief."], [reply, "That is all."]
+        return messages(*([{"type": "text", "text": text} for text in each] for each in texts))
+
+    for data in in_every_form([{"chosen": said("Ada"), "rejected": said("Bob")}], tmp_path):
+        assert texts_of(data) == [("Who?\nBe brief.", "Ada\nThat is all.", "Bob\nThat is all.")]
+
+
+def test_messages_that_pandas_printed_into_a_csv_file_are_refused(tmp_path):
+    rows = [{"chosen": messages("Who?", "Ada"), "rejected": messages("Who?", "Bob")}]
+    in_every_form(rows, tmp_path)[-1].to_csv(file := tmp_path / "pairs.csv", index=False)
+    with pytest.raises(ValueError, match="a list of messages that cannot be read"):
+        texts_of(file)
+
+
+A, B, ASKED = (
+    "Boil it for nine minutes or so.",
+    "I have never cooked an egg.",
+    "How long, for an egg?",
+)
+
+
+@pytest.mark.parametrize(
+    ("row", "first_wins"),
+    [
+        ({"history": ASKED, "human_ref_A": A, "human_ref_B": B, "labels": 1, "score_A": 9}, "1"),
+        (
+            {
+                "context": messages(ASKED, "")[:1],
+                "response1": A,
+                "response2": B,
+                "overall_preference": -2,
+            },
+            "-2",
+        ),
+    ],
+    ids=["SHP", "HelpSteer3"],
+)
+def test_a_history_or_a_context_is_the_prompt_and_codes_are_not_guessed(row, first_wins):
+    frame = pd.DataFrame([row])
+    with pytest.raises(ValueError, match="unknown outcome"):
+        texts_of(frame)
+    assert texts_of(frame, spellings=io.Spellings([first_wins])) == [(ASKED, A, B)]
+
+
+def test_no_part_of_a_prompt_is_lost_silently():
+    pair = {"chosen": [A], "rejected": [B]}
+    frame = pd.DataFrame({"instruction": "Answer.", "input": ASKED} | pair)
+    assert texts_of(frame) == [(f"Answer.\n\n{ASKED}", A, B)]
+    frame = pd.DataFrame({"post": ASKED} | pair)
+    with pytest.raises(ValueError, match="is the prompt in 'post'"):
+        texts_of(frame)
+    assert texts_of(frame, group="post") == [(ASKED, A, B)]
+    assert texts_of(frame, group="") == [("", A, B)]
+
+
+def test_the_report_shows_a_suspects_texts_whole_and_after_the_evidence():
+    padding = " and so on" * 200
+    frame = PAIRS.assign(**{side: padding + PAIRS[side] for side in ("chosen", "rejected")})
+    result = audit(frame)
+    top = frame.loc[result.suspects.index[0], "rejected"].strip()
+    assert all(str(escape(line)) in result.report for line in top.splitlines())
+    assert result.report.index("How far to trust this") < result.report.index("Rows to check")

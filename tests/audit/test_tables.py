@@ -43,8 +43,9 @@ def test_wrong_classes_are_flagged_with_the_true_one_and_the_rows_that_disagree(
     top = result.suspects.iloc[0]
     cited = int(top["reason"].rpartition("line ")[2])
     assert frame["label"][cited - 1] == top["suggested"]
-    pd.testing.assert_frame_equal(result.flagged, frame[rows["flagged"]])
-    pd.testing.assert_frame_equal(result.kept, frame[~rows["flagged"]])
+    is_dropped = rows["flagged"] & ~rows["held_out"]
+    pd.testing.assert_frame_equal(result.flagged, frame[is_dropped])
+    pd.testing.assert_frame_equal(result.kept, frame[~is_dropped])
 
 
 def test_clean_classes_draw_no_flag_and_noise_is_called_weak():
@@ -187,11 +188,11 @@ def test_a_position_bias_is_the_share_of_first_wins():
     assert 0.5 < bias["lower"] < bias["share"] == is_first.mean()
 
 
-def test_weak_evidence_flags_little_and_tallies_are_refused():
+def test_weak_evidence_flags_nothing_and_tallies_are_refused():
     votes = pd.read_csv(EXAMPLES / "votes.csv")
     summary = audit(votes).summary
     assert summary["is_weak"]
-    assert summary["flagged_rows"] < 0.07 * len(votes)
+    assert summary["flagged_rows"] == 0
     with pytest.raises(ValueError, match="one vote in each row"):
         audit(votes.assign(count=3))
 
@@ -216,9 +217,10 @@ def test_votes_without_a_score_are_counted():
 def test_a_sides_record_leaves_out_the_row_itself_and_counts_a_tie_as_half():
     first, second = np.array([[0, 1], [0, 2], [2, 0], [1, 2], [2, 1], [1, 3]]).T
     y, doubted = np.array([1, 0.5, 1, 1, 0, 0]), SimpleNamespace(suggested=np.zeros(6))
-    one, another = parts.record_reasons(np.array([0, 3]), doubted, first, second, y)
+    known = np.ones(6, bool)
+    one, another = parts.record_reasons(np.array([0, 3]), doubted, first, second, y, known)
     assert one == "in their other comparisons the first won 0.5 of 2, and the second 2 of 3"
     assert another.endswith("the first won 1 of 3, and the second 1.5 of 3")
     # The last row's second side was never met elsewhere.
     doubted = SimpleNamespace(suggested=np.ones(6))
-    assert parts.record_reasons(np.array([5]), doubted, first, second, y) == [None]
+    assert parts.record_reasons(np.array([5]), doubted, first, second, y, known) == [None]

@@ -5,8 +5,11 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from scipy.special import expit
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import roc_auc_score
 
+from experiments.known_truth import fine_shapes
 from pacpair.estimators import PairwiseRanker, PreferenceModel
 from pacpair.estimators._feature_map import forward
 from pacpair.estimators._network import Network, random_network
@@ -29,7 +32,7 @@ def test_ramps_skips_and_means_fold_into_plain_layers(has_ramps):
     rng = np.random.default_rng(0)
     z, line = rng.standard_t(2, size=(200, 3)), rng.normal(size=3)
     z[:, 1] = z[:, 1] > 1
-    ramps = Ramps.of(z[:100], rng) if has_ramps else None
+    ramps = Ramps.of(z[:100], np.array([6, 6, 24])) if has_ramps else None
     inputs = z if ramps is None else ramps(z)
     parts = [random_network(rng, [inputs.shape[1], 5, 4, 1], 1.0) for _ in range(3)]
     networks = [Network(p.weights, p.biases, rng.normal(size=(inputs.shape[1], 1))) for p in parts]
@@ -56,6 +59,20 @@ def test_auto_keeps_the_line_where_it_is_the_truth():
     ranker = fitted(x, x @ [2, -1, 1, 0.5])
     assert ranker.network_share_ == 0
     assert_allclose(ranker.coef_ / ranker.coef_[0], [1, -0.5, 0.5, 0.25], atol=0.01)
+
+
+@pytest.mark.parametrize(
+    "draw", [fine_shapes.cycles, pytest.param(fine_shapes.codes, marks=pytest.mark.slow)]
+)
+def test_one_feature_gets_finer_ramps_and_keeps_up_with_boosting(draw):
+    x, y = draw(np.random.default_rng(100), 8000)
+    ranker = fitted(x[:4000], y[:4000])
+    trees = HistGradientBoostingClassifier(max_depth=3, random_state=0).fit(x[:4000], y[:4000])
+    boosted = roc_auc_score(y[4000:], trees.decision_function(x[4000:]))
+    assert ranker.score(x[4000:], y[4000:]) > boosted - 0.01
+    knots = np.count_nonzero(ranker.coefs_[0][:, :-2], axis=1)
+    assert knots[0] > 20
+    assert (knots[1:] == 7).all()
 
 
 def test_a_network_that_is_cut_short_says_so():
