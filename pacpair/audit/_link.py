@@ -77,7 +77,9 @@ class Noise(NamedTuple):
         return clean + self.credence * (noisy - clean)
 
 
-def fit_noise(evidence: Evidence, labels: Codes, weights: Rows, *, is_measured: bool) -> Noise:
+def fit_noise(
+    evidence: Evidence, labels: Codes, weights: Rows, units: Codes, *, is_measured: bool
+) -> Noise:
     """Both accounts by maximum likelihood, and the credence from their likelihood ratio.
 
     Args:
@@ -114,7 +116,14 @@ def fit_noise(evidence: Evidence, labels: Codes, weights: Rows, *, is_measured: 
     gains = noisy.log_likelihoods(evidence, labels) - clean.log_likelihoods(evidence, labels)
     needed = max(defaults.NOISE_EVIDENCE, defaults.EVIDENCE_PER_RATE * noisy.rate)
     prior_odds = defaults.NOISE_EVIDENCE if are_clusters else -needed
-    return Noise(clean, noisy, float(expit(say @ gains + prior_odds)))
+    return Noise(clean, noisy, float(expit(_as_if_independent(say * gains, units) + prior_odds)))
+
+
+def _as_if_independent(gains: Rows, units: Codes) -> float:
+    """Their sum over the design effect: rows that are alike repeat one another's luck."""
+    deviations = gains - gains.mean()
+    effect = np.sum(np.bincount(units, deviations) ** 2) / (deviations @ deviations or 1)
+    return gains.sum() / max(effect, 1)
 
 
 def _slips(labels: Codes, weights: Rows, count: int) -> Confusion:

@@ -30,7 +30,9 @@ def similar_rows(points: Points, rows: Indices, is_known: Mask) -> Near:
     return np.take_along_axis(found, others_first[:, :count], axis=1)
 
 
-def neighbour_verdict(points: Points, labels: Codes, is_known: Mask) -> Verdict:
+def neighbour_verdict(
+    points: Points, labels: Codes, is_known: Mask, units: Codes | None = None
+) -> Verdict:
     """From the labels of each row's neighbours alone."""
     near = labels[similar_rows(points, np.arange(len(labels)), is_known)]
     sizes = np.bincount(labels, is_known)
@@ -45,7 +47,7 @@ def neighbour_verdict(points: Points, labels: Codes, is_known: Mask) -> Verdict:
         votes = np.array([(each[rows] @ merge).toarray() for each in shares])
         return vote_evidence(votes, linear=votes[-1])
 
-    found = evidence_verdict(evidence_of, columns[labels], is_known, is_measured=True)
+    found = evidence_verdict(evidence_of, columns[labels], is_known, units, is_measured=True)
     if len(sizes) > MOST_CLASSES:
         is_agreed = found.suggested == columns[labels]
         suggested = np.where(is_agreed, labels, (shares[0] + shares[1]).argmax(axis=1))

@@ -30,7 +30,7 @@ _FEW_VALUES = 12  # of a feature that may be a category
 _PENALTIES = np.logspace(-2, 3, 11)  # over a typical row's squared length
 
 
-def class_verdict(x: Points, labels: Codes, units: Codes | None, is_known: Mask) -> Verdict:
+def class_verdict(x: Points, labels: Codes, is_known: Mask, units: Codes | None = None) -> Verdict:
     """With `units`, no model has seen a label of the row's unit either."""
     rng, classes = np.random.default_rng(0), labels.max() + 1
     rows, known = np.arange(len(labels)), np.flatnonzero(is_known)
@@ -38,7 +38,7 @@ def class_verdict(x: Points, labels: Codes, units: Codes | None, is_known: Mask)
     points = _dense(z, known)
     if classes > MOST_CLASSES or classes * len(known) > _MOST_CELLS:
         spread = _spread_within(points[known], labels[known])
-        return neighbour_verdict(points / spread, labels, is_known)
+        return neighbour_verdict(points / spread, labels, is_known, units)
     panel = _Panel(z, points, labels, rng)
     if units is None or len(np.unique(units[known])) < defaults.FOLDS:
         panel.vote(known, rows)
@@ -46,7 +46,9 @@ def class_verdict(x: Points, labels: Codes, units: Codes | None, is_known: Mask)
         codes = pd.factorize(units[known])[0]
         for is_held in folds_by_unit(rng, codes, np.bincount(codes)):  # the last judges the rest
             panel.vote(known[~is_held], np.append(known[is_held], rows[~is_known]))
-    found = evidence_verdict(panel.evidence_of, labels, is_known, is_measured=panel.is_measured)
+    found = evidence_verdict(
+        panel.evidence_of, labels, is_known, units, is_measured=panel.is_measured
+    )
     return sparing_unknown_classes(found, labels, is_known)._replace(
         points=points * panel.relevance
     )

@@ -90,14 +90,16 @@ class ReplyModel:
             self.merged = int(np.sum((abs(gaps).max(axis=1) < 1e-5) & (first != second)))
         self._dense = np.hstack(blocks, dtype=np.float32)
 
-    def margins(self, targets: Rows) -> tuple[Float[np.ndarray, "sources rows"], bool]:
+    def margins(
+        self, targets: Rows, units: Codes
+    ) -> tuple[Float[np.ndarray, "sources rows"], bool]:
         """Log-odds for each pair, from a fit to the known `targets` without its own.
 
         The last source is the content model. If replies recur, a first one adds their record in
-        other pairs. The flag says whether the content model's folds held out whole prompts.
+        other pairs. The flag says whether the content model's folds held out whole `units`.
         """
         rng, rows = np.random.default_rng(0), np.flatnonzero(self._is_known)
-        units = pd.factorize(self._replies.units()[rows])[0]
+        units = pd.factorize(units[rows])[0]
         sizes = np.bincount(units)
         is_by_prompt = len(sizes) >= defaults.FOLDS and sizes.max() <= len(rows) / 2
         if not is_by_prompt:  # a pair's copies still stay together

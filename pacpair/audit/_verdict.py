@@ -1,6 +1,7 @@
 """How suspect each label is, and which one the evidence favours, given scores from out of fold.
 
 Everything is fitted to the rows of `is_known`. The others are judged, and bear on no other row.
+`units` number the sets of rows that are alike, such as one patient's.
 """
 
 from collections.abc import Callable
@@ -47,6 +48,7 @@ def evidence_verdict(
     evidence_of: Callable[[Indices], Evidence],
     labels: Codes,
     weights: Rows | Mask,
+    units: Codes | None,
     *,
     is_measured: bool = False,
 ) -> Verdict:
@@ -61,7 +63,8 @@ def evidence_verdict(
     most = min(_MOST_FITTED, max(_MOST_CELLS // evidence_of(everyone[:1]).shape[2], 1))
     known = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(weights))[:most])
     evidence, seen = evidence_of(known), labels[known]
-    noise = fit_noise(evidence, seen, 1.0 * weights[known], is_measured=is_measured)
+    units = known if units is None else units[known]
+    noise = fit_noise(evidence, seen, 1.0 * weights[known], units, is_measured=is_measured)
     suspicion, suggested = np.zeros(len(labels)), np.zeros(len(labels), int)
     for batch in gen_batches(len(labels), most):
         part = evidence_of(everyone[batch])
@@ -84,16 +87,20 @@ def sparing_unknown_classes(found: Verdict, labels: Codes, is_known: Mask) -> Ve
     return found._replace(suspicion=np.where(is_recognised, 1, 0.5) * found.suspicion)
 
 
-def probability_verdict(probabilities: PerLabel, labels: Codes, is_known: Mask) -> Verdict:
+def probability_verdict(
+    probabilities: PerLabel, labels: Codes, is_known: Mask, units: Codes | None = None
+) -> Verdict:
     """From a user's probabilities, which are calibrated first."""
     found = evidence_verdict(
-        lambda rows: np.log(probabilities[None, rows] + 1e-9), labels, is_known
+        lambda rows: np.log(probabilities[None, rows] + 1e-9), labels, is_known, units
     )
     found = sparing_unknown_classes(found, labels, is_known)
     return found._replace(auc=_mean_auc(probabilities[is_known], labels[is_known]))
 
 
-def grade_verdict(scores: Rows, y: Rows, groups: Codes | None, is_known: Mask) -> Verdict:
+def grade_verdict(
+    scores: Rows, y: Rows, groups: Codes | None, is_known: Mask, units: Codes | None = None
+) -> Verdict:
     """For ordered labels, by the cut of their range on whose wrong side a row most clearly lies.
 
     A model of all the grades at once would have to know the shape of the score's errors, and
@@ -110,7 +117,7 @@ def grade_verdict(scores: Rows, y: Rows, groups: Codes | None, is_known: Mask) -
         sizes, ranks = np.bincount(groups)[groups], np.searchsorted(cuts, y) / len(cuts)
         relative = relative - np.bincount(groups, relative)[groups] / sizes
         clues += [relative, 4 * (np.bincount(groups, ranks)[groups] - ranks) / sizes]
-    found = [_binary_verdict(np.array(clues), y > cut, is_known) for cut in cuts]
+    found = [_binary_verdict(np.array(clues), y > cut, is_known, units) for cut in cuts]
     suspicions = np.array([each.suspicion for each in found])
     own, expected = np.searchsorted(cuts, y), np.sum([each.suggested for each in found], axis=0)
     middles = [
@@ -124,7 +131,10 @@ def grade_verdict(scores: Rows, y: Rows, groups: Codes | None, is_known: Mask) -
 
 
 def choice_verdict(
-    margins: Float[np.ndarray, "sources rows"], targets: Rows, is_known: Mask
+    margins: Float[np.ndarray, "sources rows"],
+    targets: Rows,
+    is_known: Mask,
+    units: Codes | None = None,
 ) -> Verdict:
     """For the first of two against the second. A chance counts for its likelier side.
 
@@ -137,7 +147,8 @@ def choice_verdict(
     # Which side is written first is arbitrary, so each choice counts half in either order.
     both, outcomes = np.hstack([wins, -wins]), np.repeat([True, False], count)
     is_counted = np.tile(is_counted, 2)
-    found = _binary_verdict(both, outcomes, is_counted / 2)
+    units = None if units is None else np.append(2 * units, 2 * units + 1)
+    found = _binary_verdict(both, outcomes, is_counted / 2, units)
     is_opposed = (found.suggested[:count] == 0) & (found.suggested[count:] == 1)
     return found._replace(
         suspicion=found.suspicion[:count] * abs(signs),
@@ -153,12 +164,15 @@ def as_margins(scores: Rows, is_known: Mask) -> Rows:
 
 
 def _binary_verdict(
-    clues: Float[np.ndarray, "sources rows"], is_high: Mask, weights: Rows | Mask
+    clues: Float[np.ndarray, "sources rows"],
+    is_high: Mask,
+    weights: Rows | Mask,
+    units: Codes | None,
 ) -> Verdict:
     def evidence_of(rows: Indices) -> Evidence:
         return np.multiply.outer(clues[:, rows], [-0.5, 0.5])
 
-    return evidence_verdict(evidence_of, is_high.astype(int), weights)
+    return evidence_verdict(evidence_of, is_high.astype(int), weights, units)
 
 
 def _squashed(margins: Rows, is_known: Mask) -> Rows:

@@ -44,15 +44,16 @@ def _of_classes(data: Audited) -> Judgement:
     own, is_known, y = data.own, ~data.is_held, data.y.astype(int)
     if own.scores is not None:
         _warn_of_classes(own.scores, data)
-        verdict = audit.probability_verdict(own.scores, y, is_known)
+        verdict = audit.probability_verdict(own.scores, y, is_known, data.units)
         source = "the given probabilities"
     else:
         classes = np.unique(y[is_known])
         codes = np.searchsorted(classes[:-1], y)
         if own.embeddings is not None:
-            verdict, source = audit.neighbour_verdict(own.embeddings, codes, is_known), _NEIGHBOURS
+            verdict = audit.neighbour_verdict(own.embeddings, codes, is_known, data.units)
+            source = _NEIGHBOURS
         else:
-            verdict = audit.class_verdict(data.x, codes, data.groups, is_known)
+            verdict = audit.class_verdict(data.x, codes, is_known, data.units)
             source = "models that had not seen the row's label"
         is_seen = classes[codes] == y  # nothing is known of a class that only held-out rows have
         verdict = verdict._replace(
@@ -74,9 +75,9 @@ def _of_grades(data: Audited) -> Judgement:
     else:
         is_flat = groups is None or not has_pairs(y[is_known], groups[is_known])
         model = estimators.PairwiseRanker(**_SETTINGS)
-        scores = _out_of_sample(model, data, None if is_flat else groups)
+        scores = _out_of_sample(model, data, qid=None if is_flat else groups, clusters=data.units)
         source = "a ranker's scores from out of fold"
-    verdict = audit.grade_verdict(scores, y, groups, is_known)
+    verdict = audit.grade_verdict(scores, y, groups, is_known, data.units)
     asked = _asked(verdict, data)
     found = audit.grade_reasons(asked, verdict, scores, y, groups, is_known)
     return Judgement(verdict, _for_all(verdict, data, asked, found), source)
@@ -92,7 +93,7 @@ def _of_sides(data: Audited, encoder: str | None) -> Judgement:
     elif data.kind == "choices":
         constant = estimators.needs_constant(data.roles.options or (), y[is_known])
         model = estimators.PreferenceModel(**_SETTINGS, constant=constant)
-        margins = _out_of_sample(model, data, data.groups)[None]
+        margins = _out_of_sample(model, data, groups=data.units)[None]
         source = "a preference model's scores from out of fold"
     elif data.kind == "votes":
         margins, source = _margins_of_ratings(data)[None], "ratings that were fitted to other votes"
@@ -100,16 +101,17 @@ def _of_sides(data: Audited, encoder: str | None) -> Judgement:
         margins, source, accuracy = _margins_of_replies(data, encoder)
     if data.kind == "replies":  # of two equal texts, neither is the wrong one to prefer
         y = np.where(data.x.first == data.x.second, 0.5, y)
-    verdict = audit.choice_verdict(margins, y, is_known)
+    verdict = audit.choice_verdict(margins, y, is_known, data.units)
     asked = _asked(verdict, data)
     found = _reasons_for_sides(data, verdict, asked)
     return Judgement(verdict, _for_all(verdict, data, asked, found), source, accuracy)
 
 
-def _out_of_sample(model: Any, data: Audited, groups: Any) -> Numbers:
+def _out_of_sample(model: Any, data: Audited, **design: np.ndarray | None) -> Numbers:
     """Each training row's score from out of fold, and each held-out row's from the whole model."""
     known, held = np.flatnonzero(~data.is_held), np.flatnonzero(data.is_held)
-    model.fit(data.x[known], data.y[known], None if groups is None else groups[known])
+    design = {name: codes[known] for name, codes in design.items() if codes is not None}
+    model.fit(data.x[known], data.y[known], **design)
     scores = np.zeros(len(data.y))
     scores[known] = estimators.out_of_fold(model)
     if len(held):
@@ -120,7 +122,10 @@ def _out_of_sample(model: Any, data: Audited, groups: Any) -> Numbers:
 def _margins_of_ratings(data: Audited) -> Numbers:
     is_known, margins, folds = ~data.is_held, np.zeros(len(data.y)), np.full(len(data.y), -1)
     count = _VOTE_FOLDS if is_known.sum() < defaults.MOST_VALIDATED else defaults.FOLDS
-    folds[is_known] = np.random.default_rng(0).permutation(is_known.sum()) % count
+    units = np.arange(is_known.sum())
+    if data.units is not None and len(np.unique(data.units[is_known])) >= defaults.FOLDS:
+        units = pd.factorize(data.units[is_known])[0]
+    folds[is_known] = (np.random.default_rng(0).permutation(units.max() + 1) % count)[units]
     for is_asked in folds == np.unique(folds)[:, None]:
         rows = is_known | is_asked  # asked votes have no weight, but bring their items to the board
         with warnings.catch_warnings(action="ignore"):  # they are about a board's ranks
@@ -136,7 +141,9 @@ def _margins_of_replies(data: Audited, encoder: str | None) -> tuple[np.ndarray,
     if model.merged:
         pairs = counted(model.merged, "pair")
         warnings.warn(f"the encoder cannot tell the replies of {pairs} apart", stacklevel=1)
-    margins, is_by_prompt = model.margins(data.y)
+    margins, is_by_prompt = model.margins(
+        data.y, data.x.units() if data.units is None else data.units
+    )
     source = "a model of the replies' style and words"
     if encoder:
         source += ", and their vectors"

@@ -125,6 +125,17 @@ def test_a_rare_outcome_that_also_strikes_at_random_is_kept():
     assert audit(pd.DataFrame(x).assign(label=y), holdout=0).flagged.empty
 
 
+def test_the_luck_of_a_subject_is_not_counted_once_for_each_of_its_rows():
+    subjects, known = np.arange(120).repeat(12), np.ones(1440, bool)
+    shares = []
+    for seed in range(40):
+        margins = 2 * rng(seed).normal(size=120)
+        y = 1.0 * (rng(100 + seed).random(120) < expit(margins))
+        verdict = parts.grade_verdict(margins[subjects], y[subjects], None, known, subjects)
+        shares.append(np.mean(verdict.suspicion > 0.5))
+    assert np.mean(shares) < 0.003
+
+
 def test_a_lone_blatant_mistake_is_flagged():
     x, y = make_blobs(300, 5, centers=3, random_state=0)
     y[7] = (y[7] + 1) % 3
