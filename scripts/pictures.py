@@ -23,6 +23,7 @@ TWO_COLUMNS = """<style>
   section:nth-of-type(2) h2 { margin: 0; padding: 0; border: 0; }
   section:nth-of-type(n + 3), article:nth-of-type(n + 4), footer { display: none; }
 </style>"""
+NO_PLOTS = "<style>figure { display: none; }</style>"  # so that a suspect fits into the picture
 
 
 def picture(browser: str, page: str, name: str, *, width: int, height: int) -> None:
@@ -76,11 +77,11 @@ def main() -> None:
         raise SystemExit("there is no chromium or google-chrome on the PATH")
     os.chdir(ROOT)  # a report names its input as it was given
     fit = workflows.fit("examples/loans.csv").report
-    picture(browser, fit + TWO_COLUMNS, "report.png", width=1400, height=728)
+    picture(browser, fit + TWO_COLUMNS + NO_PLOTS, "report.png", width=1400, height=500)
     rate = workflows.rate("examples/votes.csv").report
     picture(browser, rate, "rate_report.png", width=900, height=664)
     audit = workflows.audit("examples/replies.jsonl").report
-    picture(browser, audit, "audit_report.png", width=900, height=545)
+    picture(browser, audit + NO_PLOTS, "audit_report.png", width=900, height=705)
     draw_certificates("examples/scores.csv")
 
 

@@ -98,17 +98,16 @@ def fit_noise(
     if not say.any():
         return Noise(clean, clean, 0.0)
 
-    leads, is_missed = (
-        _leads(np.tensordot(clean.weights, evidence, 1), expected),
-        labels != expected,
-    )
-    lowest = defaults.SLIPS / 2
+    leads = _leads(np.tensordot(clean.weights, evidence, 1), expected)
+    is_missed, lowest = labels != expected, defaults.SLIPS / 2
     highest = np.clip(_highest_rate(leads, expected, is_missed, weights), lowest, 0.5)
     least, usual = np.quantile(leads, [defaults.STRAYS, 0.5], weights=say, method="inverted_cdf")
     lie_apart = least > defaults.GAP * usual > 0 and say @ is_missed >= defaults.FEWEST_MISSES
-    if are_clusters := is_measured and lie_apart:
+    if are_clusters := is_measured and lie_apart:  # no miss is then put down to luck
         lowest = np.clip(np.average(is_missed, weights=weights), lowest, highest)
+
     confusion = _confusion(expected, labels, weights, count)
+    # Once mistakes explain some misses, the right labels follow the evidence more closely.
     start = Link(1.5 * clean.weights, 1.5 * clean.biases, max(lowest, highest / 2), confusion)
     noisy = _fitted(start, (lowest, highest), evidence, labels, weights)
     if noisy.rate > defaults.MOST_RANDOM * (1 - 1 / count):

@@ -108,7 +108,7 @@ def require_matching_columns(probabilities: Any, labels: Indices, names: Sequenc
     is_clear &= (2 * moved > sizes[classes]) & (4 * own[rivals] < sizes[rivals])
     if is_clear.any():
         k = np.flatnonzero(is_clear)[0]
-        name, rival = quoted(names[classes[k]]), quoted(names[rivals[k]])
+        name, rival = quoted(names[int(classes[k])]), quoted(names[int(rivals[k])])
         raise ValueError(
             f"the columns of {argument('score')} do not match the classes: {moved[k]:,} of the "
             f"{sizes[classes[k]]:,} rows of {name} score highest in the column taken for {rival}, "

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from pacpair import workflows
 from pacpair.cli import main
 
-WRONG = [0, 17, 59]
+WRONG = [0, 3, 59]
 SCORES = np.linspace(-3, 3, 60).round(2) + np.sign(np.arange(60) - 29.5)
 ROWS = pd.DataFrame(
     {

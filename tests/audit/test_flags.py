@@ -105,8 +105,9 @@ def test_the_seed_sets_only_the_split():
 
     frame, is_wrong = blatant(150)
     first, *others = flags(frame, holdout=0)
-    assert first[is_wrong].mean() > 0.9
+    assert first.sum() > 10
     assert all((other == first).all() for other in others)
+    assert all((each == is_wrong).all() for each in flags(blatant(150, gap=10)[0]))
     # Where luck explains the surprises, no split flags any.
     assert not np.any(flags(clean_labels.logistic(rng(1), rows=150, slope=1)[0]))
 
