@@ -103,11 +103,14 @@ def test_the_seed_sets_only_the_split():
         found = (audit(frame, seed=seed, **settings).suspects for seed in range(4))
         return [each.sort_index()["flagged"].to_numpy() for each in found]
 
-    frame, is_wrong = blatant(150)
+    frame, is_wrong = blatant(150, gap=4)
     first, *others = flags(frame, holdout=0)
     assert first.sum() > 10
     assert all((other == first).all() for other in others)
-    assert all((each == is_wrong).all() for each in flags(blatant(150, gap=10)[0]))
+    # Other splits learn from other rows, so a borderline mistake may be missed by some.
+    by_split = np.array(flags(frame))
+    assert by_split.all(axis=0).sum() >= 0.7 * by_split.any(axis=0).sum() > 0
+    assert not by_split[:, ~is_wrong].any()
     # Where luck explains the surprises, no split flags any.
     assert not np.any(flags(clean_labels.logistic(rng(1), rows=150, slope=1)[0]))
 
