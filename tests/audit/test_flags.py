@@ -1,5 +1,7 @@
 """A row is flagged only where a wrong label explains it better than luck does."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -197,3 +199,19 @@ def test_fit_writes_the_audits_suspicion(kind):
     assert abs(ours["suspicion"] - theirs["suspicion"]).mean() < 0.02
     assert ((ours["suspicion"] > 0.5) == is_wrong[ours.index]).mean() > 0.97
     assert result.report.index("<h2>Certificate") < result.report.index("<h2>Labels to check")
+
+
+@pytest.mark.parametrize("kind", ["votes", "replies"])
+def test_held_out_comparisons_bear_on_no_others(kind):
+    if kind == "votes":
+        frame, sides = clean_labels.votes(rng(), count=600)[0], {"left": "right", "right": "left"}
+    else:
+        frame = pd.read_json(Path(__file__).parents[2] / "examples/replies.jsonl", lines=True)
+    before = audit(frame, holdout=0.25).suspects.sort_index()
+    changed = frame.index[before["held_out"]][::2]
+    if kind == "votes":
+        frame.loc[changed, "winner"] = frame.loc[changed, "winner"].map(sides)
+    else:
+        frame.loc[changed, "chosen"] += " Sorry, and thank you."
+    after = audit(frame, holdout=0.25).suspects.sort_index()
+    pd.testing.assert_frame_equal(after.drop(changed), before.drop(changed), atol=1e-4)
