@@ -176,6 +176,6 @@ def _held_out(summary: Summary) -> list[str]:
     return [
         f"{counted(count, 'row is', 'rows are')} held out for fit's certificate, which cleaning "
         f"them would void. They all stay among the kept rows{marked}. "
-        f"Give fit the same arguments{''.join(f', and {flag}' for flag in ignored)}. If you need no "
-        f"certificate, give {argument('holdout', 0)}."
+        f"Give fit the same arguments{''.join(f', and {flag}' for flag in ignored)}. If you need "
+        f"no certificate, give {argument('holdout', 0)}."
     ]
