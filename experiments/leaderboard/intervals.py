@@ -44,10 +44,11 @@ def _covered(name: str, draws: Iterator[designs.Draw], **settings: float) -> dic
     rows = []
     for draw in draws:
         board = draw.board(**settings)
-        table = draw.table(board).join(board.ranks())
-        ranks = rankdata(-table.truth)
+        table = draw._replace(judged=slice(None)).table(board).join(board.ranks())
+        ranks, table = rankdata(-table.truth)[draw.judged], table.iloc[draw.judged]
         is_inside = (table.best_rank <= ranks) & (ranks <= table.worst_rank)
-        rows.append([table.covered.mean(), is_inside.astype(float).mean()])
+        inside = np.nan if np.ptp(draw.truth) == 0 else is_inside.astype(float).mean()  # no ranks
+        rows.append([table.covered.mean(), inside])
     means, spreads = np.mean(rows, axis=0), np.std(rows, axis=0)
     error = spreads[0] / np.sqrt(len(rows) - 1)
     return {
@@ -77,6 +78,22 @@ def halves(data: Path, rng: Rng, draws: int = 40) -> None:
     publish("leaderboard", "halves", titled(shares, "Two halves of LLMFAO"))
 
 
+def looks(data: Path, rng: Rng, draws: int = 400) -> None:
+    """How often one of equal items is clearly ahead of another, as votes come in batches."""
+    rows = []
+    for items in (2, 5):
+        separated = np.zeros((draws, 20), bool)
+        for found in separated:
+            sides, y = designs.uniform(rng, items, 2000, spread=0).arguments.values()
+            for look in range(20):
+                board = Leaderboard().fit(sides[: 100 * (look + 1)], y[: 100 * (look + 1)])
+                found[look] = board.ranks().best_rank.max() > 1
+        shares = separated[:, -1].mean(), separated.any(axis=1).mean()
+        rows.append([items, *map("{:.0%}".format, shares)])
+    columns = ["Equal items", "Ranks separate after 2,000 votes", "At any of 20 looks"]
+    publish("leaderboard", "looks", pd.DataFrame(rows, columns=columns))
+
+
 def votes_to_settle(rng: Rng, *, chosen: bool, items: int = 59, votes: int = 6000) -> int:
     """Votes until four newcomers' intervals are all as narrow as the board's median was."""
     truth, sides = 0.5 * rng.normal(size=items + 4), designs.random_sides(rng, items, votes)
@@ -91,6 +108,7 @@ def votes_to_settle(rng: Rng, *, chosen: bool, items: int = 59, votes: int = 600
         more = designs.random_sides(rng, items + 4, 100)
         if chosen:
             more = board.next_pairs(20, newcomers=newcomers)[["first", "second"]].to_numpy(int)
+            more = rng.permuted(more, axis=1)  # in one order, a position might explain their wins
         sides = np.vstack([sides, more])
         y = np.append(y, designs.outcomes(rng, truth[more] @ [1, -1]))
 
