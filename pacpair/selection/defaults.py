@@ -48,7 +48,9 @@ MLP_STEP, LINEAR_STEP = 0.03, 0.2
 MLP_PENALTIES = (1e-3, 1e-2)
 
 # The network for tables.
-RAMPS = 6  # for each feature
+RAMPS = (6, 24, 48, 96)  # for each feature: the first, unless its held-out residuals ask for more
+RAMP_LEAD = 3.0  # standard errors by which they must, since every feature is tried
+BIN_PRIOR = 4.0  # rows without a residual, added to each bin in that trial
 EDGE = 0.005  # the share of the rows beyond each outer knot, so that outliers place none
 HIDDEN = (48, 48)
 DROPOUT = 0.2
@@ -118,11 +120,16 @@ BLOC_EVIDENCE = 1.0  # nats, beyond the ln(2·items) that pays for the search
 
 # The audit. Its evidence is in docs/audit.md.
 LINK_RIDGE = 0.25  # beside the total loss; it keeps the chances of separable labels finite
-MOST_NOISE = 0.35  # the share of wrong labels that it can allow for; past that, a model is weak
-NOISE_EVIDENCE = 1.5  # nats by which wrong labels must explain the data better than overlap
-FLAG = 0.8  # the suspicion at which a row is worth checking: another label is 4 times as likely
-RARITY = 1.5  # the most that a label's rarity counts against it, or a rare class is flagged whole
-WEAK = 0.75  # an AUC below which about half of the flags, or more, were on right labels
+SLIPS = 0.01  # the rate that any file is taken to have, so that a lone blatant mistake is flagged
+RARITY = 2.0  # slips hit a label at most this many times as often as its share of the rows
+MOST_RANDOM = 0.5  # if more of the labels seem drawn at random, it is the model that is weak
+SUREST, RATE_LEVEL = 0.25, 0.99  # the share of the rows that bound the rate, and the confidence
+NOISE_EVIDENCE = 2.5  # nats by which a higher rate must explain the labels better than luck does
+EVIDENCE_PER_RATE = 20.0  # the same for a high rate, at which a false alarm flags many rows
+STRAYS, GAP = 0.05, 1 / 3  # classes lie apart if all but so many rows lead by so much of the median
+FEWEST_MISSES = 2.5  # unexpected labels, from which such classes give a rate
+FLAG = 0.5  # the suspicion above which a row is flagged: its label is more likely wrong than right
+WEAK = 0.75  # an AUC below which a lack of flags says little
 ORDER_LEVEL = 0.01  # the chance that many numbered classes pass for a quantity
 TREES, LEAF, TREE_ROWS = 200, 3, 8000
 LANDMARKS, KERNEL_WIDTH = 600, 0.5  # of the kernel; the second is over the number of features
