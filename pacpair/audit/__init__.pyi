@@ -2,7 +2,7 @@ from ._conflicts import conflicting as conflicting
 from ._conflicts import contradictions as contradictions
 from ._conflicts import cycles as cycles
 from ._neighbours import neighbour_verdict as neighbour_verdict
-from ._neighbours import similar_rows as similar_rows
+from ._neighbours import neighbours as neighbours
 from ._panel import class_verdict as class_verdict
 from ._panel import look_ordered as look_ordered
 from ._reasons import class_reasons as class_reasons

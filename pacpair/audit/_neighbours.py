@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float, Int
 from scipy import sparse
 from sklearn.neighbors import NearestNeighbors
@@ -17,7 +18,24 @@ Shares = Float[Any, "rows classes"]  # sparse
 
 MOST_CLASSES = 300  # that each have a chance of their own
 _LOG_ODDS = 4  # for each unit of chance, near a half
+_FOLDS = 10  # of units, among whose others a row's neighbours are sought
 _MOST_SEARCHED = 50_000  # rows among which neighbours are sought
+
+
+def neighbours(points: Points, is_known: Mask, units: Codes | None) -> Near:
+    """`similar_rows` of every row. With `units`, none is of the row's own unit."""
+    rows = np.arange(len(is_known))
+    if units is None or len(np.unique(units[is_known])) < defaults.FOLDS:
+        return similar_rows(points, rows, is_known)
+    folds = np.full(len(rows), -1)
+    folds[is_known] = pd.factorize(units[is_known])[0] % _FOLDS
+    parts = [
+        similar_rows(points, rows[folds == k], is_known & (folds != k)) for k in np.unique(folds)
+    ]
+    width = min(part.shape[1] for part in parts)
+    return np.vstack([part[:, :width] for part in parts])[
+        np.argsort(np.argsort(folds, stable=True))
+    ]
 
 
 def similar_rows(points: Points, rows: Indices, is_known: Mask) -> Near:
@@ -34,7 +52,7 @@ def neighbour_verdict(
     points: Points, labels: Codes, is_known: Mask, units: Codes | None = None
 ) -> Verdict:
     """From the labels of each row's neighbours alone."""
-    near = labels[similar_rows(points, np.arange(len(labels)), is_known)]
+    near = labels[neighbours(points, is_known, units)]
     sizes = np.bincount(labels, is_known)
     others = sizes[near] - (is_known[:, None] & (near == labels[:, None]))
     # A class with m other rows can fill only the nearest m places, so its share is of those.

@@ -1,7 +1,7 @@
 from ._comparisons import errors as errors
 from ._comparisons import tie_aware_accuracy as tie_aware_accuracy
 from ._comparisons import tie_aware_log_likelihood as tie_aware_log_likelihood
-from ._constant import needs_constant as needs_constant
+from ._constant import constant_setting as constant_setting
 from ._feature_map import FeatureMap as FeatureMap
 from ._features import out_of_fold as out_of_fold
 from ._leaderboard import ELO_POINTS as ELO_POINTS

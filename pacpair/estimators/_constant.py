@@ -27,7 +27,7 @@ _EVIDENCE = 2.0  # nats, which is two standard errors
 _LOPSIDED, _ORDERED = 0.7, 0.97
 
 
-def needs_constant(options: Sequence[Any], targets: Rows) -> bool | str:
+def constant_setting(options: Sequence[Any], targets: Rows) -> bool | str:
     """True for options that are named for what they are, and "auto" for mere places.
 
     It is False where the outcome put the options in order, since new ones have no such order.

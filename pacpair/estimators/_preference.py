@@ -15,7 +15,7 @@ from pacpair._labels import ArrayLike, read_codes
 from pacpair.estimators._arguments import FEATURES, read_sample_weight
 from pacpair.estimators._calibration import cross_entropy, excess_loss, logistic_fit, softened
 from pacpair.estimators._comparisons import Comparing, errors, read_outcomes
-from pacpair.estimators._constant import are_labelled, needs_constant, shows_advantage
+from pacpair.estimators._constant import are_labelled, constant_setting, shows_advantage
 from pacpair.estimators._features import FeatureScorer
 from pacpair.estimators._fingerprints import fingerprints, refuse_training_rows, share_a_catalogue
 from pacpair.estimators._scaling import Codes, Matrix, Rows
@@ -129,7 +129,7 @@ class PreferenceModel(Comparing, FeatureScorer):
         if self.constant not in (True, False, "auto"):
             raise ValueError(f"constant must be True, False or 'auto'; got {self.constant!r}")
         is_auto = self.constant == "auto"
-        wanted = needs_constant(self._options, task.targets) if is_auto else self.constant
+        wanted = constant_setting(self._options, task.targets) if is_auto else self.constant
         return shows_advantage(x, task) if wanted == "auto" else bool(wanted)
 
     def _calibrated(self, validation: Validation, held_out: Rows) -> Rows:

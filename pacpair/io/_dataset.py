@@ -127,7 +127,7 @@ def read_dataset(
         return Subset(x, y[at], own_groups, own_units, rows.iloc[at], own_dates)
 
     trained, tested = map(subset, _divided(x, training, held), (training, held))
-    shown, are_new = Shown.of(table, assignment.columns), not is_shared[held].any()
+    shown, are_new = Shown.of(table, encoder.sources), not is_shared[held].any()
     tested, dependence = (
         tested if len(held) else None,
         serial_problem() if units.are_serial else None,

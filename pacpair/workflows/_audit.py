@@ -64,8 +64,8 @@ def audit(
         data, out, bom: as in `fit`.
         label: the column of the label or the outcome. With "", `first` always wins.
         group: the column of a query or respondent, as in `fit`; for replies, of the prompt.
-        cluster: the column that rows which are alike share, as in `fit`. No row is then judged by
-            a model that has seen a label of its cluster.
+        cluster: the column that rows which are alike share, as in `fit`. With four clusters or
+            more, no row is judged by a model that has seen a label of its own.
         score: your own model's scores, from out of fold; nothing is then trained. It is a column's
             name or an array with a value for each row, where higher favours the higher label or
             the first side. Or it has several columns: one for each class, or for each side.

@@ -12,7 +12,7 @@ from pacpair import audit
 from pacpair.estimators import (
     PairwiseRanker,
     PreferenceModel,
-    needs_constant,
+    constant_setting,
     out_of_fold,
     sample_of_pairs,
     sample_of_rows,
@@ -125,7 +125,7 @@ def _trained(job: Job[FitResult], dataset: Dataset, settings: dict[str, Any]) ->
     training, options = dataset.training, dataset.roles.options
     model: Any = PairwiseRanker(**settings, random_state=job.seed)
     if options:
-        constant = needs_constant(options, training.y)
+        constant = constant_setting(options, training.y)
         model = PreferenceModel(**settings, constant=constant, random_state=job.seed)
     with job.training(f"validating and training on {counted(len(training.y), 'row')}"):
         return model.fit(training.x, training.y, **_design(model, training))

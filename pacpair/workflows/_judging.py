@@ -70,7 +70,7 @@ def _of_grades(data: Audited) -> Judgement:
     if own.scores is not None:
         scores, source = own.scores[:, 0], "the given scores"
     elif own.embeddings is not None:
-        near = audit.similar_rows(own.embeddings, np.arange(len(y)), is_known)
+        near = audit.neighbours(own.embeddings, is_known, data.units)
         scores, source = y[near].mean(axis=1), _NEIGHBOURS
     else:
         is_flat = groups is None or not has_pairs(y[is_known], groups[is_known])
@@ -91,7 +91,7 @@ def _of_sides(data: Audited, encoder: str | None) -> Judgement:
         margins = _own_margins(data.own.scores, data.own.titles, is_known)[None]
         source = "the given scores"
     elif data.kind == "choices":
-        constant = estimators.needs_constant(data.roles.options or (), y[is_known])
+        constant = estimators.constant_setting(data.roles.options or (), y[is_known])
         model = estimators.PreferenceModel(**_SETTINGS, constant=constant)
         margins = _out_of_sample(model, data, groups=data.units)[None]
         source = "a preference model's scores from out of fold"

@@ -190,7 +190,7 @@ def test_the_winner_first_is_no_advantage(corrected, tied):
 
 def test_a_strong_advantage_is_told_from_a_part_with_the_winner_first():
     x, y = placed(2.6)
-    model, peer = fitted(x, y), LogisticRegression(C=1e6).fit(x[:, 0] - x[:, 1], y)
+    model, peer = fitted(x, y, nu=np.inf), LogisticRegression(C=1e6).fit(x[:, 0] - x[:, 1], y)
     expected = [*peer.coef_[0], *peer.intercept_]
     assert [*model.coef_, model.constant_] == pytest.approx(expected, abs=0.03)
     x, y, _ = choices(3000)

@@ -361,3 +361,17 @@ def test_drift_is_seen_however_time_is_written(name, form, tmp_path):
     pd.DataFrame(rows).to_csv(tmp_path / "rows.csv", index=False)
     found = workflows.fit(tmp_path / "rows.csv", **QUICK)
     assert (found.certificate, found.summary["read"]["time"]) == (None, name)
+
+
+def test_a_patients_own_embeddings_do_not_vouch_for_their_label():
+    rows = patients(120, 12)
+    rows["label"] = (rows["x0"].groupby(rows["patient_id"]).transform("mean") > 0) * 1
+    rows.loc[rows["patient_id"] == rows["patient_id"][rows["x0"].idxmax()], "label"] = 0
+    points = rows[["x0", "x1"]].to_numpy() + np.eye(2)[1] * rows[["x2"]].to_numpy() / 100
+    found = workflows.audit(rows[["patient_id", "label"]], embeddings=points)
+    assert rows["x0"].idxmax() in found.suspects.index[:24]
+
+
+def test_a_report_shows_no_text_that_was_set_aside():
+    rows = ordinary(200).assign(remark=[f"private {k}" for k in range(200)])
+    assert "private" not in workflows.fit(rows, **QUICK).report
