@@ -29,6 +29,11 @@ DEPENDENT = {
     "Scores of 0 or 1, three grades",
     "Three grades, sorted by label",
     "200 items, sorted by score",
+    "100 clusters of unequal size",
+    "60 clusters, each from easy to hard",
+    "393 + 393 items, sorted by score",
+    "515 + 515, sorted, labels 0 and 1",
+    "A mean, 150 respondents in order",
 }
 
 
