@@ -218,10 +218,10 @@ class Leaderboard(Comparing, BaseEstimator):
         units = np.sqrt([np.average(z**2, weights=votes.counts) or 1 for z in votes.covariates.T])
         votes = votes._replace(covariates=votes.covariates / units)
         codes, self._voters = voters or (None, names[:0])
-        judging, shares = np.zeros(0), None
+        judging = shares = None
         if codes is not None:
-            judging = ratings.judge_weights(np.bincount(codes, votes.counts))
-            shares = judging[codes]
+            judging = ratings.judge_weights(votes, codes)
+            shares = None if judging is None else judging[codes]
 
         refit = ratings.Refitter(votes, candidates[0][1], shares)
         if refit.penalty is None:
@@ -240,7 +240,7 @@ class Leaderboard(Comparing, BaseEstimator):
         self._voter_weights, self._blocs, self._ballots = np.zeros(0), [], None
         if codes is not None:
             trust, tastes = self._weigh_voters(refit, codes, judging, names)
-            if tastes is not None:
+            if judging is not None and tastes is not None:
                 shares = (judging * tastes)[codes]
                 refit = ratings.Refitter(votes, refit.penalty, shares)
         weights, ages, self.half_life_ = trust, None, np.inf
@@ -306,12 +306,15 @@ class Leaderboard(Comparing, BaseEstimator):
             self.suspicion_ *= ratings.decay(ages, self.half_life_)
 
     def _weigh_voters(
-        self, refit: ratings.Refitter, codes: Codes, judging: Rows, names: Names
+        self, refit: ratings.Refitter, codes: Codes, judging: Rows | None, names: Names
     ) -> tuple[Rows, Rows | None]:
         """Each vote's weight after any repair, and each voter's for their tastes, if they differ.
 
-        `refit` already counts a judge as one voter, so that it cannot accuse the crowd.
+        `refit` already counts a judge as one voter, so that it cannot accuse the crowd. Without
+        `judging`, tastes were already found not to differ.
         """
+        may_differ, tastes = judging is not None, None
+        judging = np.ones(len(self._voters)) if judging is None else judging
         care, is_reversing = ratings.voter_trust(refit, codes)
         _ratings.warn_of_voters(self._voters, judging, care, is_reversing, repair=self.repair)
         if self.repair:
@@ -321,8 +324,9 @@ class Leaderboard(Comparing, BaseEstimator):
         else:
             care, trust = 1.0, np.ones(len(codes))
             self._ballots = (refit.votes._asdict(), codes, refit.penalty)  # for `blocs_`
-        trusted = refit.votes._replace(counts=refit.votes.counts * trust)
-        tastes = ratings.taste_weights(trusted, codes, trusted.margins(refit(trust).w))
+        if may_differ:
+            trusted = refit.votes._replace(counts=refit.votes.counts * trust)
+            tastes = ratings.taste_weights(trusted, codes, trusted.margins(refit(trust).w))
         self._voter_weights = judging * care * (1 if tastes is None else tastes)
         return trust, tastes
 
@@ -365,9 +369,9 @@ class Leaderboard(Comparing, BaseEstimator):
     def voter_weights_(self) -> pd.Series:
         """By voter: what each one's votes were multiplied by. It is empty without `voter`.
 
-        Without `repair`, it depends only on how many votes each cast. A judge who casts most of
-        them counts as the busiest other voter does. Where tastes differ, a voter's n votes count
-        as n/(1 + r·(n - 1)) do, for their correlation r.
+        Without `repair`, it depends only on how many votes each cast. A judge, who casts most
+        of them beside a crowd or with another taste, counts as the busiest other voter does. Where
+        tastes differ, a voter's n votes count as n/(1 + r·(n - 1)) do, for their correlation r.
         """
         return pd.Series(self._voter_weights, index(self._voters, "voter"), name="weight")
 

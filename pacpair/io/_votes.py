@@ -258,7 +258,10 @@ def _read_voters(table: Table, column: str | None) -> Texts | None:
     voters = table.text(column)
     table.notes.append(f"{counted(len(set(voters) - {''}), 'voter')} in {quoted(column)}.")
     if blanks := np.sum(voters == ""):
-        table.notes.append(f"No voter is named in {counted(blanks, 'row')}; each counts as one.")
+        table.notes.append(
+            f"No voter is named in {counted(blanks, 'row')}; each counts as one, or with a voter "
+            "who casts most of the votes and has no crowd beside them."
+        )
     return voters
 
 

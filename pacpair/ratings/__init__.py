@@ -3,7 +3,7 @@
 from pacpair.ratings._blocs import Bloc, find_blocs
 from pacpair.ratings._clusters import Clusters
 from pacpair.ratings._covariance import LARGEST_COVARIANCE, uncertainty
-from pacpair.ratings._crowd import find_judges, judge_weights, taste_weights
+from pacpair.ratings._crowd import find_outsized, is_crowd, judge_weights, taste_weights
 from pacpair.ratings._cycles import find_cycles
 from pacpair.ratings._drift import allow_for_drift
 from pacpair.ratings._fit import Fit, Refitter, fit
@@ -33,10 +33,11 @@ __all__ = [
     "decay",
     "find_blocs",
     "find_cycles",
-    "find_judges",
+    "find_outsized",
     "fit",
     "fit_ties",
     "implied_pairs",
+    "is_crowd",
     "judge_weights",
     "log_likelihoods",
     "next_pairs",

@@ -109,6 +109,8 @@ VOTER_DOUBT = 0.5  # a voter who is more likely careful than not keeps their who
 VOTER_SPREAD = 0.5  # of honest slopes and biases; at 0.3, eight of LLMFAO's voters look bad
 CROWD = 10  # voters; fewer are pooled unless their tastes clearly differ
 TASTE_ERRORS = 2.0  # standard errors by which they must
+JUDGE_ERRORS = 5.0  # and where most of the votes would lose their weight for it
+CROWD_VOTES = 20  # for each item, with which a rating is known to about ±1
 USUAL_TASTE = 0.05  # the correlation that this test is keenest for: tastes of sd about 0.5
 
 # With these, blocs of 20% on LLMFAO meet the rates of detection and false alarm in the docs.

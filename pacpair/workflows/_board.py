@@ -10,6 +10,7 @@ from scipy.special import ndtri
 
 from pacpair.estimators import Leaderboard
 from pacpair.io import ParsedVotes, argument
+from pacpair.ratings import find_outsized, is_crowd
 
 _ONE_SIDED = 0.95  # of an item's votes
 _MOST_ROWS = 10**7  # of ballots, once their unranked items are added
@@ -42,11 +43,20 @@ def one_sided(votes: ParsedVotes) -> set[str]:
 
 
 def with_voters_named(votes: ParsedVotes) -> ParsedVotes:
-    """Rows with no voter each get their own. As one voter, they could pass for a judge."""
+    """Rows with no voter each get their own. As one voter, they could pass for a judge.
+
+    Nor may they be the crowd that makes a judge of someone else. They are then pooled with the
+    busiest voter's rows, which leaves every vote its weight.
+    """
     if votes.voters is None or not (is_blank := votes.voters == "").any():
         return votes
     voters = votes.voters.copy()
     voters[is_blank] = [f"(unnamed {number})" for number in range(1, is_blank.sum() + 1)]
+    codes, names = pd.factorize(voters, sort=True)
+    totals, is_named = np.bincount(codes, votes.counts), np.bincount(codes, is_blank) == 0
+    is_outsized, items = find_outsized(totals), len({*votes.x["first"], *votes.x["second"]})
+    if (is_outsized & is_named).any() and not is_crowd(totals[is_named & ~is_outsized], items):
+        voters[is_blank] = names[np.argmax(totals * is_named)]
     return votes._replace(voters=voters)
 
 

@@ -9,19 +9,19 @@ import pandas as pd
 
 from pacpair.estimators import Leaderboard
 from pacpair.io import ParsedVotes
-from pacpair.ratings import find_judges
+from pacpair.ratings import find_outsized
 
 
 def judges_alone(
-    votes: ParsedVotes, fit: Callable[[ParsedVotes], Leaderboard]
+    votes: ParsedVotes, weights: pd.Series, fit: Callable[[ParsedVotes], Leaderboard]
 ) -> list[tuple[dict[str, Any], Leaderboard]]:
-    """For each voter who casts most of the votes, an entry of the summary and its own board."""
+    """For each judge, an entry of the summary and its own board. `weights` are by voter."""
     if votes.voters is None:
         return []
     counts = np.ones(len(votes.y)) if votes.counts is None else votes.counts
     codes, names = pd.factorize(votes.voters, sort=True)
     totals = np.bincount(codes, counts)
-    is_judge, found = find_judges(totals), []
+    is_judge, found = find_outsized(totals) & (weights.loc[names].to_numpy() < 1), []
     for judge in np.flatnonzero(is_judge):
         with warnings.catch_warnings(action="ignore"):  # the main board gives those that matter
             board = fit(votes.take(np.flatnonzero(codes == judge))._replace(voters=None))

@@ -66,7 +66,9 @@ def rate_votes(
     if votes.categories is not None:
         with job.training("rating each category"):
             categories = _by_category(votes, settings, listing)
-    judges = judges_alone(votes, lambda part: fit_board(part, {**settings, "repair": False}))
+    judges = judges_alone(
+        votes, board.voter_weights_, lambda part: fit_board(part, {**settings, "repair": False})
+    )
 
     job.stage("writing the report")
     ratings, items = listing.table(board), len(board.ratings_)

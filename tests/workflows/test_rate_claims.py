@@ -172,3 +172,22 @@ def test_votes_that_repeat_one_opinion_make_no_clear_lead(column):
     assert rate(votes).summary["result"].endswith("the lead is clear.")
     result = rate(votes.assign(**{column: np.arange(20).repeat(20)}))
     assert result.summary["result"].endswith("1 other could be first.")
+
+
+@pytest.mark.parametrize(
+    ("other", "count"), [("", 1), ("", 300), ("GPT", 1), ("bob", 10), ("bob", 150)]
+)
+def test_a_few_other_votes_make_no_judge(other, count):
+    votes = file_of(*designs.uniform(RNG(0), 6, 3000).arguments.values())
+    result = rate(votes.assign(judge=np.where(votes.index < count, other, "gpt")))
+    assert result.summary["judges"] == []
+    pd.testing.assert_frame_equal(result.ratings, rate(votes).ratings)
+
+
+def test_a_busy_voter_whose_taste_clearly_differs_is_a_judge_without_a_crowd():
+    votes = strong_leader(3000)
+    is_bob = votes.index < 150
+    votes.loc[is_bob, ["left", "right"]] = votes.loc[is_bob, ["right", "left"]].to_numpy()
+    result = rate(votes.assign(judge=np.where(is_bob, "bob", "gpt")))
+    assert [judge["voter"] for judge in result.summary["judges"]] == ["gpt"]
+    assert abs(result.ratings["rating"]).max() < 0.3
