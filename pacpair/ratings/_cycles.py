@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
-from scipy.special import expit, rel_entr
+from scipy.special import chdtri, expit, rel_entr
 
 from pacpair.ratings._fit import Fit
 from pacpair.ratings._votes import Codes, Votes, distinct
@@ -21,8 +21,8 @@ def find_cycles(found: Fit, votes: Votes, groupings: Sequence[Codes]) -> list[It
     """For each such pair, the strongest first: the favourite, whom it beats, ..., and the rival.
 
     A pair's n votes contradict the ratings if Hoeffding's exp(-n·KL(observed ‖ expected)) is small
-    for the number of pairs. Votes of one cluster count as one. If the rival did not win, or no
-    chain of wins leads to it, the two are listed alone.
+    for the number of pairs. Votes count for less as far as those of one cluster agree. If the rival
+    did not win, or no chain of wins leads to it, the two are listed alone.
 
     Args:
         votes, groupings: the unmerged votes, and their clusters.
@@ -45,9 +45,11 @@ def find_cycles(found: Fit, votes: Votes, groupings: Sequence[Codes]) -> list[It
     is_short = (signs * (observed - expected) < 0) & (signs * leads < 2)
     evidence = is_short * counts * surprise
     doubted = np.flatnonzero(evidence > threshold)
+    if not len(doubted):
+        return []
     keys = edges.row[doubted].astype(np.int64) * votes.size + edges.col[doubted]
     for clusters in groupings:
-        independent = _effective_clusters(votes, clusters, keys)
+        independent = _effective_votes(votes, clusters, keys)
         evidence[doubted] = np.minimum(evidence[doubted], independent * surprise[doubted])
     doubted = doubted[evidence[doubted] > threshold]
 
@@ -67,15 +69,34 @@ def find_cycles(found: Fit, votes: Votes, groupings: Sequence[Codes]) -> list[It
     return list(cycles.values())
 
 
-def _effective_clusters(
+def _effective_votes(
     votes: Votes, clusters: Codes, keys: Int[np.ndarray, " pairs"]
 ) -> Float[np.ndarray, " pairs"]:
-    """Kish's number of clusters in which each pair met. A key is lower·size + higher, sorted."""
-    pairs = np.minimum(*votes.sides).astype(np.int64) * votes.size + np.maximum(*votes.sides)
-    rows = np.flatnonzero(np.isin(pairs, keys))
-    if not len(rows):
-        return np.zeros(0)
-    pairs = np.searchsorted(keys, pairs[rows])
-    cells, examples = distinct([pairs, clusters[rows]])
-    sizes = np.bincount(cells, votes.counts[rows])
-    return np.bincount(pairs[examples], sizes) ** 2 / np.bincount(pairs[examples], sizes**2)
+    """Each pair's votes over Kish's design effect. A key is lower·size + higher.
+
+    The correlation within a cluster comes from how far a pair's result differs between clusters.
+    It is the larger of the pair's own and an upper bound on that of all pairs, so it is 1 where
+    nothing measures it.
+    """
+    clusters, votes = clusters[votes.counts > 0], votes.recounted(votes.counts)
+    lower, higher = np.minimum(*votes.sides), np.maximum(*votes.sides)
+    scores = np.where(votes.first == lower, votes.targets, 1 - votes.targets)
+    pairs, firsts = distinct([lower, higher])
+    cells, examples = distinct([pairs, clusters])
+    owners, sizes = pairs[examples], np.bincount(cells, votes.counts)
+    totals, spare = np.bincount(owners, sizes), np.bincount(owners) - 1
+    means, squares = (np.bincount(pairs, votes.counts * scores**k) / totals for k in (1, 2))
+    gaps = np.bincount(cells, votes.counts * scores) / sizes - means[owners]
+    between, by_chance = np.bincount(owners, sizes * gaps**2), spare * (squares - means**2)
+    usual = np.bincount(owners, sizes**2) / totals  # the size of a vote's cluster
+    response = means * (1 - means) * np.maximum(totals - usual - spare, 0)
+
+    is_measured, correlations = response > 1e-9, np.ones(len(totals))
+    if freedom := spare @ is_measured:
+        most = between * freedom / chdtri(freedom, defaults.CYCLE_CAUTION)
+        pooled = (most - by_chance) @ is_measured / response.sum()
+        own = (between - by_chance) / np.where(is_measured, response, np.inf)
+        correlations = np.maximum(own, pooled).clip(0, 1)
+    effective = totals / (1 + correlations * np.maximum(usual - 1, 0))
+    every_key = lower[firsts].astype(np.int64) * votes.size + higher[firsts]
+    return effective[np.searchsorted(every_key, keys)]

@@ -86,6 +86,7 @@ DISPERSION_PRIOR = 1.0  # the variance of four decided votes; without it one tie
 LEVEL_VARIANCE = 4.0  # of a rating without votes; football's ratings have a variance of about 3
 POOLED_CLUSTERS = 4.0  # that an item's own clusters are weighed against, or few would mislead
 CYCLE_LEVEL = 0.01  # at most this share of the boards that fit the model are said not to
+CYCLE_CAUTION = 0.9  # the confidence of the bound on how far the votes of a cluster agree
 
 # Opponents' win rates correlate by .44 to .7 in Swiss rounds and Elo matchmaking, by .2 to .3 in
 # football, and by at most 0 where skill sets the pairings.

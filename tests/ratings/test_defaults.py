@@ -158,6 +158,16 @@ def test_a_cycle_is_named_and_its_items_are_in_no_order(counts):
     assert np.isnan(board.chance_ahead([(0, 1)])).all()
 
 
+@pytest.mark.parametrize("chance", [0.7, 0.85])
+@pytest.mark.parametrize(("role", "count"), [("voter", 12), ("cluster", 4)])
+def test_like_voters_or_prompts_hide_no_cycle(role, count, chance):
+    rng, sides = RNG(0), np.repeat([[0, 1], [1, 2], [2, 0]], [1000, 200, 100], axis=0)
+    y, ids = rng.random(1300) < chance, rng.integers(count, size=1300)
+    with pytest.warns(UserWarning, match="a cycle"):
+        board = Leaderboard().fit(sides, y, **{role: ids})
+    assert board.ranks().best_rank.tolist() == [1, 1, 1]
+
+
 def test_items_that_vary_by_prompt_make_no_cycle():
     design = partial(designs.prompted, items=12, prompts=30, pairs=80, each=40, deviation=1.5)
     assert not any(draw.board().cycles_ for draw in draws(design, 5))
