@@ -53,7 +53,8 @@ def with_voters_named(votes: ParsedVotes) -> ParsedVotes:
     voters = votes.voters.copy()
     voters[is_blank] = [f"(unnamed {number})" for number in range(1, is_blank.sum() + 1)]
     codes, names = pd.factorize(voters, sort=True)
-    totals, is_named = np.bincount(codes, votes.counts), np.bincount(codes, is_blank) == 0
+    totals = np.bincount(codes, votes.counts).astype(float)
+    is_named = np.bincount(codes, is_blank) == 0
     is_outsized, items = find_outsized(totals), len({*votes.x["first"], *votes.x["second"]})
     if (is_outsized & is_named).any() and not is_crowd(totals[is_named & ~is_outsized], items):
         voters[is_blank] = names[np.argmax(totals * is_named)]
