@@ -213,6 +213,16 @@ def winner_first(rng: Rng, share: float = 1.0, ties: float = 0.3) -> Draw:
     return Draw(draw.truth, {"X": x, "y": y + is_turned})
 
 
+def joined_exports(rng: Rng, items: int = 10, listed: int = 4, votes: int = 2000) -> Draw:
+    """One export is in a random order. The other, on the best few items, has the winner first."""
+    truth = np.linspace(1, -1, items)
+    sides = np.vstack([random_sides(rng, count, votes) for count in (items, listed)])
+    y = outcomes(rng, truth[sides] @ [1, -1])
+    is_turned = (y == 0) & (np.arange(len(y)) >= votes)
+    x = np.where(is_turned[:, None], sides[:, ::-1], sides)
+    return Draw(truth, {"X": x, "y": y + is_turned})
+
+
 def specialists(rng: Rng, items: int = 12, prompts: int = 100, varying: int = 2) -> Draw:
     """Equal items meet on every prompt. The first few deviate by 1.5 on each, and are judged."""
     sides = np.tile(np.column_stack(np.triu_indices(items, 1)), (prompts, 1))
@@ -332,6 +342,7 @@ DESIGNS: dict[str, tuple[Callable[[Rng], Draw], int]] = {
     "2 items, 200 votes, one first in 85%": (partial(older_first, items=2, votes=200), 600),
     "the winner is first": (winner_first, 150),
     "the winner is first in half of the file": (partial(winner_first, share=0.5), 150),
+    "two exports, one with the winner first": (joined_exports, 150),
     "questions in both orders": (both_orders, 400),
     "60 races of 4 among 8": (partial(races, items=8, count=60, size=4), 400),
     "20 races of 20": (partial(races, items=20, count=20, size=20), 150),

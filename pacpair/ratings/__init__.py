@@ -7,7 +7,7 @@ from pacpair.ratings._crowd import find_outsized, is_crowd, judge_weights, taste
 from pacpair.ratings._cycles import find_cycles
 from pacpair.ratings._drift import allow_for_drift
 from pacpair.ratings._fit import Fit, Refitter, fit
-from pacpair.ratings._position import weigh_position
+from pacpair.ratings._position import UnsettledPositionError, weigh_position
 from pacpair.ratings._prior import choose_penalty
 from pacpair.ratings._rankings import implied_pairs
 from pacpair.ratings._ranks import next_pairs, rank_ranges, ranks
@@ -25,6 +25,7 @@ __all__ = [
     "Fit",
     "Refitter",
     "Solution",
+    "UnsettledPositionError",
     "Votes",
     "allow_for_drift",
     "alternate",

@@ -94,7 +94,8 @@ PAIRED_BY_RESULTS, PAIRING_ERRORS = 0.35, 2.5  # the second is for small boards
 RIDGE_DOUBT = 0.5  # nats from the best evidence, within which the weakest ridge is taken
 
 POSITION_LEVEL = 0.001  # where the order is fixed, a term that is not needed costs much accuracy
-WINNER_FIRST = 0.9  # the share of wins for one side at which the outcome has set the order
+WINNER_FIRST = 0.9  # the share of wins for one side at which the outcome may have set the order
+SURELY_WINNER_FIRST = 0.99  # an advantage would have to be 4.6 in log-odds
 POSITION_ERROR = 0.5  # the standard error past which the votes cannot tell an advantage
 POSITION_REACH = 2.0  # along a chain of pairs, an advantage adds up and passes for the ratings
 

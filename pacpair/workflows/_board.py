@@ -10,7 +10,7 @@ from scipy.special import ndtri
 
 from pacpair.estimators import Leaderboard
 from pacpair.io import ParsedVotes, argument
-from pacpair.ratings import find_outsized, is_crowd
+from pacpair.ratings import UnsettledPositionError, find_outsized, is_crowd
 
 _ONE_SIDED = 0.95  # of an item's votes
 _MOST_ROWS = 10**7  # of ballots, once their unranked items are added
@@ -23,7 +23,14 @@ def fit_board(votes: ParsedVotes, settings: Mapping[str, Any]) -> Leaderboard:
         return board.fit_rankings(votes.x, **shared)
     x = votes.x.drop(columns="advantage") if _may_have_position(votes) else votes.x
     more = {"cluster": votes.clusters, "covariates": votes.covariates}
-    return board.fit(x, votes.y, votes.voters, **shared, **more)
+    try:
+        return board.fit(x, votes.y, votes.voters, **shared, **more)
+    except UnsettledPositionError:
+        raise ValueError(
+            "one side wins nearly every vote, and the board depends on why. If that side has an "
+            f"advantage, give {argument('home', True)}; if the winner was mostly written there, "
+            f"{argument('home', False)}"
+        ) from None
 
 
 def _may_have_position(votes: ParsedVotes) -> bool:

@@ -111,6 +111,19 @@ def test_the_winner_first_is_no_advantage(last):
     pd.testing.assert_frame_equal(board.ratings_, shuffled.ratings_)
 
 
+def test_an_export_with_the_winner_first_gives_another_no_advantage():
+    for draw in draws(designs.joined_exports, 5):
+        sides, y = draw.arguments.values()
+        unsided = Leaderboard().fit(np.pad(sides, [(0, 0), (0, 1)]), y)
+        pd.testing.assert_frame_equal(draw.board().ratings_, unsided.ratings_)
+
+
+def test_the_winner_nearly_always_first_is_no_advantage():
+    draw = designs.winner_first(RNG(0), share=0.9)
+    board, shuffled = draw.board(), designs.winner_first(RNG(0), share=0).board()
+    pd.testing.assert_series_equal(board.ratings_.rating, shuffled.ratings_.rating)
+
+
 def test_tallies_with_each_pairs_leader_first_show_no_advantage():
     rng, sides = RNG(0), np.column_stack(np.triu_indices(20, 1))
     wins = rng.binomial(50, 0.5, len(sides))

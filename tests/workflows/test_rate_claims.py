@@ -191,3 +191,15 @@ def test_a_busy_voter_whose_taste_clearly_differs_is_a_judge_without_a_crowd():
     result = rate(votes.assign(judge=np.where(is_bob, "bob", "gpt")))
     assert [judge["voter"] for judge in result.summary["judges"]] == ["gpt"]
     assert abs(result.ratings["rating"]).max() < 0.3
+
+
+def test_an_advantage_that_could_be_the_winner_written_first_is_asked_about():
+    draw = designs.older_first(RNG(0), share=0.8, advantage=2.8)
+    votes = file_of(*draw.arguments.values())
+    with pytest.raises(ValueError, match=r"`home=True`.*`home=False`"):
+        rate(votes)
+    with pytest.raises(ValueError, match="Add a third column"):
+        draw.board()
+    result = rate(votes, home=True)
+    assert result.summary["advantage"] == pytest.approx(2.8, abs=0.15)
+    assert result.ratings["name"][0] in "HIJ"
