@@ -84,6 +84,16 @@ def matchmade(
     return played(rng, spread * np.sort(rng.normal(size=items)), np.column_stack([first, second]))
 
 
+def arena(
+    rng: Rng, items: int = 100, votes: int = 2000, spread: float = 2.0, width: float = 1.0
+) -> Draw:
+    """Two items meet with a chance ∝ exp(-|gap|/width), by their true ratings."""
+    truth, pairs = spread * rng.normal(size=items), np.column_stack(np.triu_indices(items, 1))
+    chances = np.exp(-abs(truth[pairs] @ [1, -1]) / width)
+    sides = rng.choice(pairs, votes, p=chances / chances.sum())
+    return played(rng, truth, rng.permuted(sides, axis=1))
+
+
 def swiss(rng: Rng, items: int = 100, rounds: int = 15, spread: float = 1.0) -> Draw:
     """In each round, players meet the nearest in points whom they have not yet met."""
     truth, points = spread * rng.normal(size=items), np.zeros(items)
@@ -298,6 +308,11 @@ DESIGNS: dict[str, tuple[Callable[[Rng], Draw], int]] = {
     "a ladder of 30": (ladder, 800),
     "a chain of 1,000": (partial(ladder, items=1000, step=0.01, each=50), 200),
     "1,000 matchmade players": (matchmade, 150),
+    "an arena paired by known skill, 100 items of sd 2": (arena, 100),
+    "the same with 60 items of sd 1": (
+        partial(arena, items=60, votes=3000, spread=1.0, width=0.7),
+        100,
+    ),
     "Swiss rounds, 100 players × 15": (swiss, 60),
     "Swiss rounds, 40 × 7, ratings of sd 0.6": (
         partial(swiss, items=40, rounds=7, spread=0.6),

@@ -18,7 +18,9 @@ _RIDGES = 2 ** np.arange(3, -4.5, -0.5)  # for ratings whose sd is from 0.35 to 
 def choose_penalty(votes: Votes) -> float | None:
     """For merged votes, a ridge if results set the pairings, or else None for virtual draws."""
     by_chance = defaults.PAIRING_ERRORS / np.sqrt(votes.counts.sum())
-    if _record_correlation(votes) < max(defaults.PAIRED_BY_RESULTS, by_chance):
+    correlation, unexplained = _compare_records(votes)
+    is_alike = correlation >= max(defaults.PAIRED_BY_RESULTS, by_chance)
+    if not is_alike or unexplained > defaults.UNEXPLAINED_LUCK:
         return None
     found = fit(votes, penalty=1.0)
     phi = dispersion(votes, votes.margins(found.w))
@@ -30,8 +32,13 @@ def choose_penalty(votes: Votes) -> float | None:
     return float(phi * _RIDGES[evidence >= evidence.max() - defaults.RIDGE_DOUBT].min())
 
 
-def _record_correlation(votes: Votes) -> float:
-    """The correlation, over votes, of the two sides' win rates, each without that vote."""
+def _compare_records(votes: Votes) -> tuple[float, float]:
+    """How alike opponents' win rates are, and how much of an item's its opponents' leave open.
+
+    The first is their correlation over votes, each without that vote. Loose pairing by known skill
+    raises it too, but cannot foresee luck. So the second is the variance of the items' win rates
+    about a line in their opponents' mean, over that of luck alone: below 1 only if results paired.
+    """
     one, gains = np.minimum(votes.counts, 1), votes.targets - 0.5
     first, second = (np.bincount(side, votes.counts * gains, votes.size) for side in votes.sides)
     records, played = first - second, votes.per_item(votes.counts)
@@ -40,7 +47,15 @@ def _record_correlation(votes: Votes) -> float:
     mean = np.average(a + b, weights=votes.counts) / 2
     a -= mean
     b -= mean
-    return float(2 * votes.counts @ (a * b) / (votes.counts @ (a * a + b * b) + 1e-12))
+    correlation = 2 * votes.counts @ (a * b) / (votes.counts @ (a * a + b * b) + 1e-12)
+
+    faced = np.bincount(votes.first, votes.counts * b, votes.size)
+    faced += np.bincount(votes.second, votes.counts * a, votes.size)
+    played = np.maximum(played, 1e-9)
+    rates, faced = records / played, faced / played  # both have a weighted mean of 0
+    slope = played @ (rates * faced) / (played @ faced**2 + 1e-12)
+    luck = np.sum(votes.per_item(votes.counts * gains**2) / played - rates**2)
+    return float(correlation), float(played @ (rates - slope * faced) ** 2 / max(luck, 1e-12))
 
 
 def _log_evidence(found: Fit, ridge: float) -> float:

@@ -139,6 +139,12 @@ def test_pairings_by_results_are_not_stretched(design):
     assert error(found) < 0.6 * error(unshrunk)
 
 
+@pytest.mark.parametrize("design", [designs.arena, partial(designs.arena, votes=6000)])
+def test_pairings_by_known_skill_get_no_ridge(design):
+    assert not any(draw.board().penalty_ for draw in draws(design, 10))
+    assert tables(design, 20).covered.mean() >= 0.92
+
+
 def test_the_ridge_follows_the_spread_of_the_ratings():
     close, wide = (designs.elo_matched(RNG(0), spread=sd).board().penalty_ for sd in (0.5, 2))
     assert 1 < close <= 1 / 0.5**2  # where the evidence is flat, it errs towards the weaker
