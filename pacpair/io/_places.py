@@ -12,7 +12,11 @@ from pacpair.io._syntax import argument
 from pacpair.io._table import Numbers, Table
 from pacpair.io._words import counted, normalise, quoted
 
-_PLACES = re.compile(r"place|placing|position|(?:^|_)pos(?:_|$)|rank|finish|order|time|seconds")
+# Whole names only: the most `orders`, `uptime` or `survival_time` wins.
+_PLACES = re.compile(
+    r"(?:(?:final|finish|finishing|overall)_?)?(?:place|placing|position|pos|rank|ranking|order)"
+    r"|finish|(?:(?:finish|finishing|lap|race)_?)?time|seconds"
+)
 _SCORES = re.compile(r"score|point|pts|rating|stars|grade|votes")
 _CONTESTS = re.compile(r"race|heat|game|match|event|round|stage|tournament|contest")
 _UNEVEN = 0.01  # the level at which some items are listed more often than others
@@ -29,7 +33,7 @@ def read_places(table: Table, layout: VoteColumns, values: Numbers) -> Numbers:
     is_odd = zeros[ones > 0] != 1
     is_zero &= is_odd.any() or not len(is_odd)
     name, kept = normalise(column), values[~is_zero]
-    is_named = _PLACES.search(name)
+    is_named = _PLACES.fullmatch(name)
     if _SCORES.search(name) or not (
         is_named or are_places(kept - kept.min() + 1, rankings[~is_zero])
     ):

@@ -203,3 +203,14 @@ def test_an_advantage_that_could_be_the_winner_written_first_is_asked_about():
     result = rate(votes, home=True)
     assert result.summary["advantage"] == pytest.approx(2.8, abs=0.15)
     assert result.ratings["name"][0] in "HIJ"
+
+
+@pytest.mark.parametrize("column", ["orders", "uptime", "survival_time", "seconds_held"])
+def test_only_a_whole_name_says_that_the_lowest_wins(column):
+    rows = pd.DataFrame({"heat": [1, 1, 2, 2], "name": [*"abab"], column: [31, 12, 27, 15]})
+    with pytest.raises(ValueError, match="say which end wins"):
+        rate(rows, place=column)
+    assert rate(rows, place=column, best="highest").ratings["name"][0] == "a"
+    assert (
+        rate(rows.rename(columns={column: "Lap time"}), place="Lap time").ratings["name"][0] == "b"
+    )
