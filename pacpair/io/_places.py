@@ -18,7 +18,6 @@ _PLACES = re.compile(
     r"|finish|(?:(?:finish|finishing|lap|race)_?)?time|seconds"
 )
 _SCORES = re.compile(r"score|point|pts|rating|stars|grade|votes")
-_CONTESTS = re.compile(r"race|heat|game|match|event|round|stage|tournament|contest")
 _UNEVEN = 0.01  # the level at which some items are listed more often than others
 
 
@@ -55,9 +54,9 @@ def read_places(table: Table, layout: VoteColumns, values: Numbers) -> Numbers:
 def may_list_the_top(layout: VoteColumns, x: pd.DataFrame, counts: Numbers | None) -> bool:
     """Whether the rankings might be ballots that leave out the items that they like least.
 
-    Not if they are named as contests, or if all items are listed about equally often.
+    Not if all items are listed about equally often.
     """
-    if layout.unranked or _CONTESTS.search(normalise(str(layout.ranking))):
+    if layout.unranked:
         return False
     mentions = np.bincount(pd.factorize(x["name"])[0], counts)
     spread = len(mentions) * mentions.var() / max(mentions.mean(), 1)

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
+from scipy.special import chdtrc, ndtri, stdtr
 
 from pacpair.estimators import Leaderboard
-from pacpair.io import ParsedVotes, argument
+from pacpair.io import Numbers, ParsedVotes, argument
 from pacpair.ratings import UnsettledPositionError, find_outsized, is_crowd
 
 _ONE_SIDED = 0.95  # of an item's votes
+_RISING, _SCATTERED = 0.05, 0.001  # the levels of the two tests of ratings against mentions
 _MOST_ROWS = 10**7  # of ballots, once their unranked items are added
 
 
@@ -88,13 +89,15 @@ def with_unranked(votes: ParsedVotes) -> ParsedVotes:
 def require_one_reading(
     board: Leaderboard, votes: ParsedVotes, settings: Mapping[str, Any]
 ) -> None:
-    """Stop unless the ratings of ballots of the top few lie within this board's intervals."""
+    """Stop if these may be ballots of the top few, whose ratings this board's intervals miss."""
     ratings = board.ratings_
+    errors = (ratings["upper"] - ratings["rating"]) / ndtri(0.975)
+    if not _may_rise_with_mentions(*np.array([ratings["rating"], errors, ratings["votes"]])):
+        return
     if len(ratings) * len(set(votes.x["ranking"])) <= _MOST_ROWS:
         as_ballots = votes._replace(layout=votes.layout._replace(unranked="last"))
         with warnings.catch_warnings(action="ignore"):
             other = fit_board(as_ballots, settings)
-        errors = (ratings["upper"] - ratings["rating"]) / ndtri(0.975)
         gaps = abs(other.ratings_["rating"] - ratings["rating"]) / errors
         if gaps.to_numpy().max() <= ndtri(1 - 0.025 / len(ratings)):
             return
@@ -103,3 +106,24 @@ def require_one_reading(
         f"give {argument('unranked', 'last')}; if those items took no part, "
         f"{argument('unranked', 'absent')}"
     )
+
+
+def _may_rise_with_mentions(ratings: Numbers, errors: Numbers, mentions: Numbers) -> bool:
+    """On ballots of the top few, an item is listed as often as it is liked.
+
+    Their order can say too little to show that, as with 3 of 100 items. So it is ruled out only if
+    the ratings do not clearly rise with the mentions, and clearly stray from every line that does.
+    """
+    is_rated = (mentions > 0) & (errors > 0) & np.isfinite(errors)
+    if (freedom := is_rated.sum() - 2) < 1:
+        return True
+    weights = errors[is_rated] ** -2
+    x, y = (
+        v - np.average(v, weights=weights) for v in (np.log(mentions[is_rated]), ratings[is_rated])
+    )
+    spread = weights @ x**2 + 1e-12
+    slope = max(weights @ (x * y) / spread, 0)
+    misfit = weights @ (y - slope * x) ** 2
+    if chdtrc(freedom, misfit) >= _SCATTERED:
+        return True
+    return bool(stdtr(freedom, -slope * np.sqrt(spread * freedom / misfit)) < _RISING)

@@ -131,6 +131,23 @@ def test_ballots_of_the_top_few_ask_what_omission_means():
     assert len(result.suspects) == len(rate(ballots, unranked="absent").suspects) == 3000
 
 
+@pytest.mark.parametrize(("column", "items"), [("round", 10), ("race", 10), ("race", 60)])
+def test_ballots_of_the_top_few_ask_under_any_name(column, items):
+    ballots = designs.top_few(RNG(0), items, 500).arguments["X"].query("place <= 3")
+    with pytest.raises(ValueError, match="`unranked='last'`"):
+        rate(ballots.rename(columns={"race": column}), ranking=column)
+
+
+def test_uneven_participation_that_is_unrelated_to_skill_asks_nothing():
+    rng, truth = RNG(0), np.linspace(1.5, -1.5, 10)
+    chances = np.array([1, 3, 2, 1, 3, 3, 1, 2, 3, 1]) / 20
+    names = np.ravel([rng.choice(10, 4, replace=False, p=chances) for _ in range(300)])
+    places = -truth[names] - rng.gumbel(size=1200)
+    rows = pd.DataFrame({"ballot": np.arange(1200) // 4, "name": names, "place": places})
+    found = rate(rows).ratings
+    np.testing.assert_allclose(found["rating"], truth[found["name"].astype(int)], atol=0.45)
+
+
 def test_ballots_on_random_subsets_ask_nothing():
     rows = designs.races(RNG(0), items=10, count=500, size=3).arguments["X"]
     assert rate(rows.rename(columns={"race": "ballot"})).summary["items"] == 10
