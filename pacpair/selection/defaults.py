@@ -91,7 +91,7 @@ CYCLE_CAUTION = 0.9  # the confidence of the bound on how far the votes of a clu
 # Opponents' win rates correlate by .44 to .7 in Swiss rounds and Elo matchmaking, by .2 to .3 in
 # football, by at most 0 where skill sets the pairings closely, and by up to .6 where loosely.
 PAIRED_BY_RESULTS, PAIRING_ERRORS = 0.35, 2.5  # the second is for small boards
-UNEXPLAINED_LUCK = 0.9  # it is .2 to .7 where results set the pairings, and over 1 where skill does
+UNEXPLAINED_LUCK = 0.8  # mostly .2 to .7 where results set the pairings, and over 1 if skill does
 RIDGE_DOUBT = 0.5  # nats from the best evidence, within which the weakest ridge is taken
 
 POSITION_LEVEL = 0.001  # where the order is fixed, a term that is not needed costs much accuracy
