@@ -14,6 +14,7 @@ from pacpair.ratings import UnsettledPositionError, find_outsized, is_crowd
 
 _ONE_SIDED = 0.95  # of an item's votes
 _RISING, _SCATTERED = 0.05, 0.001  # the levels of the two tests of ratings against mentions
+_CLOSE = 0.55  # their correlation, at which the first test passes for ten items
 _MOST_ROWS = 10**7  # of ballots, once their unranked items are added
 
 
@@ -124,6 +125,7 @@ def _may_rise_with_mentions(ratings: Numbers, errors: Numbers, mentions: Numbers
     spread = weights @ x**2 + 1e-12
     slope = max(weights @ (x * y) / spread, 0)
     misfit = weights @ (y - slope * x) ** 2
-    if chdtrc(freedom, misfit) >= _SCATTERED:
+    # Among a handful of items, even a close rise is not significant.
+    if chdtrc(freedom, misfit) >= _SCATTERED or misfit < (1 - _CLOSE**2) * (weights @ y**2):
         return True
     return bool(stdtr(freedom, -slope * np.sqrt(spread * freedom / misfit)) < _RISING)

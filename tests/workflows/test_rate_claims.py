@@ -131,7 +131,9 @@ def test_ballots_of_the_top_few_ask_what_omission_means():
     assert len(result.suspects) == len(rate(ballots, unranked="absent").suspects) == 3000
 
 
-@pytest.mark.parametrize(("column", "items"), [("round", 10), ("race", 10), ("race", 60)])
+@pytest.mark.parametrize(
+    ("column", "items"), [("round", 10), ("race", 10), ("race", 5), ("race", 60)]
+)
 def test_ballots_of_the_top_few_ask_under_any_name(column, items):
     ballots = designs.top_few(RNG(0), items, 500).arguments["X"].query("place <= 3")
     with pytest.raises(ValueError, match="`unranked='last'`"):
