@@ -84,6 +84,16 @@ def matchmade(
     return played(rng, spread * np.sort(rng.normal(size=items)), np.column_stack([first, second]))
 
 
+def arena(
+    rng: Rng, items: int = 100, votes: int = 2000, spread: float = 2.0, width: float = 1.0
+) -> Draw:
+    """Two items meet with a chance ∝ exp(-|gap|/width), by their true ratings."""
+    truth, pairs = spread * rng.normal(size=items), np.column_stack(np.triu_indices(items, 1))
+    chances = np.exp(-abs(truth[pairs] @ [1, -1]) / width)
+    sides = rng.choice(pairs, votes, p=chances / chances.sum())
+    return played(rng, truth, rng.permuted(sides, axis=1))
+
+
 def swiss(rng: Rng, items: int = 100, rounds: int = 15, spread: float = 1.0) -> Draw:
     """In each round, players meet the nearest in points whom they have not yet met."""
     truth, points = spread * rng.normal(size=items), np.zeros(items)
@@ -213,6 +223,16 @@ def winner_first(rng: Rng, share: float = 1.0, ties: float = 0.3) -> Draw:
     return Draw(draw.truth, {"X": x, "y": y + is_turned})
 
 
+def joined_exports(rng: Rng, items: int = 10, listed: int = 4, votes: int = 2000) -> Draw:
+    """One export is in a random order. The other, on the best few items, has the winner first."""
+    truth = np.linspace(1, -1, items)
+    sides = np.vstack([random_sides(rng, count, votes) for count in (items, listed)])
+    y = outcomes(rng, truth[sides] @ [1, -1])
+    is_turned = (y == 0) & (np.arange(len(y)) >= votes)
+    x = np.where(is_turned[:, None], sides[:, ::-1], sides)
+    return Draw(truth, {"X": x, "y": y + is_turned})
+
+
 def specialists(rng: Rng, items: int = 12, prompts: int = 100, varying: int = 2) -> Draw:
     """Equal items meet on every prompt. The first few deviate by 1.5 on each, and are judged."""
     sides = np.tile(np.column_stack(np.triu_indices(items, 1)), (prompts, 1))
@@ -288,6 +308,11 @@ DESIGNS: dict[str, tuple[Callable[[Rng], Draw], int]] = {
     "a ladder of 30": (ladder, 800),
     "a chain of 1,000": (partial(ladder, items=1000, step=0.01, each=50), 200),
     "1,000 matchmade players": (matchmade, 150),
+    "an arena paired by known skill, 100 items of sd 2": (arena, 100),
+    "the same with 60 items of sd 1": (
+        partial(arena, items=60, votes=3000, spread=1.0, width=0.7),
+        100,
+    ),
     "Swiss rounds, 100 players × 15": (swiss, 60),
     "Swiss rounds, 40 × 7, ratings of sd 0.6": (
         partial(swiss, items=40, rounds=7, spread=0.6),
@@ -332,6 +357,7 @@ DESIGNS: dict[str, tuple[Callable[[Rng], Draw], int]] = {
     "2 items, 200 votes, one first in 85%": (partial(older_first, items=2, votes=200), 600),
     "the winner is first": (winner_first, 150),
     "the winner is first in half of the file": (partial(winner_first, share=0.5), 150),
+    "two exports, one with the winner first": (joined_exports, 150),
     "questions in both orders": (both_orders, 400),
     "60 races of 4 among 8": (partial(races, items=8, count=60, size=4), 400),
     "20 races of 20": (partial(races, items=20, count=20, size=20), 150),

@@ -12,9 +12,12 @@ from pacpair.io._syntax import argument
 from pacpair.io._table import Numbers, Table
 from pacpair.io._words import counted, normalise, quoted
 
-_PLACES = re.compile(r"place|placing|position|(?:^|_)pos(?:_|$)|rank|finish|order|time|seconds")
+# Whole names only: the most `orders`, `uptime` or `survival_time` wins.
+_PLACES = re.compile(
+    r"(?:(?:final|finish|finishing|overall)_?)?(?:place|placing|position|pos|rank|ranking|order)"
+    r"|finish|(?:(?:finish|finishing|lap|race)_?)?time|seconds"
+)
 _SCORES = re.compile(r"score|point|pts|rating|stars|grade|votes")
-_CONTESTS = re.compile(r"race|heat|game|match|event|round|stage|tournament|contest")
 _UNEVEN = 0.01  # the level at which some items are listed more often than others
 
 
@@ -29,7 +32,7 @@ def read_places(table: Table, layout: VoteColumns, values: Numbers) -> Numbers:
     is_odd = zeros[ones > 0] != 1
     is_zero &= is_odd.any() or not len(is_odd)
     name, kept = normalise(column), values[~is_zero]
-    is_named = _PLACES.search(name)
+    is_named = _PLACES.fullmatch(name)
     if _SCORES.search(name) or not (
         is_named or are_places(kept - kept.min() + 1, rankings[~is_zero])
     ):
@@ -51,9 +54,9 @@ def read_places(table: Table, layout: VoteColumns, values: Numbers) -> Numbers:
 def may_list_the_top(layout: VoteColumns, x: pd.DataFrame, counts: Numbers | None) -> bool:
     """Whether the rankings might be ballots that leave out the items that they like least.
 
-    Not if they are named as contests, or if all items are listed about equally often.
+    Not if all items are listed about equally often.
     """
-    if layout.unranked or _CONTESTS.search(normalise(str(layout.ranking))):
+    if layout.unranked:
         return False
     mentions = np.bincount(pd.factorize(x["name"])[0], counts)
     spread = len(mentions) * mentions.var() / max(mentions.mean(), 1)

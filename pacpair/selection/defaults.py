@@ -88,14 +88,17 @@ DISPERSION_PRIOR = 1.0  # the variance of four decided votes; without it one tie
 LEVEL_VARIANCE = 4.0  # of a rating without votes; football's ratings have a variance of about 3
 POOLED_CLUSTERS = 4.0  # that an item's own clusters are weighed against, or few would mislead
 CYCLE_LEVEL = 0.01  # at most this share of the boards that fit the model are said not to
+CYCLE_CAUTION = 0.9  # the confidence of the bound on how far the votes of a cluster agree
 
 # Opponents' win rates correlate by .44 to .7 in Swiss rounds and Elo matchmaking, by .2 to .3 in
-# football, and by at most 0 where skill sets the pairings.
+# football, by at most 0 where skill sets the pairings closely, and by up to .6 where loosely.
 PAIRED_BY_RESULTS, PAIRING_ERRORS = 0.35, 2.5  # the second is for small boards
+UNEXPLAINED_LUCK = 0.8  # mostly .2 to .7 where results set the pairings, and over 1 if skill does
 RIDGE_DOUBT = 0.5  # nats from the best evidence, within which the weakest ridge is taken
 
 POSITION_LEVEL = 0.001  # where the order is fixed, a term that is not needed costs much accuracy
-WINNER_FIRST = 0.9  # the share of wins for one side at which the outcome has set the order
+WINNER_FIRST = 0.9  # the share of wins for one side at which the outcome may have set the order
+SURELY_WINNER_FIRST = 0.99  # an advantage would have to be 4.6 in log-odds
 POSITION_ERROR = 0.5  # the standard error past which the votes cannot tell an advantage
 POSITION_REACH = 2.0  # along a chain of pairs, an advantage adds up and passes for the ratings
 
@@ -111,6 +114,8 @@ VOTER_DOUBT = 0.5  # a voter who is more likely careful than not keeps their who
 VOTER_SPREAD = 0.5  # of honest slopes and biases; at 0.3, eight of LLMFAO's voters look bad
 CROWD = 10  # voters; fewer are pooled unless their tastes clearly differ
 TASTE_ERRORS = 2.0  # standard errors by which they must
+JUDGE_ERRORS = 5.0  # and where most of the votes would lose their weight for it
+CROWD_VOTES = 20  # for each item, with which a rating is known to about ±1
 USUAL_TASTE = 0.05  # the correlation that this test is keenest for: tastes of sd about 0.5
 
 # With these, blocs of 20% on LLMFAO meet the rates of detection and false alarm in the docs.

@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
+from scipy.special import chdtrc, ndtri, stdtr
 
 from pacpair.estimators import Leaderboard
-from pacpair.io import ParsedVotes, argument
+from pacpair.io import Numbers, ParsedVotes, argument
+from pacpair.ratings import UnsettledPositionError, find_outsized, is_crowd
 
 _ONE_SIDED = 0.95  # of an item's votes
+_RISING, _SCATTERED = 0.05, 0.001  # the levels of the two tests of ratings against mentions
+_CLOSE = 0.55  # their correlation, at which the first test passes for ten items
 _MOST_ROWS = 10**7  # of ballots, once their unranked items are added
 
 
@@ -22,7 +25,14 @@ def fit_board(votes: ParsedVotes, settings: Mapping[str, Any]) -> Leaderboard:
         return board.fit_rankings(votes.x, **shared)
     x = votes.x.drop(columns="advantage") if _may_have_position(votes) else votes.x
     more = {"cluster": votes.clusters, "covariates": votes.covariates}
-    return board.fit(x, votes.y, votes.voters, **shared, **more)
+    try:
+        return board.fit(x, votes.y, votes.voters, **shared, **more)
+    except UnsettledPositionError:
+        raise ValueError(
+            "one side wins nearly every vote, and the board depends on why. If that side has an "
+            f"advantage, give {argument('home', True)}; if the winner was mostly written there, "
+            f"{argument('home', False)}"
+        ) from None
 
 
 def _may_have_position(votes: ParsedVotes) -> bool:
@@ -42,11 +52,21 @@ def one_sided(votes: ParsedVotes) -> set[str]:
 
 
 def with_voters_named(votes: ParsedVotes) -> ParsedVotes:
-    """Rows with no voter each get their own. As one voter, they could pass for a judge."""
+    """Rows with no voter each get their own. As one voter, they could pass for a judge.
+
+    Nor may they be the crowd that makes a judge of someone else. They are then pooled with the
+    busiest voter's rows, which leaves every vote its weight.
+    """
     if votes.voters is None or not (is_blank := votes.voters == "").any():
         return votes
     voters = votes.voters.copy()
     voters[is_blank] = [f"(unnamed {number})" for number in range(1, is_blank.sum() + 1)]
+    codes, names = pd.factorize(voters, sort=True)
+    totals = np.bincount(codes, votes.counts).astype(float)
+    is_named = np.bincount(codes, is_blank) == 0
+    is_outsized, items = find_outsized(totals), len({*votes.x["first"], *votes.x["second"]})
+    if (is_outsized & is_named).any() and not is_crowd(totals[is_named & ~is_outsized], items):
+        voters[is_blank] = names[np.argmax(totals * is_named)]
     return votes._replace(voters=voters)
 
 
@@ -70,13 +90,15 @@ def with_unranked(votes: ParsedVotes) -> ParsedVotes:
 def require_one_reading(
     board: Leaderboard, votes: ParsedVotes, settings: Mapping[str, Any]
 ) -> None:
-    """Stop unless the ratings of ballots of the top few lie within this board's intervals."""
+    """Stop if these may be ballots of the top few, whose ratings this board's intervals miss."""
     ratings = board.ratings_
+    errors = (ratings["upper"] - ratings["rating"]) / ndtri(0.975)
+    if not _may_rise_with_mentions(*np.array([ratings["rating"], errors, ratings["votes"]])):
+        return
     if len(ratings) * len(set(votes.x["ranking"])) <= _MOST_ROWS:
         as_ballots = votes._replace(layout=votes.layout._replace(unranked="last"))
         with warnings.catch_warnings(action="ignore"):
             other = fit_board(as_ballots, settings)
-        errors = (ratings["upper"] - ratings["rating"]) / ndtri(0.975)
         gaps = abs(other.ratings_["rating"] - ratings["rating"]) / errors
         if gaps.to_numpy().max() <= ndtri(1 - 0.025 / len(ratings)):
             return
@@ -85,3 +107,25 @@ def require_one_reading(
         f"give {argument('unranked', 'last')}; if those items took no part, "
         f"{argument('unranked', 'absent')}"
     )
+
+
+def _may_rise_with_mentions(ratings: Numbers, errors: Numbers, mentions: Numbers) -> bool:
+    """On ballots of the top few, an item is listed as often as it is liked.
+
+    Their order can say too little to show that, as with 3 of 100 items. So it is ruled out only if
+    the ratings do not clearly rise with the mentions, and clearly stray from every line that does.
+    """
+    is_rated = (mentions > 0) & (errors > 0) & np.isfinite(errors)
+    if (freedom := is_rated.sum() - 2) < 1:
+        return True
+    weights = errors[is_rated] ** -2
+    x, y = (
+        v - np.average(v, weights=weights) for v in (np.log(mentions[is_rated]), ratings[is_rated])
+    )
+    spread = weights @ x**2 + 1e-12
+    slope = max(weights @ (x * y) / spread, 0)
+    misfit = weights @ (y - slope * x) ** 2
+    # Among a handful of items, even a close rise is not significant.
+    if chdtrc(freedom, misfit) >= _SCATTERED or misfit < (1 - _CLOSE**2) * (weights @ y**2):
+        return True
+    return bool(stdtr(freedom, -slope * np.sqrt(spread * freedom / misfit)) < _RISING)

@@ -111,6 +111,19 @@ def test_the_winner_first_is_no_advantage(last):
     pd.testing.assert_frame_equal(board.ratings_, shuffled.ratings_)
 
 
+def test_an_export_with_the_winner_first_gives_another_no_advantage():
+    for draw in draws(designs.joined_exports, 5):
+        sides, y = draw.arguments.values()
+        unsided = Leaderboard().fit(np.pad(sides, [(0, 0), (0, 1)]), y)
+        pd.testing.assert_frame_equal(draw.board().ratings_, unsided.ratings_)
+
+
+def test_the_winner_nearly_always_first_is_no_advantage():
+    draw = designs.winner_first(RNG(0), share=0.9)
+    board, shuffled = draw.board(), designs.winner_first(RNG(0), share=0).board()
+    pd.testing.assert_series_equal(board.ratings_.rating, shuffled.ratings_.rating)
+
+
 def test_tallies_with_each_pairs_leader_first_show_no_advantage():
     rng, sides = RNG(0), np.column_stack(np.triu_indices(20, 1))
     wins = rng.binomial(50, 0.5, len(sides))
@@ -124,6 +137,12 @@ def test_pairings_by_results_are_not_stretched(design):
     found, unshrunk = tables(design, 3), tables(design, 3, penalty=0.1)
     assert error(found) < 0.55
     assert error(found) < 0.6 * error(unshrunk)
+
+
+@pytest.mark.parametrize("design", [designs.arena, partial(designs.arena, votes=6000)])
+def test_pairings_by_known_skill_get_no_ridge(design):
+    assert not any(draw.board().penalty_ for draw in draws(design, 10))
+    assert tables(design, 20).covered.mean() >= 0.92
 
 
 def test_the_ridge_follows_the_spread_of_the_ratings():
@@ -156,6 +175,16 @@ def test_a_cycle_is_named_and_its_items_are_in_no_order(counts):
     assert board.advantage_ == 0
     assert board.ranks()[["best_rank", "worst_rank"]].to_numpy().tolist() == [[1, 3]] * 3
     assert np.isnan(board.chance_ahead([(0, 1)])).all()
+
+
+@pytest.mark.parametrize("chance", [0.7, 0.85])
+@pytest.mark.parametrize(("role", "count"), [("voter", 12), ("cluster", 4)])
+def test_like_voters_or_prompts_hide_no_cycle(role, count, chance):
+    rng, sides = RNG(0), np.repeat([[0, 1], [1, 2], [2, 0]], [1000, 200, 100], axis=0)
+    y, ids = rng.random(1300) < chance, rng.integers(count, size=1300)
+    with pytest.warns(UserWarning, match="a cycle"):
+        board = Leaderboard().fit(sides, y, **{role: ids})
+    assert board.ranks().best_rank.tolist() == [1, 1, 1]
 
 
 def test_items_that_vary_by_prompt_make_no_cycle():

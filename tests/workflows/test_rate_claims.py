@@ -131,6 +131,25 @@ def test_ballots_of_the_top_few_ask_what_omission_means():
     assert len(result.suspects) == len(rate(ballots, unranked="absent").suspects) == 3000
 
 
+@pytest.mark.parametrize(
+    ("column", "items"), [("round", 10), ("race", 10), ("race", 5), ("race", 60)]
+)
+def test_ballots_of_the_top_few_ask_under_any_name(column, items):
+    ballots = designs.top_few(RNG(0), items, 500).arguments["X"].query("place <= 3")
+    with pytest.raises(ValueError, match="`unranked='last'`"):
+        rate(ballots.rename(columns={"race": column}), ranking=column)
+
+
+def test_uneven_participation_that_is_unrelated_to_skill_asks_nothing():
+    rng, truth = RNG(0), np.linspace(1.5, -1.5, 10)
+    chances = np.array([1, 3, 2, 1, 3, 3, 1, 2, 3, 1]) / 20
+    names = np.ravel([rng.choice(10, 4, replace=False, p=chances) for _ in range(300)])
+    places = -truth[names] - rng.gumbel(size=1200)
+    rows = pd.DataFrame({"ballot": np.arange(1200) // 4, "name": names, "place": places})
+    found = rate(rows).ratings
+    np.testing.assert_allclose(found["rating"], truth[found["name"].astype(int)], atol=0.45)
+
+
 def test_ballots_on_random_subsets_ask_nothing():
     rows = designs.races(RNG(0), items=10, count=500, size=3).arguments["X"]
     assert rate(rows.rename(columns={"race": "ballot"})).summary["items"] == 10
@@ -172,3 +191,45 @@ def test_votes_that_repeat_one_opinion_make_no_clear_lead(column):
     assert rate(votes).summary["result"].endswith("the lead is clear.")
     result = rate(votes.assign(**{column: np.arange(20).repeat(20)}))
     assert result.summary["result"].endswith("1 other could be first.")
+
+
+@pytest.mark.parametrize(
+    ("other", "count"), [("", 1), ("", 300), ("GPT", 1), ("bob", 10), ("bob", 150)]
+)
+def test_a_few_other_votes_make_no_judge(other, count):
+    votes = file_of(*designs.uniform(RNG(0), 6, 3000).arguments.values())
+    result = rate(votes.assign(judge=np.where(votes.index < count, other, "gpt")))
+    assert result.summary["judges"] == []
+    pd.testing.assert_frame_equal(result.ratings, rate(votes).ratings)
+
+
+def test_a_busy_voter_whose_taste_clearly_differs_is_a_judge_without_a_crowd():
+    votes = strong_leader(3000)
+    is_bob = votes.index < 150
+    votes.loc[is_bob, ["left", "right"]] = votes.loc[is_bob, ["right", "left"]].to_numpy()
+    result = rate(votes.assign(judge=np.where(is_bob, "bob", "gpt")))
+    assert [judge["voter"] for judge in result.summary["judges"]] == ["gpt"]
+    assert abs(result.ratings["rating"]).max() < 0.3
+
+
+def test_an_advantage_that_could_be_the_winner_written_first_is_asked_about():
+    draw = designs.older_first(RNG(0), share=0.8, advantage=2.8)
+    votes = file_of(*draw.arguments.values())
+    with pytest.raises(ValueError, match=r"`home=True`.*`home=False`"):
+        rate(votes)
+    with pytest.raises(ValueError, match="Add a third column"):
+        draw.board()
+    result = rate(votes, home=True)
+    assert result.summary["advantage"] == pytest.approx(2.8, abs=0.15)
+    assert result.ratings["name"][0] in "HIJ"
+
+
+@pytest.mark.parametrize("column", ["orders", "uptime", "survival_time", "seconds_held"])
+def test_only_a_whole_name_says_that_the_lowest_wins(column):
+    rows = pd.DataFrame({"heat": [1, 1, 2, 2], "name": [*"abab"], column: [31, 12, 27, 15]})
+    with pytest.raises(ValueError, match="say which end wins"):
+        rate(rows, place=column)
+    assert rate(rows, place=column, best="highest").ratings["name"][0] == "a"
+    assert (
+        rate(rows.rename(columns={column: "Lap time"}), place="Lap time").ratings["name"][0] == "b"
+    )
