@@ -20,8 +20,8 @@ pyarrow.csv.write_csv(table, sys.argv[1])
 """
 _PANDAS = "import sys, pandas; pandas.read_csv(sys.argv[1])"
 _READ = """
-import pathlib, sys, pacpair.io
-table = pacpair.io.read_table([pathlib.Path(sys.argv[1])])
+import pathlib, sys, pacpair._apps.tables
+table = pacpair._apps.tables.read_table([pathlib.Path(sys.argv[1])])
 for name in table.columns: table.numbers(name)
 """
 # Like `fit`, it trains on three quarters of the rows and tests on the rest.

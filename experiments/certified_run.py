@@ -11,9 +11,9 @@ import pacpair
 from experiments.bounded_task import INPUT_NORM, draw_items, fresh_pairs, out_option
 from experiments.pages import publish, publish_figure
 from pacpair import metrics, models, pairs, sampling, theory
+from pacpair._core.style import GREY, figure
 from pacpair.constraints import Ball
 from pacpair.losses import logistic
-from pacpair.report import GREY, figure
 
 RADIUS = 4.0
 LOSS_RANGE = logistic(-2 * INPUT_NORM * RADIUS)

@@ -18,7 +18,7 @@ from experiments.cells import titled
 from experiments.certificate_designs import SIMULATIONS
 from experiments.pages import publish, publish_figure
 from pacpair import models, pairs, sampling, theory
-from pacpair.report import BLUE, GREY, ORANGE, RED, figure
+from pacpair._core.style import BLUE, GREY, ORANGE, RED, figure
 from pacpair.theory._certificate import chernoff_bound
 
 DELTA = 0.05

@@ -22,7 +22,7 @@ from experiments.bounded_task import (
 )
 from experiments.pages import publish, publish_figure
 from pacpair import losses, metrics, models, pairs, sampling, theory
-from pacpair.report import BLUE, GREEN, GREY, RED, figure
+from pacpair._core.style import BLUE, GREEN, GREY, RED, figure
 
 RADIUS = 4.0
 # The non-smooth schedule takes n² steps, so it stops sooner.

@@ -14,7 +14,7 @@ from matplotlib.colors import LogNorm
 from experiments.cells import titled
 from experiments.pages import publish, publish_figure
 from pacpair import models, pairs, sampling, sweep, train
-from pacpair.report import figure
+from pacpair._core.style import figure
 from pacpair.sweeps import Sweep
 
 ITEMS, PAIRS, FEATURES = 200, 1000, 5

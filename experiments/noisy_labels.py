@@ -27,7 +27,7 @@ from experiments.embedding_task import (
 )
 from experiments.pages import publish, publish_figure
 from pacpair import metrics, models, pairs, sampling
-from pacpair.report import BLUE, GREEN, GREY, ORANGE, RED, figure
+from pacpair._core.style import BLUE, GREEN, GREY, ORANGE, RED, figure
 from pacpair.training import Trainer
 
 SETS = {"digits": "digits", "mnist": "MNIST"}

@@ -28,7 +28,7 @@ from experiments.online_regret import (
 from experiments.pages import publish, publish_figure
 from experiments.protocol import Features, Labels
 from pacpair import losses, online, theory
-from pacpair.report import BLUE, GREEN, RED, figure
+from pacpair._core.style import BLUE, GREEN, RED, figure
 
 SLOTS = (2, 8, 32, 128)
 REGRET_ITEMS, TEST_PAIRS = 1024, 2**16

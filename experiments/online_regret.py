@@ -15,8 +15,8 @@ from scipy.special import expit
 from experiments.pages import publish, publish_figure
 from experiments.protocol import Features, Labels
 from pacpair import models, online
+from pacpair._core.style import BLUE, GREEN, GREY, PURPLE, RED, figure
 from pacpair.constraints import Ball
-from pacpair.report import BLUE, GREEN, GREY, PURPLE, RED, figure
 
 # Items lie on the unit sphere, so no pair's logistic loss has a gradient longer than 2.
 WIDTH, RADIUS, GRADIENT, PENALTY = 10, 5.0, 2.0, 0.1

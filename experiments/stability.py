@@ -16,7 +16,7 @@ import pacpair
 from experiments.bounded_task import CASES, INPUT_NORM, Case, draw_items, out_option, unstack
 from experiments.pages import publish, publish_figure
 from pacpair import metrics, models, pairs, sampling, theory
-from pacpair.report import BLUE, GREY, RED, figure
+from pacpair._core.style import BLUE, GREY, RED, figure
 
 ITEMS = 16
 _ANGLES = np.linspace(0, 2 * np.pi, 64, endpoint=False)

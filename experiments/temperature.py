@@ -17,8 +17,8 @@ from experiments.bounded_task import INPUT_NORM, TRUE_WEIGHTS, draw_items, out_o
 from experiments.cells import titled
 from experiments.pages import publish, publish_figure
 from pacpair import models, pairs, sampling, theory
+from pacpair._core.style import GREY, figure
 from pacpair.constraints import Ball
-from pacpair.report import GREY, figure
 
 ITEMS = 50
 RADIUS = 16.0

@@ -14,6 +14,6 @@ from . import theory as theory
 from . import training as training
 from . import trust as trust
 from . import workflows as workflows
-from ._status import Status as Status
+from ._core.status import Status as Status
 from .sweeps import sweep as sweep
 from .training import train as train

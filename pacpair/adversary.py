@@ -9,8 +9,8 @@ import numpy as np
 import optax
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
-from pacpair._checks import Checked, as_float, check_all
-from pacpair._descent import (
+from pacpair._core.checks import as_array, require, require_count, require_non_negative
+from pacpair._core.descent import (
     Projection,
     Slope,
     StepSize,
@@ -21,10 +21,10 @@ from pacpair._descent import (
     descend,
     project,
 )
-from pacpair._objective import Loss, evaluate, risk_gradient
-from pacpair._require import as_array, require, require_count, require_non_negative
-from pacpair._types import Flag, Model, Parameters, Scalar
+from pacpair._core.settings import Checked, as_float, check_all
+from pacpair._core.types import Flag, Model, Parameters, Scalar
 from pacpair.constraints import Ball
+from pacpair.losses._objective import Loss, evaluate, risk_gradient
 from pacpair.models import for_inference
 from pacpair.pairs import Example, Listed, Pairs
 

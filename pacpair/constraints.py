@@ -5,10 +5,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import PyTree
 
-from pacpair._arrays import squared_norm
-from pacpair._checks import Checked, as_float
-from pacpair._require import require, require_non_negative
-from pacpair._types import Flag, Scalar
+from pacpair._core.arrays import squared_norm
+from pacpair._core.checks import require, require_non_negative
+from pacpair._core.settings import Checked, as_float
+from pacpair._core.types import Flag, Scalar
 
 __all__ = ["L2", "Ball"]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from PIL import Image
 
 from pacpair import workflows
-from pacpair.report import BLUE, GREY, RED, figure
+from pacpair._core.style import BLUE, GREY, RED, figure
 
 ROOT = Path(__file__).resolve().parent.parent
 FIGURES = ROOT / "docs" / "figures"

@@ -125,10 +125,12 @@ def markdown(docstring: str | None) -> str:
 
 
 def constant_docstrings(module: ModuleType) -> dict[str, str]:
-    """The strings that follow assignments."""
+    """The strings that follow assignments, in a package's files."""
+    files = Path(inspect.getfile(module)).parent.glob("*.py")
     return {
         first.targets[0].id: second.value.value
-        for first, second in itertools.pairwise(ast.parse(inspect.getsource(module)).body)
+        for file in files
+        for first, second in itertools.pairwise(ast.parse(file.read_text(encoding="utf-8")).body)
         if isinstance(first, ast.Assign) and isinstance(second, ast.Expr)
     }
 

@@ -15,14 +15,10 @@ import jaxtyping
 MODULES = [
     f"pacpair.{name}"
     for name in [
-        "_arrays",
-        "_blocks",
-        "_categorical",
-        "_descent",
-        "_frozen",
-        "_host",
-        "_labels",
-        "_objective",
+        "_core.arrays",
+        "_core.descent",
+        "_core.draws",
+        "_core.labels",
         "adversary",
         "constraints",
         "losses",

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pacpair._categorical import categorical, resample
+from pacpair._core.draws import categorical, resample
 from tests.oracles import fit_p_value
 
 draw = jax.jit(categorical, static_argnums=2)

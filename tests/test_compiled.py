@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 
-from pacpair import _compiled
+from pacpair._core import compiled as _compiled
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits mappings")
 
@@ -16,7 +16,8 @@ PROGRAM = """
 import pathlib, sys
 import jax
 import numpy as np
-from pacpair import _compiled, metrics
+from pacpair import metrics
+from pacpair._core import compiled as _compiled
 
 def auc(n):
     return float(metrics.auc(jax.device_put(np.arange(n)), np.arange(n) > 0))

@@ -1,6 +1,7 @@
-"""Imports point only downwards."""
+"""Imports point only downwards, and never in a circle."""
 
 import ast
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
@@ -10,69 +11,86 @@ import pytest
 import pacpair
 
 ROOT = Path(pacpair.__file__).parent
-CORE = {"equinox", "jax", "jaxtyping", "lazy_loader", "numpy", "optax", "scipy", "tqdm"}
-# From the bottom: the packages of each layer, and the libraries that it adds.
-LAYERS = [
-    ({"theory"}, set()),
-    ({"sweeps"}, {"pandas"}),
-    ({"selection"}, set()),
-    ({"ratings"}, set()),
-    ({"audit"}, {"sklearn"}),
-    ({"estimators"}, {"threadpoolctl"}),
-    ({"io"}, {"bs4", "clevercsv", "openpyxl", "pyarrow"}),
-    ({"paper", "report"}, {"jinja2", "matplotlib"}),
-    ({"workflows"}, set()),
-    ({"cli"}, {"click", "joblib", "platformdirs"}),
-]
-SHARED_CHECKS = {"_checks", "_labels", "_require", "pairs._inputs"}
-ABOVE_THE_CORE = {name for packages, _ in LAYERS[2:] for name in packages} - {"paper"}
+# From the bottom. Each part may import those before it, and the libraries that they and it add.
+LIBRARY = {
+    "_migrations": "",
+    "_core": "equinox filelock jax jaxtyping lazy_loader numpy optax scipy",
+    "constraints": "",
+    "pairs": "",
+    "models": "",
+    "losses": "",
+    "adversary": "",
+    "sampling": "",
+    "training": "tqdm",
+    "online": "",
+    "sweeps": "pandas",
+    "metrics": "",
+    "trust": "",
+    "theory": "",
+    "_core.style": "matplotlib",
+    "paper": "",
+}
+APPLICATIONS = {
+    "_apps.selection": "",
+    "_apps.ratings": "",
+    "_apps.audit": "sklearn",
+    "estimators": "threadpoolctl",
+    "_apps": "",
+    "_apps.tables": "arff bs4 clevercsv fsspec openpyxl pyarrow",
+    "io": "",
+    "_apps.report": "jinja2",
+    "workflows": "",
+    "cli": "click joblib platformdirs",
+}
+LAYERS = LIBRARY | APPLICATIONS
 
 
-def level(name):
-    """The lowest layer that may import `name`; the core is 0."""
-    package, part, *_ = f"{name}.".split(".")
-    for number, (packages, libraries) in enumerate(LAYERS, 1):
-        if part in packages if package == "pacpair" else package in libraries:
-            return number
-    return 0 if package in {"pacpair", *CORE, *sys.stdlib_module_names} else len(LAYERS) + 1
+def module_of(path):
+    return ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__")
+
+
+FILES = [path for path in ROOT.rglob("*.py*") if path.suffix in (".py", ".pyi")]
+MODULES = {module_of(path) for path in FILES}
 
 
 def imports(path):
+    """The modules that a file imports, wherever it does so, and for types too."""
+    package = ".".join(path.relative_to(ROOT.parent).parts[:-1])
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+            module = ".".join(filter(None, [package if node.level else "", node.module]))
+            for alias in node.names:
+                yield name if (name := f"{module}.{alias.name}") in MODULES else module
+
+
+def level(module):
+    package = module.split(".")[0]
+    if package == "pacpair":
+        parts = [part for part in LAYERS if f"{module}.".startswith(f"pacpair.{part}.")]
+        return list(LAYERS).index(max(parts, key=len)) if parts else len(LAYERS)
+    if package in sys.stdlib_module_names:
+        return 0
+    added = [package in libraries.split() for libraries in LAYERS.values()]
+    return added.index(True) if any(added) else len(LAYERS) + 1
 
 
 def test_no_module_imports_from_above():
     upward = [
-        (module, name)
-        for path in ROOT.rglob("*.py")
-        for module in [".".join(path.relative_to(ROOT.parent).with_suffix("").parts)]
+        (module_of(path), name)
+        for path in FILES
         for name in imports(path)
-        if level(name) > level(module)
+        if level(name) > level(module_of(path))
     ]
     assert not upward
 
 
-def test_no_package_takes_a_private_name_from_another():
-    def is_allowed(package, name):
-        _, owner, *parts = name.split(".")
-        is_private = any(part.startswith("_") for part in [owner, *parts])
-        is_shared_check = ".".join([owner, *parts[:-1]]) in SHARED_CHECKS
-        # The modules beside pacpair/__init__.py are the core's own.
-        is_core_part = owner.startswith("_") and package not in ABOVE_THE_CORE
-        return owner == package or not is_private or is_shared_check or is_core_part
-
-    taken = [
-        (path.name, name)
-        for path in ROOT.rglob("*.py*")
-        if path.suffix != ".pyc"
-        for name in imports(path)
-        if name.startswith("pacpair.") and not is_allowed(path.relative_to(ROOT).parts[0], name)
-    ]
-    assert not taken
+def test_no_files_import_each_other_in_a_circle():
+    order = graphlib.TopologicalSorter()
+    for path in FILES:
+        order.add(module_of(path), *MODULES.intersection(imports(path)))
+    assert set(order.static_order()) == MODULES
 
 
 @pytest.mark.parametrize(

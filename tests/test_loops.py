@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from pacpair import models, online, pairs, sampling, train
-from pacpair._host import equations
+from pacpair._core.arrays import equations
 
 LONG = 1009  # a prime, so no other axis has this length
 X = np.random.default_rng(0).normal(size=(LONG, 2))

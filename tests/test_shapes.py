@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import pytest
 from jaxtyping import TypeCheckError
 
-from pacpair._objective import weighted_sum
+from pacpair.losses._objective import weighted_sum
 
 
 def test_a_silent_broadcast_in_the_core_fails_the_test():

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from pacpair._apps.selection import defaults
 from pacpair.cli._cache import keeping_compiled_code
 from pacpair.cli._options import (
     FILE,
@@ -18,7 +19,6 @@ from pacpair.cli._options import (
     refusing,
     seed_option,
 )
-from pacpair.selection import defaults
 
 _EXAMPLES = """\b
 Examples:
@@ -70,7 +70,8 @@ def audit(files: tuple[Path, ...], out: Path, **flags: Any) -> None:
     FILE holds classes, grades, choices, votes, or chosen and rejected replies. DIR gets
     suspects.csv, report.html, summary.json, and the kept and the flagged rows in FILE's own format.
     """
-    from pacpair import report, workflows
+    from pacpair import workflows
+    from pacpair._apps import report
     from pacpair.cli._progress import Progress
 
     with Progress() as progress:

@@ -92,8 +92,9 @@ def certify(files: tuple[Path, ...], as_json: bool, **flags: Any) -> None:
     the share of pairs in the wrong order, which for two labels is 1 - AUC, or the share of wrong
     classes. Without a label, it bounds the mean of any result from 0 to 1.
     """
-    from pacpair import report, workflows
-    from pacpair.io import printable
+    from pacpair import workflows
+    from pacpair._apps import report
+    from pacpair._apps.tables import printable
 
     def tell(kind: str, text: str) -> None:
         click.echo(printable(f"Warning: {text}" if kind == "warning" else text), err=True)

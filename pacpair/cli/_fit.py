@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from pacpair._apps.selection import defaults
 from pacpair.cli._cache import keeping_compiled_code
 from pacpair.cli._options import (
     FILE,
@@ -18,7 +19,6 @@ from pacpair.cli._options import (
     refusing,
     training_options,
 )
-from pacpair.selection import defaults
 
 _EXAMPLES = """\b
 Examples:
@@ -100,7 +100,8 @@ def fit(files: tuple[Path, ...], out: Path, **flags: Any) -> None:
     FILE is CSV, TSV, Excel, Parquet, JSON Lines, ARFF or svmlight/LETOR. DIR gets model.json,
     summary.json, suspects.csv (the labels to check) and report.html.
     """
-    from pacpair import report, workflows
+    from pacpair import workflows
+    from pacpair._apps import report
     from pacpair.cli._progress import Progress
 
     with Progress() as progress:

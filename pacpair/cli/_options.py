@@ -35,7 +35,7 @@ def refusing(command: Command) -> Command:
 
     @functools.wraps(command)
     def run(**flags: Any) -> None:
-        from pacpair.io import Syntax, printable, using_syntax
+        from pacpair._apps.tables import Syntax, printable, using_syntax
 
         try:
             with using_syntax(Syntax(_as_flag, "pacpair {}".format)):
@@ -54,7 +54,7 @@ def refusing(command: Command) -> Command:
 
 
 def _as_flag(keyword: str, value: Any) -> str:
-    from pacpair.io import quoted
+    from pacpair._apps.tables import quoted
 
     flag = "--" + keyword.replace("_", "-")
     if value is None or value is True:

@@ -23,7 +23,7 @@ def predict(model: Path, file: Path, **flags: Any) -> None:
     the first wins, and chance_of_first is that as a probability.
     """
     from pacpair import workflows
-    from pacpair.io import as_bytes, as_csv, printable
+    from pacpair._apps.tables import as_bytes, as_csv, printable
 
     result = workflows.predict(model, file, **flags)
     for note in result.notes:

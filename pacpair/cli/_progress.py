@@ -7,7 +7,7 @@ from typing import Self
 import click
 from tqdm import tqdm
 
-from pacpair.io import printable
+from pacpair._apps.tables import printable
 
 
 class Progress:

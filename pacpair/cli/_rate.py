@@ -151,7 +151,8 @@ def rate(files: tuple[Path, ...], out: Path, **flags: Any) -> None:
     summary.json and report.html, and a table each for any voters, categories and times. The fit is
     exact: --nu auto trusts all votes alike, and --seed changes nothing.
     """
-    from pacpair import report, workflows
+    from pacpair import workflows
+    from pacpair._apps import report
     from pacpair.cli._progress import Progress
 
     with Progress() as progress:

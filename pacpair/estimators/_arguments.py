@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from pacpair._labels import read_weights
+from pacpair._core.labels import read_weights
 from pacpair.estimators._scaling import Rows
 
 FEATURES: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}

@@ -6,9 +6,9 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import entr, expit
 
+from pacpair._apps.ratings import solve
 from pacpair.estimators._dense import Dense
 from pacpair.estimators._scaling import Columns, Rows
-from pacpair.ratings import solve
 
 Margins = Float[np.ndarray, "*candidates rows"]
 

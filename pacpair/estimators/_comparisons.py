@@ -9,8 +9,8 @@ from jaxtyping import Float, Int
 from scipy.special import expit
 from sklearn.base import ClassifierMixin
 
-from pacpair._labels import ArrayLike, read_targets
-from pacpair._require import require_count
+from pacpair._core.checks import require_count
+from pacpair._core.labels import ArrayLike, read_targets
 from pacpair.estimators._calibration import cross_entropy, excess_loss
 from pacpair.estimators._scaling import Rows
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special
 
+from pacpair._apps.ratings import solve
+from pacpair._apps.selection import defaults
 from pacpair.estimators._calibration import cross_entropy
 from pacpair.estimators._differences import design_of
 from pacpair.estimators._scaling import Columns, Matrix, Rows, survey
 from pacpair.estimators._tasks import Choosing
-from pacpair.ratings import solve
-from pacpair.selection import defaults
 
 # Names that say where an option stands, or how it fared, and not what it is.
 _PLACES = re.compile(r"(.*[\W_])?([a-z]|first|second|left|right|one|two)|.*\d", re.IGNORECASE)

@@ -9,7 +9,8 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
-from pacpair._checks import as_float
+from pacpair._apps.selection import defaults, select
+from pacpair._core.settings import as_float
 from pacpair.estimators._linear_metric import Embedding, Labelled
 from pacpair.estimators._neighbours import Indices, Retrieval
 from pacpair.estimators._network import Network, capacity_for, random_network, typical_norm
@@ -26,7 +27,6 @@ from pacpair.estimators._validation import Candidate
 from pacpair.models import Metric, Scalar
 from pacpair.pairs import Spanned, same_class
 from pacpair.sampling import ItemGibbs
-from pacpair.selection import defaults, select
 from pacpair.training import Trainer
 
 

@@ -9,14 +9,14 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from pacpair._require import require_count, require_non_negative, require_positive
+from pacpair._apps.selection import Setting, read_setting
+from pacpair._core.checks import require_count, require_non_negative, require_positive
 from pacpair.estimators._arguments import FEATURES, generator
 from pacpair.estimators._feature_map import FeatureMap, Outputs
 from pacpair.estimators._linear import fit_linear
 from pacpair.estimators._scaling import Matrix, Scaling
 from pacpair.estimators._tasks import Task
 from pacpair.estimators._validation import Fit, Problem, Settings
-from pacpair.selection import Setting, read_setting
 
 
 class FeatureModel(BaseEstimator):

@@ -6,8 +6,8 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
 
+from pacpair._apps.selection import defaults
 from pacpair.estimators._scaling import Matrix, Scaling
-from pacpair.selection import defaults
 
 _DEVIATIONS = 32  # that fix a late feature's scale, to about an eighth
 

@@ -12,9 +12,9 @@ from scipy.special import entr, expit, stdtr, stdtrit
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from pacpair import ratings
-from pacpair._labels import ArrayLike
-from pacpair._require import require, require_count
+from pacpair._apps import ratings
+from pacpair._core.checks import require, require_count
+from pacpair._core.labels import ArrayLike
 from pacpair.estimators import _named_votes as given
 from pacpair.estimators import _ratings
 from pacpair.estimators._comparisons import Comparing, errors, read_outcomes

@@ -11,13 +11,13 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
+from pacpair._apps.ratings import Design, Solution, alternate
+from pacpair._apps.selection import defaults
 from pacpair.estimators._differences import design_of
 from pacpair.estimators._feature_map import FeatureMap
 from pacpair.estimators._scaling import Columns, Matrix, Scaling, scalings_of
 from pacpair.estimators._tasks import MOST_PAIRS, PairList, Task
 from pacpair.estimators._validation import Candidate, Fit, History, Problem, Settings, Validation
-from pacpair.ratings import Design, Solution, alternate
-from pacpair.selection import defaults
 
 _ROUGH, _FINE = 1e-3, 1e-9  # the tolerances of the folds' solves, and of the last
 _SETTLED = 1e-4  # the KL between consecutive q's at which q counts as fixed

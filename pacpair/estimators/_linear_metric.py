@@ -15,7 +15,8 @@ from scipy import linalg, sparse
 from sklearn.covariance import ledoit_wolf
 from sklearn.utils.extmath import randomized_svd
 
-from pacpair._checks import as_float
+from pacpair._apps.selection import defaults, select
+from pacpair._core.settings import as_float
 from pacpair.adversary import Adversary
 from pacpair.estimators._neighbours import MOST_ROWS, Indices, Retrieval, nearest, sample
 from pacpair.estimators._network import Network, capacity_for, typical_norm
@@ -25,7 +26,6 @@ from pacpair.estimators._validation import Candidate, History, Settings
 from pacpair.models import Metric, Scalar
 from pacpair.pairs import Pairs, listed
 from pacpair.sampling import Gibbs
-from pacpair.selection import defaults, select
 from pacpair.training import describe_failures, train
 
 Map = Float[np.ndarray, "features components"]

@@ -8,8 +8,9 @@ from jaxtyping import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import validate_data
 
-from pacpair._labels import read_classes
-from pacpair._require import require_count
+from pacpair._apps.selection import Setting, defaults, select
+from pacpair._core.checks import require_count
+from pacpair._core.labels import read_classes
 from pacpair.estimators._arguments import FEATURES, generator, read_sample_weight
 from pacpair.estimators._deep_metric import fit_deep_metric
 from pacpair.estimators._feature_map import FeatureMap
@@ -20,7 +21,6 @@ from pacpair.estimators._metric_certificate import MetricCertificate
 from pacpair.estimators._neighbours import Points, Retrieval, disagreement
 from pacpair.estimators._scaling import Codes, Matrix, Rows, Scaling, in_one_unit, survey
 from pacpair.estimators._validation import Fit
-from pacpair.selection import Setting, defaults, select
 
 _MOST_COMPONENTS = 128
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Shaped
 
-from pacpair._labels import read_weights
-from pacpair._require import require, require_finite, require_shape
+from pacpair._core.checks import require, require_finite, require_shape
+from pacpair._core.labels import read_weights
 from pacpair.estimators._scaling import Codes, Rows
 
 Names = Shaped[np.ndarray, " names"]  # of any hashable objects

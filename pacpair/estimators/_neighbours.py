@@ -6,8 +6,8 @@ import numpy as np
 from jaxtyping import Float, Int
 from sklearn.neighbors import NearestNeighbors
 
+from pacpair._apps.selection import Evidence, defaults, folds_by_unit
 from pacpair.estimators._scaling import Codes, Matrix, Rows
-from pacpair.selection import Evidence, defaults, folds_by_unit
 
 Points = Float[np.ndarray, "rows components"]
 Indices = Int[np.ndarray, " some"]

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from scipy.special import ndtr
 
+from pacpair._apps.selection import defaults
 from pacpair.estimators._feature_map import FeatureMap
 from pacpair.estimators._linear import fit_linear
 from pacpair.estimators._network import Network, random_network, typical_norm
@@ -17,7 +18,6 @@ from pacpair.estimators._scan import warn_of_epochs
 from pacpair.estimators._stopping import Scan, Stopped
 from pacpair.estimators._tasks import best_scale
 from pacpair.estimators._validation import Candidate, Fit, Problem
-from pacpair.selection import defaults
 
 _MOST_RAMPED = 256  # features; the saved first layer grows with their square
 _MOST_BLENDED = 4096  # features; every step of a network updates the weights of them all

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from pacpair._apps.selection import defaults
 from pacpair.estimators._arguments import FEATURES, generator
 from pacpair.estimators._feature_map import FeatureMap
 from pacpair.estimators._late_features import LateFeatures
@@ -18,7 +19,6 @@ from pacpair.estimators._scaling import Matrix, Rows, Scaling, survey
 from pacpair.estimators._scan import new_key
 from pacpair.models import Linear
 from pacpair.online import InverseSqrt, Learner, RSx, State
-from pacpair.selection import defaults
 from pacpair.theory import StreamBound, Tally, misrankings
 
 _BLOCK_VALUES = 2**22

@@ -11,7 +11,8 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
-from pacpair._labels import ArrayLike, read_codes
+from pacpair._apps.selection import Setting, defaults, select
+from pacpair._core.labels import ArrayLike, read_codes
 from pacpair.estimators._arguments import FEATURES, read_sample_weight
 from pacpair.estimators._calibration import cross_entropy, excess_loss, logistic_fit, softened
 from pacpair.estimators._comparisons import Comparing, errors, read_outcomes
@@ -22,7 +23,6 @@ from pacpair.estimators._scaling import Codes, Matrix, Rows
 from pacpair.estimators._standard_errors import MOST_FEATURES, clustered_errors
 from pacpair.estimators._tasks import Choosing, best_scale
 from pacpair.estimators._validation import Validation
-from pacpair.selection import Setting, defaults, select
 from pacpair.theory import Certificate, certify_comparisons, certify_pair_list
 
 Items = UInt64[np.ndarray, "comparisons 2"]  # fingerprints

@@ -9,12 +9,12 @@ from jaxtyping import Float, Int
 from scipy import linalg, sparse
 from scipy.special import expit
 
+from pacpair._apps.selection import defaults
 from pacpair.estimators._feature_map import Biases, Weights
 from pacpair.estimators._network import Network
 from pacpair.estimators._scaling import Codes, Columns, Matrix, Rows
 from pacpair.estimators._tasks import best_scale
 from pacpair.estimators._validation import Validation
-from pacpair.selection import defaults
 
 Sample = Float[np.ndarray, "rows features"]
 

@@ -10,7 +10,7 @@ from scipy.special import expit
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import validate_data
 
-from pacpair._labels import ArrayLike, read_codes, read_grades, read_groups
+from pacpair._core.labels import ArrayLike, read_codes, read_grades, read_groups
 from pacpair.estimators._arguments import FEATURES, read_sample_weight
 from pacpair.estimators._features import FeatureScorer
 from pacpair.estimators._fingerprints import fingerprints, refuse_training_rows

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pacpair._labels import ALL_TIED, ArrayLike, read_grades
+from pacpair._core.labels import ALL_TIED, ArrayLike, read_grades
 from pacpair.estimators._scaling import Rows
 from pacpair.metrics import misranking_rate
 

@@ -11,11 +11,11 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
-from pacpair import ratings
-from pacpair._require import require_non_negative, require_positive
+from pacpair._apps import ratings
+from pacpair._apps.selection import defaults, folds_by_count
+from pacpair._core.checks import require_non_negative, require_positive
 from pacpair.estimators._named_votes import Names, some
 from pacpair.estimators._scaling import Codes, Rows
-from pacpair.selection import defaults, folds_by_count
 
 Setting = float | Sequence[float] | str
 Candidate = tuple[float, float | None]  # nu, and a ridge or None for the virtual draws

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from pacpair._labels import read_grades, read_groups
+from pacpair._core.labels import read_grades, read_groups
 from pacpair.estimators._scaling import Rows
 from pacpair.estimators._tasks import Ranking
 

@@ -8,7 +8,7 @@ import pandas as pd
 from jaxtyping import Float, Int
 from scipy import linalg, sparse
 
-from pacpair.selection import defaults
+from pacpair._apps.selection import defaults
 
 Matrix = Any  # floats of shape (rows, features): a NumPy array or a CSR matrix
 Columns = Float[np.ndarray, " features"]

@@ -12,6 +12,7 @@ import optax
 from jaxtyping import PRNGKeyArray, PyTree
 from sklearn.exceptions import ConvergenceWarning
 
+from pacpair._apps.selection import defaults
 from pacpair.adversary import InputAscent
 from pacpair.constraints import L2
 from pacpair.estimators._network import SparseRows, padded_rows
@@ -19,7 +20,6 @@ from pacpair.estimators._scaling import Matrix
 from pacpair.estimators._validation import History, Settings
 from pacpair.models import Model, Scalar
 from pacpair.pairs import Listed, Pairs
-from pacpair.selection import defaults
 from pacpair.training import Trainer, describe_failures
 
 

@@ -10,7 +10,8 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
 
-from pacpair._checks import as_float
+from pacpair._apps.selection import defaults
+from pacpair._core.settings import as_float
 from pacpair.constraints import L2
 from pacpair.estimators._network import Network, capacity_for
 from pacpair.estimators._scaling import Matrix
@@ -19,7 +20,6 @@ from pacpair.estimators._tasks import Mask, Task
 from pacpair.estimators._validation import Candidate, History, Settings, Validation
 from pacpair.models import Scalar
 from pacpair.sampling import Gibbs, Uniform
-from pacpair.selection import defaults
 from pacpair.training import Trainer
 
 

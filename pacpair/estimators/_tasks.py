@@ -6,9 +6,9 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 import pacpair  # its packages load on first use, and only the scan needs JAX
+from pacpair._apps.selection import defaults, folds_by_unit
 from pacpair.estimators._calibration import cross_entropy, platt_factor, softened
 from pacpair.estimators._scaling import Codes, Rows
-from pacpair.selection import defaults, folds_by_unit
 
 Mask = Bool[np.ndarray, " rows"]
 Folds = Bool[np.ndarray, "folds rows"]  # the rows that each holds out

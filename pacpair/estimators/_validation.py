@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Int
 
+from pacpair._apps.selection import Evidence, defaults, select
 from pacpair.estimators._feature_map import FeatureMap
 from pacpair.estimators._scaling import Matrix, Rows
 from pacpair.estimators._tasks import Folds, PairList, Task
-from pacpair.selection import Evidence, defaults, select
 
 History = dict[str, Any]  # arrays `risk`, `q_risk` and `kl`, with one entry per epoch
 

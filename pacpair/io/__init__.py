@@ -1,10 +1,10 @@
 """Saved models, in a documented format without pickle. Opening one does not import JAX."""
 
-import lazy_loader
+from pacpair.io._saved import SavedModel, load_model
+from pacpair.io._saved import parse_model as parse_model
+from pacpair.io._saved import score_table as score_table
+from pacpair.io._saving import ratings_json as ratings_json
+from pacpair.io._saving import save_model
+from pacpair.io._saving import scorer_json as scorer_json
 
-# Names load on first use, so that a command imports only the readers that it uses.
-__getattr__, __dir__, _ = lazy_loader.attach_stub(__name__, __file__)
-
-# The stub's other names are for neighbouring packages.
-# pyright: reportUnsupportedDunderAll=false
 __all__ = ["SavedModel", "load_model", "save_model"]

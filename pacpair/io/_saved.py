@@ -17,17 +17,17 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import expit
 
+from pacpair._apps.tables._covariates import Covariate
+from pacpair._apps.tables._features import KINDS, Column, FeatureEncoder
+from pacpair._apps.tables._layouts import VoteColumns
+from pacpair._apps.tables._limits import LARGEST_INDEX
+from pacpair._apps.tables._paths import MODEL_FILE, PathLike
+from pacpair._apps.tables._results import read_advantage, read_matchups
+from pacpair._apps.tables._table import Numbers, Table
+from pacpair._apps.tables._words import counted, likeness, listing
+from pacpair._apps.tables.formats._files import read_table
+from pacpair._apps.tables.formats._frames import is_frame, read_frame
 from pacpair.estimators import FeatureMap, Matrix, Scaling
-from pacpair.io._covariates import Covariate
-from pacpair.io._features import KINDS, Column, FeatureEncoder
-from pacpair.io._files import read_table
-from pacpair.io._frames import is_frame, read_frame
-from pacpair.io._layouts import VoteColumns
-from pacpair.io._limits import LARGEST_INDEX
-from pacpair.io._paths import MODEL_FILE, PathLike
-from pacpair.io._results import read_advantage, read_matchups
-from pacpair.io._table import Numbers, Table
-from pacpair.io._words import counted, likeness, listing
 
 FORMAT, VERSIONS = "pacpair-model", (1, 2, 3)
 _COMPONENT = "component_"

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from pacpair.io._covariates import Covariate
-from pacpair.io._features import Column, FeatureEncoder
-from pacpair.io._layouts import VoteColumns
-from pacpair.io._output import write_all
-from pacpair.io._paths import PathLike
+from pacpair._apps.tables._covariates import Covariate
+from pacpair._apps.tables._features import Column, FeatureEncoder
+from pacpair._apps.tables._layouts import VoteColumns
+from pacpair._apps.tables._output import write_all
+from pacpair._apps.tables._paths import PathLike
+from pacpair._apps.tables._words import normalise
 from pacpair.io._saved import FORMAT, model_file, saved_name
-from pacpair.io._words import normalise
 
 _SAVED_ROLES = ("first", "second", "home", "neutral", "advantage", "id", "merge_alike")
 

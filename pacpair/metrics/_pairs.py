@@ -6,10 +6,10 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
-from pacpair._objective import Loss, as_loss, weighted_sum
-from pacpair._types import Model, Scalar
+from pacpair._core.types import Model, Scalar
 from pacpair.adversary import Adversary, InputAscent, WeightAscent
 from pacpair.losses import MarginLoss, logistic
+from pacpair.losses._objective import Loss, as_loss, weighted_sum
 from pacpair.models import margin
 from pacpair.pairs import Example, Listed, Pairs
 from pacpair.sampling import take_snapshot

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int, Real
 
-from pacpair._labels import (
+from pacpair._core.checks import require_count, require_non_negative
+from pacpair._core.labels import (
     ALL_TIED,
     ArrayLike,
     Equal,
@@ -15,7 +16,6 @@ from pacpair._labels import (
     read_weights,
     require_equal,
 )
-from pacpair._require import require_count, require_non_negative
 
 Values = Real[ArrayLike, " items"]
 Codes = Int[np.ndarray, " items"]

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int, Real
 
-from pacpair._labels import ArrayLike, read_codes, require_known
-from pacpair._require import require, require_count
+from pacpair._core.checks import require, require_count
+from pacpair._core.labels import ArrayLike, read_codes, require_known
 
 Embeddings = Real[ArrayLike, "items dimensions"]
 ByRank = Int[np.ndarray, "queries ranks"]

@@ -7,9 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Real
 
-from pacpair._labels import read_numbers
-from pacpair._require import as_array, is_traced, namespace, require, require_scalar, require_shape
-from pacpair._types import Scalar
+from pacpair._core.checks import (
+    as_array,
+    is_traced,
+    namespace,
+    require,
+    require_scalar,
+    require_shape,
+)
+from pacpair._core.labels import read_numbers
+from pacpair._core.types import Scalar
 
 
 def auc(

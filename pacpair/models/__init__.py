@@ -4,8 +4,8 @@ Any Equinox or Flax NNX module that maps an item to one number is a scorer, with
 f(x_i) - f(x_j). A module with a method `compare(a, b)` defines its own margin from two embeddings.
 """
 
-from pacpair._types import Model as Model
-from pacpair._types import Scalar as Scalar
+from pacpair._core.types import Model as Model
+from pacpair._core.types import Scalar as Scalar
 from pacpair.models._calling import call as call
 from pacpair.models._calling import what_is_lacking as what_is_lacking
 from pacpair.models._grid import margin_grid as margin_grid

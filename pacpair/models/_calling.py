@@ -9,7 +9,7 @@ import equinox as eqx
 import jax
 from jaxtyping import PRNGKeyArray, PyTree
 
-from pacpair._types import Embedding, Item, Model
+from pacpair._core.types import Embedding, Item, Model
 from pacpair.models import _nnx
 
 # The usual names of the switch between modes, each with its value in training.

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from pacpair._types import Embedding, Model, Scalar
+from pacpair._core.types import Embedding, Model, Scalar
 from pacpair.models._margin import compare
 
 # Sums and products have a finite gradient everywhere.

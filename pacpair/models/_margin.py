@@ -5,8 +5,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from pacpair._require import require_count
-from pacpair._types import Embedding, Item, Items, Model, Scalar, Similarity
+from pacpair._core.checks import require_count
+from pacpair._core.types import Embedding, Item, Items, Model, Scalar, Similarity
 from pacpair.models._calling import call, forward, full_precision
 from pacpair.models._scorers import Linear
 from pacpair.models._state import Stateful

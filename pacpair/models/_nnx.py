@@ -10,7 +10,7 @@ from typing import Any
 import jax
 from jaxtyping import PRNGKeyArray, PyTree
 
-from pacpair._types import Embedding, Item, Model
+from pacpair._core.types import Embedding, Item, Model
 
 _PROBE_ROWS = 7919  # a prime that no layer has as its size; the probe computes nothing
 

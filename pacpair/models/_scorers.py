@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from pacpair._require import require_count
-from pacpair._types import Scalar
+from pacpair._core.checks import require_count
+from pacpair._core.types import Scalar
 from pacpair.models._calling import full_precision
 
 Vector = Float[Array, " features"]

@@ -6,8 +6,8 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from pacpair._require import require_count
-from pacpair._types import Item, Model, Scalar
+from pacpair._core.checks import require_count
+from pacpair._core.types import Item, Model, Scalar
 from pacpair.models._calling import call, full_precision
 from pacpair.models._scorers import Vector, require_width
 

@@ -8,8 +8,8 @@ import equinox as eqx
 import jax
 from jaxtyping import Array, Key, PRNGKeyArray, PyTree
 
-from pacpair._blocks import map_rows
-from pacpair._types import AnyModel, Embedding, Item, Items, Model
+from pacpair._core.arrays import map_rows
+from pacpair._core.types import AnyModel, Embedding, Item, Items, Model
 from pacpair.models import _nnx
 from pacpair.models._calling import call, find, forward, forward_in_place
 

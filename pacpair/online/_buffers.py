@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from pacpair._arrays import take_rows
-from pacpair._require import require_count
+from pacpair._core.arrays import take_rows
+from pacpair._core.checks import require_count
 from pacpair.pairs import below, random_bits
 
 Count = Int[Array, ""]

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
-from pacpair._checks import as_float
-from pacpair._require import as_array, is_traced, require, require_finite, require_shape
-from pacpair._types import Flag
+from pacpair._core.checks import as_array, is_traced, require, require_finite, require_shape
+from pacpair._core.settings import as_float
+from pacpair._core.types import Flag
 from pacpair.online._buffers import Slots
 from pacpair.pairs._inputs import read_arrays
 

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from pacpair._objective import Loss, evaluate
-from pacpair._types import Model
+from pacpair._core.types import Model
 from pacpair.losses import MarginLoss
+from pacpair.losses._objective import Loss, evaluate
 from pacpair.models import margins_against
 from pacpair.online._buffers import Slots
 from pacpair.pairs import Example

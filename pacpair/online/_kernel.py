@@ -23,12 +23,12 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jaxtyping import Array, Bool, PyTree
 
 from pacpair import losses
-from pacpair._settings import DescentSettings
-from pacpair._types import Model
+from pacpair._core.types import Model
 from pacpair.constraints import L2, Ball
 from pacpair.models import Linear
 from pacpair.online._buffers import FIFO, Buffer, FullHistory, Reservoir, RSx, Slots
 from pacpair.online._schedules import InverseSqrt, InverseTime
+from pacpair.training._settings import DescentSettings
 
 # The attribute and the option are internal to XLA, so only releases checked with them get them.
 SETS_ATTRIBUTE = version("jaxlib") in ("0.7.2", "0.8.3", "0.9.2", "0.10.2", "0.11.2")

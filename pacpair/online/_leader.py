@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Int, PyTree
 
-from pacpair._arrays import squared_norm
-from pacpair._checks import Checked, as_float, as_number_or_schedule
-from pacpair._descent import Projection, project
-from pacpair._frozen import held
-from pacpair._require import require, require_positive, require_scalar
-from pacpair._status import Status, first_failure, unless
-from pacpair._types import Flag, Scalar
+from pacpair._core.arrays import squared_norm
+from pacpair._core.checks import require, require_positive, require_scalar
+from pacpair._core.descent import Projection, project
+from pacpair._core.settings import Checked, as_float, as_number_or_schedule
+from pacpair._core.status import Status, first_failure, unless
+from pacpair._core.types import Flag, Scalar
+from pacpair.models._frozen import held
 
 
 class _Search(NamedTuple):

@@ -12,30 +12,30 @@ import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, PyTree, Real
 
-from pacpair._arrays import select, take_rows
-from pacpair._checks import all_finite, as_float, check_all
-from pacpair._descent import (
+from pacpair._core.arrays import select, take_rows
+from pacpair._core.checks import as_array, is_traced, require, require_positive
+from pacpair._core.descent import (
     Slope,
     descend,
     project,
     split_model,
     update_mean,
 )
-from pacpair._frozen import frozen_mask, held
-from pacpair._keys import Words, as_words, key_of
-from pacpair._objective import weighted_sum
-from pacpair._require import as_array, is_traced, require, require_positive
-from pacpair._settings import DescentSettings, optimizer_of
-from pacpair._status import Status, describe_failures, first_failure, unless
-from pacpair._types import Flag, Model, Scalar
+from pacpair._core.draws import Words, as_words, key_of
+from pacpair._core.settings import all_finite, as_float, check_all
+from pacpair._core.status import Status, describe_failures, first_failure, unless
+from pacpair._core.types import Flag, Model, Scalar
 from pacpair.losses import MarginLoss
+from pacpair.losses._objective import weighted_sum
 from pacpair.models import has_random_layers, needs_batches
+from pacpair.models._frozen import frozen_mask, held
 from pacpair.online._buffers import Buffer, FullHistory, Slots
 from pacpair.online._chunks import blocks, read_chunk
 from pacpair.online._instant import Pairing, has_weight, pair_losses, pair_weights
 from pacpair.online._kernel import COMPILER_OPTIONS, fits_one_kernel, in_one_kernel, is_on_one_cpu
 from pacpair.online._leader import Leader
 from pacpair.pairs._inputs import read_arrays
+from pacpair.training._settings import DescentSettings, optimizer_of
 
 
 class State(NamedTuple):

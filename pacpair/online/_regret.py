@@ -12,9 +12,9 @@ import optax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree, Real
 
-from pacpair._arrays import length, squared_norm, take_rows
-from pacpair._require import require, require_non_negative
-from pacpair._types import Model, Scalar
+from pacpair._core.arrays import length, squared_norm, take_rows
+from pacpair._core.checks import require, require_non_negative
+from pacpair._core.types import Model, Scalar
 from pacpair.constraints import L2, Ball
 from pacpair.losses import MarginLoss
 from pacpair.models import Bilinear, KernelSum, Linear, Ratings

@@ -1,5 +1,7 @@
 """Pair sources: which comparisons exist, their targets, and the prior over them."""
 
+from pacpair._core.draws import below as below
+from pacpair._core.draws import random_bits as random_bits
 from pacpair.pairs._batches import BatchLaw as BatchLaw
 from pacpair.pairs._batches import arity_of as arity_of
 from pacpair.pairs._batches import batch_law as batch_law
@@ -7,8 +9,6 @@ from pacpair.pairs._batches import heads_of as heads_of
 from pacpair.pairs._classes import neighbours, same_class, triplets
 from pacpair.pairs._inputs import on_host
 from pacpair.pairs._listed import listed
-from pacpair.pairs._random import below as below
-from pacpair.pairs._random import random_bits as random_bits
 from pacpair.pairs._ranking import all_pairs, positive_negative, ranked
 from pacpair.pairs._source import BLOCK as BLOCK
 from pacpair.pairs._source import Carry as Carry

@@ -19,7 +19,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
 
-from pacpair._arrays import length, take
+from pacpair._core.arrays import length, take
 from pacpair.pairs._source import Example, Listed, Pairs
 from pacpair.pairs._spans import Span, Spanned, unpack
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import ArrayLike, Int, PyTree
 
-from pacpair._arrays import length
-from pacpair._labels import read_classes, read_groups
-from pacpair._require import require
+from pacpair._core.arrays import length
+from pacpair._core.checks import require
+from pacpair._core.labels import read_classes, read_groups
 from pacpair.pairs._inputs import read_rows
 from pacpair.pairs._layout import Layout
 from pacpair.pairs._listed import listed

@@ -7,10 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree, Shaped
 
-from pacpair._arrays import length, on_device
-from pacpair._host import HostArray, is_on_host
-from pacpair._require import as_array, is_traced, require, require_finite
-from pacpair._types import Flag
+from pacpair._core.arrays import HostArray, is_on_host, length, on_device
+from pacpair._core.checks import as_array, is_traced, require, require_finite
+from pacpair._core.types import Flag
 
 _CHECKED_VALUES = 2**22  # of an array on the host, at a time
 

@@ -6,11 +6,11 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int, PyTree
 
-from pacpair._arrays import on_device
-from pacpair._checks import as_float
-from pacpair._require import as_array
-from pacpair._types import Flag
-from pacpair.pairs._random import Alias
+from pacpair._core.arrays import on_device
+from pacpair._core.checks import as_array
+from pacpair._core.draws import Alias
+from pacpair._core.settings import as_float
+from pacpair._core.types import Flag
 from pacpair.pairs._spans import Relation, Span, Spanned
 
 

@@ -6,11 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Int, PyTree, Real
 
-from pacpair._arrays import length, on_device
-from pacpair._checks import as_float
-from pacpair._labels import read_targets, read_weights
-from pacpair._require import as_array, namespace, require
-from pacpair._types import Flag
+from pacpair._core.arrays import length, on_device
+from pacpair._core.checks import as_array, namespace, require
+from pacpair._core.labels import read_targets, read_weights
+from pacpair._core.settings import as_float
+from pacpair._core.types import Flag
 from pacpair.pairs._inputs import read_rows
 from pacpair.pairs._source import Example, Listed
 

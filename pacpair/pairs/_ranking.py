@@ -6,8 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, PyTree, Real
 
-from pacpair._arrays import length
-from pacpair._labels import (
+from pacpair._core.arrays import length
+from pacpair._core.checks import is_traced, require, require_shape
+from pacpair._core.labels import (
     ALL_TIED,
     Equal,
     read_grades,
@@ -16,7 +17,6 @@ from pacpair._labels import (
     require_equal,
     require_known,
 )
-from pacpair._require import is_traced, require, require_shape
 from pacpair.pairs._inputs import read_rows
 from pacpair.pairs._layout import Layout
 from pacpair.pairs._source import Pairs

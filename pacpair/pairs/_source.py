@@ -11,11 +11,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from pacpair._arrays import on_device, take_rows
-from pacpair._categorical import categorical
-from pacpair._host import HostArray, is_on_host
-from pacpair._require import namespace, require, require_count
-from pacpair._types import Item, Items
+from pacpair._core.arrays import HostArray, is_on_host, on_device, take_rows
+from pacpair._core.checks import namespace, require, require_count
+from pacpair._core.draws import categorical
+from pacpair._core.types import Item, Items
 
 Carry = TypeVar("Carry")
 Capacity = Callable[[int], int]

@@ -10,10 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Real
 
-from pacpair._arrays import take
-from pacpair._categorical import categorical
-from pacpair._keys import as_key
-from pacpair.pairs._random import Alias, below, random_bits
+from pacpair._core.arrays import take
+from pacpair._core.draws import Alias, as_key, below, categorical, random_bits
 from pacpair.pairs._source import BLOCK, Capacity, Carry, Example, Listed, Pairs, grown, pad
 
 TABLE_LIMIT = 2**28

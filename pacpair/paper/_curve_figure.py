@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
+from pacpair._core.style import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, styled
 from pacpair.paper._curve_table import NAMES, Curves, read_curves, value_names
-from pacpair.report import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, styled
 
 _PAPERS_LOOKS = [
     (GREY, "s", "--"),

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from pacpair._require import require
+from pacpair._core.checks import require
 
 # The paper's curves, by their algorithm and metric in learning_curves.csv.
 NAMES = {

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Float, Int, UInt32
 
-from pacpair._keys import as_key
-from pacpair._parallel import CHUNK, in_chunks, over_devices
-from pacpair._status import describe_failures
+from pacpair._core.draws import as_key
+from pacpair._core.parallel import CHUNK, in_chunks, over_devices
+from pacpair._core.status import describe_failures
 from pacpair.paper import _task
 from pacpair.paper._evaluation import Errors, errors
 

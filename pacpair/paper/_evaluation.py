@@ -14,8 +14,8 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
-from pacpair._descent import ascend
-from pacpair._types import Flag, Scalar
+from pacpair._core.descent import ascend
+from pacpair._core.types import Flag, Scalar
 from pacpair.adversary import WeightAscent
 from pacpair.constraints import Ball
 from pacpair.paper._task import Plane, Points, true_scores

@@ -13,10 +13,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from pacpair._core.style import save
 from pacpair.paper import _curves, _task
 from pacpair.paper._curve_figure import plot_learning_curves
 from pacpair.paper._run_figure import plot_run
-from pacpair.report import save
 from pacpair.training import Run
 
 ITEMS, EPOCHS, STEPS = 50, 15, 1000  # of Figures 1 and 2

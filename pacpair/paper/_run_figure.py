@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from pacpair._require import require_finite, require_shape
+from pacpair._core.checks import require_finite, require_shape
+from pacpair._core.style import BLUE, GREY, ORANGE, RED, styled
 from pacpair.pairs import Pairs
 from pacpair.paper._projection import Projection, project
 from pacpair.paper._run_table import RunTable, read_run
-from pacpair.report import BLUE, GREY, ORANGE, RED, styled
 from pacpair.training import Run
 
 _PAIRS_SHOWN = 20

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
-from pacpair._types import Model
+from pacpair._core.types import Model
 from pacpair.adversary import Adversary
 from pacpair.losses import MarginLoss
 from pacpair.models import Linear, margin

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from pacpair._types import Scalar
+from pacpair._core.types import Scalar
 from pacpair.adversary import WeightAscent
 from pacpair.losses import logistic
 from pacpair.pairs import Example, Listed, listed

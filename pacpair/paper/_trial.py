@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from pacpair._require import as_array, require, require_count, require_non_negative
-from pacpair._types import Scalar
+from pacpair._core.checks import as_array, require, require_count, require_non_negative
+from pacpair._core.types import Scalar
 from pacpair.metrics import pair_error
 from pacpair.models import Linear
 from pacpair.pairs import Listed, Pairs, all_pairs, listed

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from pacpair._checks import as_float
-from pacpair._require import require_count, require_non_negative, require_positive
-from pacpair._types import Flag, Scalar
+from pacpair._core.checks import require_count, require_non_negative, require_positive
+from pacpair._core.settings import as_float
+from pacpair._core.types import Flag, Scalar
 from pacpair.pairs import Listed, Pairs
 from pacpair.sampling._distribution import divergence, normalise
 from pacpair.sampling._sampler import Sampler

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from pacpair._arrays import length
-from pacpair._objective import weighted_sum
-from pacpair._status import Status, first_failure, unless
-from pacpair._types import Scalar
+from pacpair._core.arrays import length
+from pacpair._core.status import Status, first_failure, unless
+from pacpair._core.types import Scalar
+from pacpair.losses._objective import weighted_sum
 from pacpair.pairs import Listed, Pairs
 from pacpair.sampling._distribution import divergence, normalise
 from pacpair.sampling._sampler import Sampler

@@ -6,10 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Real
 
-from pacpair._categorical import categorical
-from pacpair._checks import as_float
-from pacpair._objective import weighted_sum
-from pacpair._require import (
+from pacpair._core.checks import (
     require,
     require_count,
     require_non_negative,
@@ -17,7 +14,10 @@ from pacpair._require import (
     require_scalar,
     require_shape,
 )
-from pacpair._types import Flag, Scalar
+from pacpair._core.draws import categorical
+from pacpair._core.settings import as_float
+from pacpair._core.types import Flag, Scalar
+from pacpair.losses._objective import weighted_sum
 
 Values = Float[Array, " size"]
 Given = Real[ArrayLike, " size"]

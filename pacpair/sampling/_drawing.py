@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from pacpair._arrays import take, take_rows
-from pacpair._categorical import categorical, resample
-from pacpair._types import Scalar
+from pacpair._core.arrays import take, take_rows
+from pacpair._core.draws import categorical, resample
+from pacpair._core.types import Scalar
 from pacpair.pairs import BatchLaw, Example, Pairs, batch_law
 from pacpair.sampling._candidates import Plan, Tilted, compute_q, plan_for, tilt_candidates
 from pacpair.sampling._rejection import Rejectable, by_rejection

@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from pacpair._arrays import length, take
-from pacpair._checks import as_float, as_number_or_schedule
-from pacpair._objective import Loss, as_loss
-from pacpair._require import require_shape
-from pacpair._types import Flag, Model, Scalar
+from pacpair._core.arrays import length, take
+from pacpair._core.checks import require_shape
+from pacpair._core.settings import as_float, as_number_or_schedule
+from pacpair._core.types import Flag, Model, Scalar
 from pacpair.adversary import Adversary
 from pacpair.losses import MarginLoss, logistic
+from pacpair.losses._objective import Loss, as_loss
 from pacpair.pairs import BLOCK, Listed, Pairs, Spanned
 from pacpair.sampling._distribution import weights
 from pacpair.sampling._item_rule import Classes, PerItem, judge, numbered

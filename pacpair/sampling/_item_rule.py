@@ -8,10 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from pacpair._arrays import take
-from pacpair._checks import as_float
-from pacpair._labels import read_codes
-from pacpair._require import (
+from pacpair._core.arrays import take
+from pacpair._core.checks import (
     is_traced,
     require,
     require_non_negative,
@@ -19,7 +17,9 @@ from pacpair._require import (
     require_scalar,
     require_shape,
 )
-from pacpair._types import Scalar
+from pacpair._core.labels import read_codes
+from pacpair._core.settings import as_float
+from pacpair._core.types import Scalar
 from pacpair.sampling._distribution import read_vector
 
 PerItem = Float[Array, " items"]

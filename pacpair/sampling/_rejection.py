@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from pacpair._arrays import take_rows
-from pacpair._status import Status, first_failure, unless
-from pacpair._types import Scalar
+from pacpair._core.arrays import take_rows
+from pacpair._core.status import Status, first_failure, unless
+from pacpair._core.types import Scalar
 from pacpair.pairs import Example, Listed, Pairs
 from pacpair.sampling._candidates import Tilted
 from pacpair.sampling._snapshot import Snapshot

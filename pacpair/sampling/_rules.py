@@ -7,10 +7,10 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
-from pacpair._checks import as_float, as_number_or_schedule
-from pacpair._objective import weighted_sum
-from pacpair._require import require, require_count, require_non_negative, require_shape
-from pacpair._types import Flag, Scalar
+from pacpair._core.checks import require, require_count, require_non_negative, require_shape
+from pacpair._core.settings import as_float, as_number_or_schedule
+from pacpair._core.types import Flag, Scalar
+from pacpair.losses._objective import weighted_sum
 from pacpair.models import embed, similarity_of
 from pacpair.pairs import Listed, Pairs
 from pacpair.sampling._sampler import Sampler, Temperature, check_temperature, nu_at

@@ -8,9 +8,14 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int, PyTree
 
-from pacpair._checks import Checked
-from pacpair._require import require_count, require_non_negative, require_positive, require_scalar
-from pacpair._types import Flag, Scalar
+from pacpair._core.checks import (
+    require_count,
+    require_non_negative,
+    require_positive,
+    require_scalar,
+)
+from pacpair._core.settings import Checked
+from pacpair._core.types import Flag, Scalar
 from pacpair.pairs import Listed, Pairs
 from pacpair.sampling._snapshot import Snapshot
 

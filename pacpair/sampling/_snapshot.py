@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from pacpair._arrays import length, squared_norm
-from pacpair._objective import Loss, evaluate, for_each
-from pacpair._types import Embedding, Model, Scalar
+from pacpair._core.arrays import length, squared_norm
+from pacpair._core.types import Embedding, Model, Scalar
 from pacpair.adversary import Adversary
 from pacpair.losses import MarginLoss
+from pacpair.losses._objective import Loss, evaluate, for_each
 from pacpair.models import compare, embed, for_inference
 from pacpair.pairs import BLOCK, Example, Listed, Pairs
 

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Int, Real
 
-from pacpair._require import require, require_count
+from pacpair._core.checks import require, require_count
 from pacpair.sweeps._labels import labels
 from pacpair.sweeps._store import Axes
 

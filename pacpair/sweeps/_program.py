@@ -14,9 +14,9 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, Int, PyTree
 
-from pacpair._host import asks_python, equations, fetch_from_host
-from pacpair._parallel import BY_DEVICE, all_devices, equal_parts, sharded, slots
-from pacpair._status import Status, first_failure, unless
+from pacpair._core.arrays import asks_python, equations, fetch_from_host
+from pacpair._core.parallel import BY_DEVICE, all_devices, equal_parts, sharded, slots
+from pacpair._core.status import Status, first_failure, unless
 from pacpair.sweeps._result import points
 from pacpair.sweeps._store import Axes, Columns
 from pacpair.training import Run, run_epochs

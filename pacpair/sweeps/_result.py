@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from pacpair._status import Status
+from pacpair._core.status import Status
 from pacpair.sweeps._store import Axes, Columns, Store
 
 if TYPE_CHECKING:

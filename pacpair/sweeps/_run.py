@@ -12,8 +12,8 @@ from jax.experimental import multihost_utils
 from jaxtyping import ArrayLike, Bool, PyTree
 from tqdm import tqdm
 
-from pacpair._require import require_positive
-from pacpair._status import describe_failures
+from pacpair._core.checks import require_positive
+from pacpair._core.status import describe_failures
 from pacpair.sweeps._grid import read_grid
 from pacpair.sweeps._plan import Plan
 from pacpair.sweeps._result import Sweep

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int
 
-from pacpair._archives import DamagedArchive, read_archive, write_archive
+from pacpair._core.archives import DamagedArchive, read_archive, write_archive
 
 Axes = dict[str, np.ndarray]
 Columns = dict[str, np.ndarray]  # one row per run

@@ -9,12 +9,12 @@ import jax
 import numpy as np
 import optax
 
-from pacpair._arrays import length
-from pacpair._objective import weighted_sum
-from pacpair._require import require_non_negative
+from pacpair._core.arrays import length
+from pacpair._core.checks import require_non_negative
 from pacpair.adversary import Adversary, Simultaneous
 from pacpair.constraints import L2
 from pacpair.losses import MarginLoss
+from pacpair.losses._objective import weighted_sum
 from pacpair.models import Bilinear, Linear
 from pacpair.pairs import Pairs, Spanned
 from pacpair.sampling import Gibbs, KLBudget, Sampler, Snapshot, Uniform, plan_for

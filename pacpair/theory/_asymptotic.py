@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import ndtri
 
-from pacpair._labels import read_grades
+from pacpair._core.labels import read_grades
 from pacpair.metrics import item_misrankings
 from pacpair.theory._certificate import Certificate, require_delta
 from pacpair.theory._clusters import against_others, cluster_means, read_clusters

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from scipy.special import rel_entr
 
-from pacpair._require import require
+from pacpair._core.checks import require
 
 
 class Certificate(NamedTuple):

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from pacpair._labels import read_codes
-from pacpair._require import require
+from pacpair._core.checks import require
+from pacpair._core.labels import read_codes
 from pacpair.metrics import weighted_misrankings
 
 Codes = Int[np.ndarray, " items"]

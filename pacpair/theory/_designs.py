@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int, Real
 
-from pacpair._labels import ALL_TIED, ArrayLike, read_grades, read_groups
-from pacpair._require import require
+from pacpair._core.checks import require
+from pacpair._core.labels import ALL_TIED, ArrayLike, read_grades, read_groups
 from pacpair.metrics import item_misrankings
 from pacpair.theory._certificate import Certificate, chernoff_bound, require_delta
 from pacpair.theory._clusters import read_clusters

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from pacpair._require import require
+from pacpair._core.checks import require
 from pacpair.theory._certificate import Certificate, confidence, round_down, round_up
 from pacpair.theory._designs import Values
 from pacpair.theory._rankings import certify_misranking, certify_ndcg_loss

@@ -11,8 +11,8 @@ import numpy as np
 from jaxtyping import Float, Int, Real
 from scipy.spatial.distance import cdist
 
-from pacpair._labels import ArrayLike, read_classes
-from pacpair._require import require
+from pacpair._core.checks import require
+from pacpair._core.labels import ArrayLike, read_classes
 from pacpair.metrics import read_points
 from pacpair.theory._certificate import Certificate, chernoff_bound, sampled_bound
 from pacpair.theory._designs import HELD_OUT, Codes, Design

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from pacpair._labels import ArrayLike, read_groups
-from pacpair._require import require, require_shape
+from pacpair._core.checks import require, require_shape
+from pacpair._core.labels import ArrayLike, read_groups
 from pacpair.theory._betting import listed_bound, mean_bound
 from pacpair.theory._binomial import binomial_bound
 from pacpair.theory._certificate import Certificate, chernoff_bound, sampled_bound

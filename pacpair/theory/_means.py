@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Real
 
-from pacpair._labels import ArrayLike, read_numbers
-from pacpair._require import require, require_shape
+from pacpair._core.checks import require, require_shape
+from pacpair._core.labels import ArrayLike, read_numbers
 from pacpair.theory._betting import anytime_mean_bound, mean_bound
 from pacpair.theory._certificate import Certificate, confidence, round_down, round_up
 from pacpair.theory._clusters import cluster_means, read_clusters

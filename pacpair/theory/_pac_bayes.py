@@ -10,8 +10,8 @@ from jaxtyping import Float
 from scipy.spatial.distance import cdist
 from scipy.special import ndtr
 
-from pacpair._labels import ArrayLike, as_ids, read_targets
-from pacpair._require import require, require_finite, require_shape
+from pacpair._core.checks import require, require_finite, require_shape
+from pacpair._core.labels import ArrayLike, as_ids, read_targets
 from pacpair.theory._certificate import Certificate, kl_inverse, require_delta
 from pacpair.theory._designs import Design, Ranking, Values, comparison_design, read_ranking
 

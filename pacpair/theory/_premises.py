@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from pacpair._types import Items, Model
+from pacpair._core.types import Items, Model
 from pacpair.constraints import Ball
 from pacpair.models import Bilinear, Linear, Metric, mahalanobis
 

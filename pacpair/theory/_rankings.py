@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from pacpair._labels import read_grades, read_groups
-from pacpair._require import require
+from pacpair._core.checks import require
+from pacpair._core.labels import read_grades, read_groups
 from pacpair.metrics import count_pairs, item_misrankings, ndcg_by_group
 from pacpair.theory._betting import Levels, mean_bound
 from pacpair.theory._certificate import Certificate

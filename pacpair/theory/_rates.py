@@ -3,7 +3,7 @@
 import math
 from typing import Literal, get_args
 
-from pacpair._require import require, require_non_negative, require_positive
+from pacpair._core.checks import require, require_non_negative, require_positive
 
 Case = Literal["convex", "strongly convex", "realisable"]
 

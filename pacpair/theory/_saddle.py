@@ -6,9 +6,9 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from pacpair._checks import Checked, as_float
-from pacpair._require import require_non_negative
-from pacpair._types import Flag, Scalar
+from pacpair._core.checks import require_non_negative
+from pacpair._core.settings import Checked, as_float
+from pacpair._core.types import Flag, Scalar
 from pacpair.adversary import Simultaneous
 from pacpair.constraints import Ball
 from pacpair.losses import MarginLoss, logistic

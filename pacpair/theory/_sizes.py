@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pacpair._labels import read_grades
-from pacpair._require import require
+from pacpair._core.checks import require
+from pacpair._core.labels import read_grades
 from pacpair.theory._betting import mean_bound
 from pacpair.theory._binomial import clopper_pearson
 from pacpair.theory._certificate import require_delta

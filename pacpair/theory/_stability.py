@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int
 
-from pacpair._require import require, require_count, require_non_negative, require_positive
+from pacpair._core.checks import require, require_count, require_non_negative, require_positive
 from pacpair.theory._certificate import require_delta
 
 

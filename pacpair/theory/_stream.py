@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PyTree, Real
 
-from pacpair._arrays import length
-from pacpair._require import is_traced, require_non_negative, require_shape
-from pacpair._types import Model
+from pacpair._core.arrays import length
+from pacpair._core.checks import is_traced, require_non_negative, require_shape
+from pacpair._core.types import Model
 from pacpair.losses import MarginLoss
 from pacpair.models import Bilinear, Linear, margins_against
 from pacpair.online import Learner, State

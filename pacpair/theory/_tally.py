@@ -15,7 +15,7 @@ import numpy as np
 from jaxtyping import Bool, Float, PyTree, Real
 from scipy.special import expit
 
-from pacpair._types import Model
+from pacpair._core.types import Model
 from pacpair.theory._certificate import confidence, require_delta, round_up
 
 BLOCK = 8  # items. Longer blocks lose less to the pairs between them, but are fewer to bet on

@@ -5,8 +5,8 @@ import math
 import equinox as eqx
 import numpy as np
 
-from pacpair._require import require_non_negative
-from pacpair._types import Model
+from pacpair._core.checks import require_non_negative
+from pacpair._core.types import Model
 from pacpair.losses import MarginLoss, logistic
 from pacpair.models import Bilinear, Linear
 from pacpair.pairs import Pairs, Spanned

@@ -1,6 +1,6 @@
 """The parts of `train`: its settings, the state between epochs, and its result."""
 
-from pacpair._status import describe_failures as describe_failures
+from pacpair._core.status import describe_failures as describe_failures
 from pacpair.training._loop import Trainer
 from pacpair.training._loop import run_epochs as run_epochs
 from pacpair.training._records import History, Run, State

@@ -14,17 +14,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray, PyTree
 
-from pacpair._descent import Slope, descend, split_model
-from pacpair._frozen import held
-from pacpair._keys import key_of
-from pacpair._settings import optimizer_of, penalty_of
-from pacpair._types import Parameters, Scalar
+from pacpair._core.descent import Slope, descend, split_model
+from pacpair._core.draws import key_of
+from pacpair._core.types import Parameters, Scalar
 from pacpair.models import Statistics, with_statistics
+from pacpair.models._frozen import held
 from pacpair.pairs import Pairs
 from pacpair.sampling import Draws, Snapshot, draw_items, draw_pairs, take_snapshot
 from pacpair.training._averaging import averaged, shares_of_mean
 from pacpair.training._batches import Batch, batch_loss, batches_of, frozen_in, sizes_of
 from pacpair.training._records import State
+from pacpair.training._settings import optimizer_of, penalty_of
 
 if TYPE_CHECKING:
     from pacpair.training._loop import Trainer

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int, PyTree
 
-from pacpair._descent import update_mean
-from pacpair._types import Scalar
+from pacpair._core.descent import update_mean
+from pacpair._core.types import Scalar
 from pacpair.training._records import State
 
 if TYPE_CHECKING:

@@ -7,12 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Key, PRNGKeyArray, PyTree
 
-from pacpair._arrays import take_rows
-from pacpair._descent import split_model
-from pacpair._frozen import frozen_mask
-from pacpair._objective import evaluate, weighted_sum
-from pacpair._types import Items, Model, Parameters, Scalar
+from pacpair._core.arrays import take_rows
+from pacpair._core.descent import split_model
+from pacpair._core.types import Items, Model, Parameters, Scalar
 from pacpair.losses import MarginLoss
+from pacpair.losses._objective import evaluate, weighted_sum
 from pacpair.models import (
     Statistics,
     carries_statistics,
@@ -23,6 +22,7 @@ from pacpair.models import (
     statistics,
     with_statistics,
 )
+from pacpair.models._frozen import frozen_mask
 from pacpair.pairs import BatchLaw, Example, Pairs, arity_of, gather, heads_of
 from pacpair.sampling import Draws, losses_needed, plan_for
 

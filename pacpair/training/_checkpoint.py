@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from pacpair._archives import read_archive, write_archive
-from pacpair._host import asks_python, is_on_host
-from pacpair._types import Model
+from pacpair._core.archives import read_archive, write_archive
+from pacpair._core.arrays import asks_python, is_on_host
+from pacpair._core.types import Model
 from pacpair.pairs import Pairs
 from pacpair.training._loop import Trainer
 from pacpair.training._records import History, State

@@ -8,14 +8,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
-from pacpair._arrays import length, select
-from pacpair._checks import all_finite, as_float, check_all
-from pacpair._descent import project, split_model
-from pacpair._keys import as_words, key_of
-from pacpair._require import require, require_count
-from pacpair._settings import DescentSettings, optimizer_of
-from pacpair._status import Status, first_failure, unless
-from pacpair._types import AnyModel, Flag, Model, Scalar
+from pacpair._core.arrays import length, select
+from pacpair._core.checks import require, require_count
+from pacpair._core.descent import project, split_model
+from pacpair._core.draws import as_words, key_of
+from pacpair._core.settings import all_finite, as_float, check_all
+from pacpair._core.status import Status, first_failure, unless
+from pacpair._core.types import AnyModel, Flag, Model, Scalar
 from pacpair.adversary import Adversary, Simultaneous
 from pacpair.losses import MarginLoss
 from pacpair.models import normalises_by_batch, require_untied
@@ -26,6 +25,7 @@ from pacpair.training._averaging import at_mean, first_mean
 from pacpair.training._batches import frozen_in, sizes_of, with_fresh_statistics
 from pacpair.training._records import History, Run, State
 from pacpair.training._seal import is_intact, resealed
+from pacpair.training._settings import DescentSettings, optimizer_of
 
 _LAST_POOL = 2**14  # the most pairs in the pool after the last epoch, which only estimates the risk
 _SETTLING_BATCHES = 500  # a momentum of 0.99 then keeps under 1% of the old statistics

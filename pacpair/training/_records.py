@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Generic, NamedTuple
 import optax
 from jaxtyping import Array, Bool, Float, Int, PyTree, UInt32
 
-from pacpair._keys import Words
-from pacpair._status import describe_failures
-from pacpair._types import AnyModel, Model, Scalar
+from pacpair._core.draws import Words
+from pacpair._core.status import describe_failures
+from pacpair._core.types import AnyModel, Model, Scalar
 from pacpair.pairs import Example
 
 if TYPE_CHECKING:

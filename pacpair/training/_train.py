@@ -10,18 +10,18 @@ import numpy as np
 import optax
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
-from pacpair._descent import Projection
-from pacpair._objective import Loss
-from pacpair._require import is_traced
-from pacpair._settings import Optimizer
-from pacpair._status import describe_failures
-from pacpair._types import AnyModel, Scalar
+from pacpair._core.checks import is_traced
+from pacpair._core.descent import Projection
+from pacpair._core.status import describe_failures
+from pacpair._core.types import AnyModel, Scalar
 from pacpair.adversary import Adversary
+from pacpair.losses._objective import Loss
 from pacpair.pairs import Pairs
 from pacpair.sampling import Sampler
 from pacpair.training._checkpoint import Checkpoint
 from pacpair.training._loop import Trainer, check_model, run_epochs
 from pacpair.training._records import Run
+from pacpair.training._settings import Optimizer
 
 Number = Float[ArrayLike, ""] | float
 

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from pacpair._arrays import length, take_rows
-from pacpair._objective import weighted_sum
-from pacpair._types import Scalar
+from pacpair._core.arrays import length, take_rows
+from pacpair._core.types import Scalar
+from pacpair.losses._objective import weighted_sum
 from pacpair.models import similarity_of
 from pacpair.pairs import BLOCK, Carry, Example, Listed, Pairs, Spanned, unpack
 from pacpair.sampling import Snapshot

@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
-from pacpair._arrays import length
-from pacpair._checks import as_float
-from pacpair._objective import Loss, as_loss
-from pacpair._require import require_count, require_positive, require_scalar
-from pacpair._types import Model
+from pacpair._core.arrays import length
+from pacpair._core.checks import require_count, require_positive, require_scalar
+from pacpair._core.settings import as_float
+from pacpair._core.types import Model
 from pacpair.adversary import Adversary
 from pacpair.losses import logistic
+from pacpair.losses._objective import Loss, as_loss
 from pacpair.pairs import BLOCK, Listed, Pairs, starting_at
 from pacpair.sampling import Gibbs, nu_at, take_snapshot
 from pacpair.training import Run

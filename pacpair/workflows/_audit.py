@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pacpair.io import Export, OwnModel, PathLike, Request, Table, read_audited
+from pacpair._apps.tables import Export, OwnModel, PathLike, Request, Table, read_audited
 from pacpair.workflows._arguments import (
     Names,
     OnProgress,

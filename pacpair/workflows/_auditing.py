@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from pacpair import audit
-from pacpair.io import Audited, Export, argument, counted
-from pacpair.report import audit_report, audit_result
-from pacpair.selection import defaults
+from pacpair._apps import audit
+from pacpair._apps.report import audit_report, audit_result
+from pacpair._apps.selection import defaults
+from pacpair._apps.tables import Audited, Export, argument, counted
 from pacpair.workflows._job import Job
 from pacpair.workflows._judging import items, judge
 from pacpair.workflows._results import AuditResult

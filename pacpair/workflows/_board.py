@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, ndtri, stdtr
 
+from pacpair._apps.ratings import UnsettledPositionError, find_outsized, is_crowd
+from pacpair._apps.tables import Numbers, ParsedVotes, argument
 from pacpair.estimators import Leaderboard
-from pacpair.io import Numbers, ParsedVotes, argument
-from pacpair.ratings import UnsettledPositionError, find_outsized, is_crowd
 
 _ONE_SIDED = 0.95  # of an item's votes
 _RISING, _SCATTERED = 0.05, 0.001  # the levels of the two tests of ratings against mentions

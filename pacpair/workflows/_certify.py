@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pacpair import report, theory
-from pacpair.io import (
+from pacpair import theory
+from pacpair._apps import report
+from pacpair._apps.tables import (
     Roles,
     Scored,
     Spellings,

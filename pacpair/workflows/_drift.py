@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pacpair import theory
-from pacpair.io import Mask, Numbers, has_pairs
+from pacpair._apps.tables import Mask, Numbers, has_pairs
 
 _LATEST_SHARES = (0.25, 0.1)
 _CLEAR = 2.8  # standard errors of the latest rows' error

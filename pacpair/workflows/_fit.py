@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from pacpair.io import Dataset, PathLike, argument, read_dataset
-from pacpair.selection import defaults
+from pacpair._apps.selection import defaults
+from pacpair._apps.tables import Dataset, PathLike, argument, read_dataset
 from pacpair.workflows._arguments import (
     Names,
     OnProgress,

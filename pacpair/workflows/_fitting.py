@@ -8,7 +8,18 @@ import pandas as pd
 from jaxtyping import Int
 from sklearn.base import clone
 
-from pacpair import audit
+from pacpair._apps import audit
+from pacpair._apps.report import feature_effects, fit_report
+from pacpair._apps.selection import defaults
+from pacpair._apps.tables import (
+    Dataset,
+    Subset,
+    argument,
+    counted,
+    quoted,
+    says_two_classes,
+    too_good,
+)
 from pacpair.estimators import (
     PairwiseRanker,
     PreferenceModel,
@@ -17,18 +28,7 @@ from pacpair.estimators import (
     sample_of_pairs,
     sample_of_rows,
 )
-from pacpair.io import (
-    Dataset,
-    Subset,
-    argument,
-    counted,
-    quoted,
-    says_two_classes,
-    scorer_json,
-    too_good,
-)
-from pacpair.report import feature_effects, fit_report
-from pacpair.selection import defaults
+from pacpair.io import scorer_json
 from pacpair.theory import Certificate
 from pacpair.workflows._drift import Drift, find_drift
 from pacpair.workflows._job import Job

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from pacpair.io import Numbers, PathLike, Table, counted, printable
+from pacpair._apps.tables import Numbers, PathLike, Table, counted, printable
 from pacpair.workflows._arguments import OnProgress, read_seed
 from pacpair.workflows._results import Result
 from pacpair.workflows._source import Source, refuse_to_replace

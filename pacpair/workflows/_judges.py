@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pacpair._apps.ratings import find_outsized
+from pacpair._apps.tables import ParsedVotes
 from pacpair.estimators import Leaderboard
-from pacpair.io import ParsedVotes
-from pacpair.ratings import find_outsized
 
 
 def judges_alone(

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from pacpair import audit, estimators
-from pacpair.audit import Verdict
-from pacpair.io import Audited, Numbers, argument, counted, has_pairs, shortened
-from pacpair.selection import defaults
+from pacpair import estimators
+from pacpair._apps import audit
+from pacpair._apps.audit import Verdict
+from pacpair._apps.selection import defaults
+from pacpair._apps.tables import Audited, Numbers, argument, counted, has_pairs, shortened
 
 _MOST_EXPLAINED = 2000  # rows, since a reason may take a pass over all the others
 _VOTE_FOLDS = 10

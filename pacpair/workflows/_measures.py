@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from pacpair import metrics, theory
+from pacpair._apps.tables import Numbers, Subset
 from pacpair.estimators import PreferenceModel, errors
-from pacpair.io import Numbers, Subset
 
 _HIGHEST_GRADE = 30  # for NDCG, whose gains are 2^grade
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import pandas as pd
 from scipy.special import expit
 
-from pacpair.io import PathLike, SavedModel, as_csv, load_model, score_table, write_all
+from pacpair._apps.tables import PathLike, as_csv, write_all
+from pacpair.io import SavedModel, load_model, score_table
 from pacpair.workflows._arguments import Names
 from pacpair.workflows._source import Data, Source, refuse_to_replace
 from pacpair.workflows._table_arguments import read_dialect

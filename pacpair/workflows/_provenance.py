@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from pacpair.io import MODEL_FILE
+from pacpair._apps.tables import MODEL_FILE
 
 REPORT, SUMMARY = "report.html", "summary.json"
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from numbers import Real
 
-from pacpair.io import PathLike, VoteColumns, argument, read_votes
+from pacpair._apps.tables import PathLike, VoteColumns, argument, read_votes
 from pacpair.workflows._arguments import (
     Names,
     OnProgress,

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from pacpair._apps.ratings import LARGEST_COVARIANCE, decay, implied_pairs
+from pacpair._apps.report import Board, rate_report, rate_result
+from pacpair._apps.tables import Numbers, ParsedVotes, VoteColumns, argument, counted, quoted
 from pacpair.estimators import ELO_POINTS, Leaderboard
-from pacpair.io import Numbers, ParsedVotes, VoteColumns, argument, counted, quoted, ratings_json
-from pacpair.ratings import LARGEST_COVARIANCE, decay, implied_pairs
-from pacpair.report import Board, rate_report, rate_result
+from pacpair.io import ratings_json
 from pacpair.workflows._board import (
     fit_board,
     one_sided,

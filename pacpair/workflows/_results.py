@@ -10,17 +10,16 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import pandas as pd
 
-from pacpair.io import (
+from pacpair._apps.tables import (
     MODEL_FILE,
     PathLike,
-    SavedModel,
     as_bytes,
     as_csv,
     is_export,
-    parse_model,
     printable,
     replace_results,
 )
+from pacpair.io import SavedModel, parse_model
 from pacpair.workflows._provenance import REPORT, SUMMARY, unchanged_results, with_hashes
 from pacpair.workflows._source import refuse_to_replace
 

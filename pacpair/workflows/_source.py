@@ -8,7 +8,15 @@ from typing import Any
 
 import pandas as pd
 
-from pacpair.io import Dialect, PathLike, Table, argument, is_frame, read_frame, read_table
+from pacpair._apps.tables import (
+    Dialect,
+    PathLike,
+    Table,
+    argument,
+    is_frame,
+    read_frame,
+    read_table,
+)
 
 Data = pd.DataFrame | PathLike | Sequence[PathLike] | Any  # or a table of polars or Arrow
 

@@ -3,7 +3,7 @@
 from numbers import Integral
 from typing import Any
 
-from pacpair.io import Dialect, Roles, Spellings
+from pacpair._apps.tables import Dialect, Roles, Spellings
 from pacpair.workflows._arguments import (
     read_best,
     read_name,

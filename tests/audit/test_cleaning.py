@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from pacpair import io, workflows
+from pacpair import workflows
+from pacpair._apps import tables as io
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 QUICK = {"model": "linear", "nu": np.inf, "penalty": 0.01}

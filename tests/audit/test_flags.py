@@ -11,8 +11,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_predict
 
 from experiments.known_truth import clean_labels
-from pacpair import audit as parts
 from pacpair import estimators, workflows
+from pacpair._apps import audit as parts
 
 
 def audit(data, **settings):

@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 from markupsafe import escape
 from sklearn.metrics import roc_auc_score
 
-from pacpair import audit as parts
-from pacpair import io, workflows
-from pacpair.audit import _text
-from pacpair.io._replies import split_replies
+from pacpair import workflows
+from pacpair._apps import audit as parts
+from pacpair._apps import tables as io
+from pacpair._apps.audit import _text
+from pacpair._apps.tables._replies import split_replies
 
 EXAMPLE = Path(__file__).parents[2] / "examples/replies.jsonl"
 PAIRS = pd.read_json(EXAMPLE, lines=True)

@@ -13,9 +13,9 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from sklearn.naive_bayes import GaussianNB
 
-from pacpair import audit as parts
 from pacpair import workflows
-from pacpair.audit import _panel
+from pacpair._apps import audit as parts
+from pacpair._apps.audit import _panel
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 NAMES = np.array(["owl", "Cat", "emu", "dog"])

@@ -9,12 +9,12 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
+from pacpair._apps.selection import Evidence, defaults, select
 from pacpair.estimators import PairwiseRanker, PreferenceModel, sample_of_pairs, sample_of_rows
 from pacpair.estimators._calibration import logistic_fit
 from pacpair.estimators._dense import Dense
 from pacpair.estimators._differences import Differences, design_of
 from pacpair.estimators._tasks import Ranking
-from pacpair.selection import Evidence, defaults, select
 
 rng = np.random.default_rng(0)
 GRADES, GROUPS, WEIGHTS = rng.integers(3, size=40), np.arange(40) // 25, rng.uniform(0.5, 2, 40)

@@ -11,8 +11,8 @@ from click.testing import CliRunner
 from scipy.special import expit
 
 from pacpair import workflows
+from pacpair._apps.tables import Roles, read_dataset, read_table
 from pacpair.cli import main
-from pacpair.io import Roles, read_dataset, read_table
 
 CASES = Path(__file__).parents[1] / "cases"
 FT = {"first": "Team 1", "second": "Team 2", "winner": "FT"}

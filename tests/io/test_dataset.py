@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pacpair.io import Roles, read_dataset, read_frame
-from pacpair.io._feature_rules import _median
-from pacpair.io._files import read_table
-from pacpair.io._outcomes import Spellings
+from pacpair._apps.tables import Roles, read_dataset, read_frame
+from pacpair._apps.tables._feature_rules import _median
+from pacpair._apps.tables._outcomes import Spellings
+from pacpair._apps.tables.formats._files import read_table
 
 X = np.arange(40.0) + 0.5
 

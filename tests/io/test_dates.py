@@ -3,8 +3,8 @@
 import pandas as pd
 import pytest
 
-from pacpair.io import read_frame
-from pacpair.io._dates import read_times
+from pacpair._apps.tables import read_frame
+from pacpair._apps.tables._dates import read_times
 
 
 def read(cells, dates=None):

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
-from pacpair.io import _limits
-from pacpair.io._files import Dialect, read_table
+from pacpair._apps.tables import _limits
+from pacpair._apps.tables.formats._files import Dialect, read_table
 
 NAMES = ["Curaçao", "NA", "007", "São Tomé", "O'Neil"] * 2
 PRICES = [1234.5, -0.25, 3.0, np.nan, 0.001] * 2

@@ -7,8 +7,9 @@ import pyarrow as pa
 import pytest
 
 from pacpair import workflows
+from pacpair._apps.tables import read_frame
 from pacpair.estimators import Leaderboard, PairwiseRanker
-from pacpair.io import load_model, read_frame, save_model
+from pacpair.io import load_model, save_model
 
 QUICK = {"nu": np.inf, "penalty": 0.01, "random_state": 0}
 LIBRARIES = [pd.DataFrame, pl.from_pandas, lambda f: pa.Table.from_pandas(f, preserve_index=False)]

@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pacpair.io import _swap
-from pacpair.io._output import as_csv, write_all
+from pacpair._apps import _swap
+from pacpair._apps.tables._output import as_csv, write_all
 
 NEW = {"a": "new", "added": "new", "stale": None, "b": "new"}
 

@@ -8,16 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from pacpair._apps.tables import Roles, Spellings, read_dataset, read_frame, read_table
 from pacpair.estimators import FeatureMap, Scaling
-from pacpair.io import (
-    Roles,
-    Spellings,
-    parse_model,
-    read_dataset,
-    read_frame,
-    read_table,
-    scorer_json,
-)
+from pacpair.io import parse_model, scorer_json
 
 N = 240
 rng = np.random.default_rng(0)

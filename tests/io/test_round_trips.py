@@ -13,19 +13,17 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from pacpair.io import (
+from pacpair._apps.tables import (
     Roles,
     Spellings,
     VoteColumns,
-    _delimited,
-    _json,
     _limits,
-    _text,
     read_dataset,
     read_table,
     read_votes,
 )
-from pacpair.io._dates import read_days
+from pacpair._apps.tables._dates import read_days
+from pacpair._apps.tables.formats import _delimited, _json, _text
 
 NAMES = ["Ash", "NA", "007", "São Tomé", "Fizz™", "O'Neil", 'a "b"', "x, y; z", "two\nlines", "5 €"]
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from pacpair.io._files import read_table
-from pacpair.io._layouts import VoteColumns
-from pacpair.io._outcomes import Spellings
-from pacpair.io._votes import read_votes
+from pacpair._apps.tables._layouts import VoteColumns
+from pacpair._apps.tables._outcomes import Spellings
+from pacpair._apps.tables._votes import read_votes
+from pacpair._apps.tables.formats._files import read_table
 
 PAIRS = [["NA", "007"], ["007", "7"], ["7", "NA"]]
 

@@ -15,7 +15,7 @@ import pytest
 from jax.sharding import NamedSharding
 
 from pacpair import losses, models, online
-from pacpair._parallel import BY_DEVICE, all_devices
+from pacpair._core.parallel import BY_DEVICE, all_devices
 from pacpair.constraints import Ball
 from pacpair.online import _kernel, _learner
 

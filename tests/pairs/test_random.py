@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pacpair.pairs._random import Alias, below
+from pacpair._core.draws import Alias, below
 
 
 @pytest.mark.parametrize("bound", [1, 7, 2**16 + 1, 3 * 2**28 + 5, 2**31 - 1])

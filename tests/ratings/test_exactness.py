@@ -13,9 +13,9 @@ from scipy.stats import norm
 from sklearn.linear_model import LogisticRegression
 
 from experiments.leaderboard import designs
-from pacpair import ratings
+from pacpair._apps import ratings
+from pacpair._apps.ratings import _covariance
 from pacpair.estimators import Leaderboard
-from pacpair.ratings import _covariance
 
 pytestmark = pytest.mark.filterwarnings("ignore:some items only ever won")
 

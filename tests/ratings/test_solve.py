@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 from scipy.special import entr, expit
 
-from pacpair.ratings import alternate, solve
+from pacpair._apps.ratings import alternate, solve
 
 rng = np.random.default_rng(0)
 D, WEIGHTS = rng.normal(size=(80, 3)), rng.uniform(0.5, 2, 80)

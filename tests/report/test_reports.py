@@ -8,9 +8,9 @@ from matplotlib.figure import Figure
 from scipy import sparse
 from sklearn.metrics import roc_curve
 
-from pacpair.report import _plots, feature_effects
-from pacpair.report._effects import Effect
-from pacpair.report._reports import certificate_sentence
+from pacpair._apps.report import _plots, feature_effects
+from pacpair._apps.report._effects import Effect
+from pacpair._apps.report._reports import certificate_sentence
 
 
 @pytest.mark.parametrize(

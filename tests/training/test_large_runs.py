@@ -12,7 +12,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from benchmarks import memory
-from pacpair import _blocks, losses, metrics, models, pairs, sampling, train
+from pacpair import losses, metrics, models, pairs, sampling, train
+from pacpair._core import arrays as _blocks
 from pacpair.adversary import WeightAscent
 from pacpair.training import Trainer, _checkpoint
 from tests.optional import flax_nnx

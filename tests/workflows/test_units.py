@@ -9,8 +9,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
 
 from pacpair import theory, workflows
+from pacpair._apps.tables import Roles, read_dataset, read_frame
 from pacpair.estimators import PairwiseRanker
-from pacpair.io import Roles, read_dataset, read_frame
 
 CASES = Path(__file__).parent.parent / "cases"
 FEATURES = [f"x{k}" for k in range(30)]

@@ -1,0 +1,1 @@
+"""The work behind the estimators, the workflows and the commands. Nothing here is public."""

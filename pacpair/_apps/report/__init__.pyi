@@ -1,0 +1,13 @@
+from ._audit import audit_lines as audit_lines
+from ._audit import audit_report as audit_report
+from ._audit import audit_result as audit_result
+from ._board import Board as Board
+from ._board import rate_report as rate_report
+from ._board_text import rate_lines as rate_lines
+from ._board_text import rate_result as rate_result
+from ._claims import advice as advice
+from ._claims import certify_lines as certify_lines
+from ._claims import claim as claim
+from ._effects import feature_effects as feature_effects
+from ._reports import fit_report as fit_report
+from ._text import fit_lines as fit_lines

@@ -1,0 +1,76 @@
+"""A report as one HTML file that loads nothing else."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jinja2
+import pandas as pd
+
+from pacpair._apps.tables import printable
+
+Summary = Mapping[str, Any]  # as in summary.json
+
+_LONGEST_TEXT = 20_000  # characters; a long text scrolls in its box
+_LONGEST_VALUE = 60  # that shares its line with others
+
+
+class Card(NamedTuple):
+    """A row to check, with its values or, if `is_prose`, its texts."""
+
+    title: str
+    remark: str
+    values: Mapping[str, str]
+    is_prose: bool = False
+
+    def is_text(self, name: str) -> bool:
+        return self.is_prose or len(self.values[name]) > _LONGEST_VALUE
+
+    def lines(self, name: str) -> list[str]:
+        """A huge text loses its middle, since a prompt's end is what the replies answer."""
+        text, half = self.values[name], _LONGEST_TEXT // 2
+        if len(text) > _LONGEST_TEXT:
+            text = f"{text[:half]}\n[… {len(text) - 2 * half:,} characters …]\n{text[-half:]}"
+        return text.splitlines()
+
+
+class Section(NamedTuple):
+    """`plots` maps a caption to SVG. With `in_halves`, the plots and table stand side by side."""
+
+    title: str
+    paragraphs: Sequence[str] = ()
+    plots: Mapping[str, str] = {}
+    table: pd.DataFrame | None = None
+    bullets: Sequence[str] = ()
+    in_halves: bool = False
+    cards: Sequence[Card] = ()
+
+
+def render(summary: Summary, figures: Mapping[str, str], sections: Sequence[Section]) -> str:
+    """The page: the result, a row of key `figures`, the sections, and what was read."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("pacpair._apps.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable(value) if isinstance(value, str) else value,
+    )
+    environment.filters["base64"] = lambda text: base64.b64encode(text.encode()).decode()
+    sections = [*sections, Section("What was read", bullets=summary["read"]["notes"])]
+    template = environment.get_template("_page.html")
+    return template.render(summary=summary, figures=figures, sections=sections, shown=shown)
+
+
+def shown(table: pd.DataFrame) -> tuple[list[bool], list[list[str]]]:
+    """Which columns are numbers, and every row as text."""
+
+    def as_text(value: Any) -> str:
+        return f"{value:.3f}" if isinstance(value, float) else printable(str(value))
+
+    def holds_numbers(column: pd.Series) -> bool:
+        is_rounded = column.astype(str).str.fullmatch(r"[-+\d.,%]+|-?inf").all()
+        return pd.api.types.is_numeric_dtype(column) or bool(is_rounded)
+
+    is_number = [holds_numbers(column) for _, column in table.items()]
+    return is_number, [list(map(as_text, row)) for row in table.itertuples(index=False)]

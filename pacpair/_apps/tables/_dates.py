@@ -1,0 +1,154 @@
+"""A column of dates, or of numbers that stand for time. Day and month are never guessed."""
+
+import contextlib
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pacpair._apps.tables._cells import sample
+from pacpair._apps.tables._numbers import MISSING
+from pacpair._apps.tables._syntax import argument
+from pacpair._apps.tables._table import Numbers, Table
+from pacpair._apps.tables._words import normalise, quoted
+
+ORDERS = ("day-first", "month-first")
+
+_YEAR_LAST = r"^(\d{1,2})\s*[./-]\s*(\d{1,2})\s*[./-]\s*(\d{4}|\d{2})(?!\d)"
+_HAS_YEAR = r"\d{4}|\d[- ][^\W\d]{3,}[- ]\d{2}"  # without one, the parser would take this year
+_UNIX_SECONDS = (10**9, 4 * 10**9)  # from 2001 to 2096
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_YEAR = r"(?:1[6-9]|2[0-2])\d\d"
+# Stricter than the parser, which also takes codes and version numbers.
+_DATE = (
+    rf"(?:{_YEAR}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]{_YEAR}|\d\d?/\d\d?/\d\d|"
+    rf"\d\d?[- ]{_MONTH}[- ](?:\d\d|{_YEAR})|{_MONTH}[- ](?:\d\d?,? )?{_YEAR})(?:[T ,].{{4,30}})?"
+)
+_NAMED_AS_DATE = re.compile(r"(?:.*_)?(?:date|datetime|timestamp)(?:_.*)?|.*ed_at")
+_PERIODS = ("time", "day", "week", "month", "year", "period")
+_STAMPS = [_UNIX_SECONDS, (1900_01_01, 2100_01_01), (1900_01, 2100_01)]
+_YEAR_MONTH = rf"^({_YEAR})[-/](0[1-9]|1[0-2])$"
+_NO_DATE = "{} is not a date, such as 2024-08-31"
+
+
+def read_times(table: Table, column: str, dates: str | None) -> pd.Series:
+    """Dates in UTC, or numbers. `dates` is one of `ORDERS`, if the user said."""
+    codes, texts = pd.factorize(table.names(column))
+    cells = pd.Series(texts, dtype=object)
+    times: Any = pd.to_datetime(cells, format="%Y%m%d", errors="coerce", utc=True)
+    if not (cells.str.fullmatch(r"\d{8}") & times.notna()).all():
+        if table.is_numeric(column):
+            numbers = table.numbers(column)
+            table.refuse(np.isnan(numbers), column, "{} is not a time")
+            if not _UNIX_SECONDS[0] <= numbers.min() <= numbers.max() < _UNIX_SECONDS[1]:
+                table.notes.append(f"Time is the number in {quoted(column)}; higher is later.")
+                return pd.Series(numbers)
+            codes, times = np.arange(len(table)), pd.to_datetime(pd.Series(numbers), unit="s")
+        else:
+            advice = "give " + " or ".join(argument("dates", order) for order in ORDERS)
+            times = _parse(table, column, cells, codes, dates, advice)[0]
+    table.refuse(times.isna().to_numpy()[codes], column, _NO_DATE)
+    first, last = (moment.date() for moment in (times.min(), times.max()))
+    table.notes.append(f"The dates in {quoted(column)} run from {first} to {last}.")
+    return times.iloc[codes].reset_index(drop=True)
+
+
+def has_dates(table: Table, column: str) -> bool:
+    """Whether most of the filled cells are written as dates."""
+    if not (cells := table.cells[column]).is_text:
+        return cells.is_date
+    some = sample([cells.text])
+    filled = some[~some.str.lower().isin(MISSING)]
+    return bool(2 * filled.str.fullmatch(_DATE).sum() > len(filled))
+
+
+def is_dated(table: Table, column: str) -> bool:
+    """Whether it holds dates or months, or numbers that stand for them, such as Unix seconds."""
+    if not table.is_numeric(column):
+        return has_dates(table, column) or _has_months(table, column)
+    if _NAMED_AS_DATE.fullmatch(name := normalise(column)):
+        return True
+    if name not in _PERIODS:
+        return False
+    # It may as well be a duration or an age, unless its values or its order say otherwise.
+    numbers = table.parse(column)[0]
+    is_stamp = any(((low <= numbers) & (numbers < high)).all() for low, high in _STAMPS)
+    return is_stamp or bool((np.diff(numbers) >= 0).all())
+
+
+def read_moments(table: Table, column: str) -> Numbers:
+    """Numbers that rise with a column of dates, months or numbers, NaN where it is blank."""
+    if table.is_numeric(column):
+        return table.numbers(column)
+    if _has_months(table, column):
+        return table.written(column).str.extract(_YEAR_MONTH).astype(float).to_numpy() @ [12, 1]
+    return read_days(table, column, None)[0]
+
+
+def _has_months(table: Table, column: str) -> bool:
+    cells = table.cells[column]
+    return cells.is_text and 2 * sample([cells.text]).str.match(_YEAR_MONTH).mean() > 1
+
+
+def find_dates(table: Table, columns: Iterable[str]) -> dict[str, Numbers]:
+    """The moments in each dated column that has one reading."""
+    found = {}
+    for name in columns:
+        if is_dated(table, name):
+            with contextlib.suppress(ValueError):
+                found[name] = read_moments(table, name)
+    return found
+
+
+def read_days(table: Table, column: str, order: str | None) -> tuple[Numbers, str | None]:
+    """Days since 1970 in UTC or NaN, and the order of day and month if the cells show one."""
+    if (cells := table.cells[column]).is_date:
+        times: Any = pd.to_datetime(cells.values.to_pandas(), errors="coerce", utc=True)
+    else:
+        codes, texts = table.written(column).factorize()
+        distinct, advice = pd.Series(texts, dtype=object), "write it as 2024-08-31"
+        is_date = texts.str.fullmatch(_DATE).to_numpy(bool)
+        times, order = _parse(table, column, distinct.where(is_date, ""), codes, order, advice)
+        times = times.iloc[codes]
+    table.refuse(times.isna().to_numpy() & ~table.is_missing(column), column, _NO_DATE)
+    moments = times.dt.tz_localize(None).to_numpy("datetime64[s]")
+    return (moments - np.datetime64(0, "s")) / np.timedelta64(1, "D"), order
+
+
+def _parse(
+    table: Table, column: str, cells: Any, codes: Any, dates: str | None, advice: str
+) -> tuple[Any, str | None]:
+    """The time of each distinct cell, and the order that was given or that some cell shows."""
+    first, second, third = cells.str.extract(_YEAR_LAST).to_numpy(float).T
+    is_year_last = ~np.isnan(first)
+    if dates is None and _may_start_with_year(*(k[is_year_last] for k in (first, second, third))):
+        problem = "{} may start with the year; write the years with four digits"
+        table.refuse(is_year_last[codes], column, problem)
+    if dates is None and (first > 12).any():
+        dates = "day-first"
+    elif dates is None and (second > 12).any():
+        dates = "month-first"
+    elif dates is None:
+        problem = f"{{}} may start with the day or the month; {advice}"
+        table.refuse((is_year_last & (first != second))[codes], column, problem)
+    is_day_first = dates == "day-first"
+    problem = f"{{}} is not a date that starts with the {'day' if is_day_first else 'month'}"
+    table.refuse(((second if is_day_first else first) > 12)[codes], column, problem)
+
+    def parsed(where: Any, **order: Any) -> Any:
+        return pd.to_datetime(cells[where], format="mixed", errors="coerce", utc=True, **order)
+
+    others = ~is_year_last & cells.str.contains(_HAS_YEAR)
+    parts = [parsed(is_year_last, dayfirst=is_day_first), parsed(others)]
+    times = pd.concat([part.dt.as_unit("us") for part in parts]).reindex(cells.index)
+    # The parser reads a year such as 70 as the nearest one, but results lie in the past.
+    is_late = ~cells.str.contains(r"\d{4}") & (times.dt.year > pd.Timestamp.now().year + 1)
+    return times.mask(is_late, times - pd.DateOffset(years=100)), dates
+
+
+def _may_start_with_year(first: Numbers, second: Numbers, third: Numbers) -> bool:
+    """As in 24-08-31: the last number could always be a day, and varies far more than the first."""
+    are_valid = (second <= 12).all() and ((third >= 1) & (third <= 31)).all()
+    return bool(are_valid and len(np.unique(third)) > 2 * len(np.unique(first)))

@@ -1,0 +1,106 @@
+"""Some rows of the users' files, in those files' own formats and with every field as it was."""
+
+import itertools
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from pacpair._apps.tables._table import Indices, Mask, Table
+from pacpair._apps.tables.formats._excel import EXCEL_SUFFIXES, copy_rows
+from pacpair._apps.tables.formats._files import Dialect, side_file
+from pacpair._apps.tables.formats._frames import PARQUET_SUFFIXES
+from pacpair._apps.tables.formats._json import JSON_SUFFIXES
+from pacpair._apps.tables.formats._text import TextFile
+
+_NAME = re.compile(r"(?:kept|flagged)(?:-\d+)?(?:\.(?!kept-)[^./\\]*)*")
+_BOM = "\ufeff"
+_BETWEEN_RECORDS = re.compile(r"[\s,]*")
+
+
+def is_export(name: str) -> bool:
+    """Whether an export may have this name."""
+    return bool(_NAME.fullmatch(name))
+
+
+class Export:
+    """It is made before any row of the table is dropped, and then knows where each one stands."""
+
+    def __init__(self, paths: Sequence[Path], dialect: Dialect, table: Table) -> None:
+        self._paths, self._dialect, self._stamps = paths, dialect, [*map(_stamp, paths)]
+        self._origins, self._lines = table.origins, table.lines
+        self._files, self._footers = table.files, table.footers
+        self._groups = table.codes(table.added) if table.added else None
+
+    def __len__(self) -> int:
+        return len(self._lines)
+
+    def files(self, stem: str, is_wanted: Mask) -> dict[str, bytes]:
+        """A file for each input, numbered if there are several."""
+        files, origins = {}, iter(range(len(self._files)))
+        for number, path in enumerate(self._paths, 1):
+            if _stamp(path) != self._stamps[number - 1]:
+                raise ValueError(f"{path} was changed during the audit; run it again")
+            sheets = 1
+            if path.suffix.lower() in EXCEL_SUFFIXES:  # several are named "path (sheet)"
+                sheets = sum(name.startswith(f"{path} (") for name in self._files) or 1
+            parts = [*itertools.islice(origins, sheets)]
+            ending, content = self._copy(path, parts, is_wanted)
+            name = f"{stem}-{number}{ending}" if len(self._paths) > 1 else stem + ending
+            files[name] = content
+            if self._groups is not None and (side := side_file(path)):
+                # An emptied group keeps its place, since the held-out ones are known by theirs.
+                is_here = self._origins == parts[0]
+                groups = self._groups[is_here] - self._groups[is_here].min()
+                sizes = np.bincount(groups, is_wanted[is_here]).astype(int)
+                files[name + side.suffix] = "".join(f"{size}\n" for size in sizes).encode()
+        return files
+
+    def _copy(self, path: Path, parts: Sequence[int], is_wanted: Mask) -> tuple[str, bytes]:
+        tests = [self._of_lines(part, is_wanted) for part in parts]
+        is_here = self._origins == parts[0]
+        if path.suffix.lower() in EXCEL_SUFFIXES:
+            bodies = [int(self._lines[self._origins == part][0]) for part in parts]
+            return ".xlsx", copy_rows(path, self._dialect.sheet, tests, bodies)
+        if path.suffix.lower() in PARQUET_SUFFIXES:
+            return path.suffix, _of_parquet(path, is_wanted[is_here])
+        text = TextFile(path, self._dialect.encoding)
+        lines = text.verbatim()
+        first = next(lines)
+        mark = _BOM if first.startswith(_BOM) else ""
+        lines = itertools.chain([first.lstrip(_BOM)], lines)
+        if text.suffix in JSON_SUFFIXES and text.head.lstrip().startswith("["):
+            records = itertools.compress(_records("".join(lines)), is_wanted[is_here])
+            return text.saved(mark + "[\n" + ",\n".join(records) + "\n]\n")
+        return text.saved(mark + "".join(line for k, line in enumerate(lines, 1) if tests[0](k)))
+
+    def _of_lines(self, part: int, is_wanted: Mask) -> Callable[[int], bool]:
+        """A row runs up to the next. The heading is always wanted, and a row of totals never."""
+        starts: Indices = self._lines[self._origins == part]
+        ends = np.append(1, starts)
+        wanted = [True, *is_wanted[self._origins == part].tolist()]
+        by_line = np.repeat(wanted[:-1], np.diff(ends)).tolist()
+        footer = self._footers.get(self._files[part], np.inf)
+        return lambda line: line < footer and (by_line[line - 1] if line < ends[-1] else wanted[-1])
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    return path.stat().st_size, path.stat().st_mtime_ns
+
+
+def _records(array: str) -> Iterator[str]:
+    """The source text of each element of a JSON array."""
+    decoder, end = json.JSONDecoder(parse_int=str), array.index("[") + 1
+    while (gap := _BETWEEN_RECORDS.match(array, end)) and array[start := gap.end()] != "]":
+        end = decoder.raw_decode(array, start)[1]
+        yield array[start:end]
+
+
+def _of_parquet(path: Path, is_wanted: Mask) -> bytes:
+    from pyarrow import parquet
+
+    parquet.write_table(parquet.read_table(path).filter(is_wanted), sink := pa.BufferOutputStream())
+    return sink.getvalue().to_pybytes()

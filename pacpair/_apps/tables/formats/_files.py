@@ -1,0 +1,158 @@
+"""Users' files, in any of the formats, as one table."""
+
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from pacpair._apps.tables._cells import Cells, joined, of_text
+from pacpair._apps.tables._limits import require_bytes
+from pacpair._apps.tables._table import Table
+from pacpair._apps.tables._words import listing, normalise, quoted
+from pacpair._apps.tables.formats._arff import is_arff, read_arff
+from pacpair._apps.tables.formats._delimited import read_delimited
+from pacpair._apps.tables.formats._excel import EXCEL_SUFFIXES, read_excel
+from pacpair._apps.tables.formats._frames import PARQUET_SUFFIXES, read_parquet
+from pacpair._apps.tables.formats._json import JSON_SUFFIXES, read_json
+from pacpair._apps.tables.formats._preflib import PREFLIB_SUFFIXES, read_preflib
+from pacpair._apps.tables.formats._svmlight import is_svmlight, read_svmlight
+from pacpair._apps.tables.formats._text import TextFile
+
+_HEAD_LINES = 60
+_UNREAD = {".xls", ".ods", ".numbers", ".tar"}
+
+
+class Dialect(NamedTuple):
+    """What settles an ambiguous file. What is not given is found from the file."""
+
+    separator: str | None = None
+    decimal: str | None = None
+    header: int | None = None
+    encoding: str | None = None
+    sheet: Sequence[str] = ()
+
+
+def read_table(paths: Sequence[Path], dialect: Dialect | None = None) -> Table:
+    """The rows of every file, in order, with the columns that all of the files have."""
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise ValueError("a file is given twice, so its rows would be both learned and held out")
+    tables = [table for path in paths for table in _read(path, dialect or Dialect())]
+    return join_tables(tables) if tables[1:] else tables[0]
+
+
+def _read(path: Path, dialect: Dialect) -> list[Table]:
+    """One table or, from a workbook, one for each sheet that was asked for."""
+    size, suffix = path.stat().st_size, path.suffix.lower()
+    if not path.is_file():
+        raise ValueError(f"{path}: this is a folder or a stream, not a file")
+    if size == 0:
+        raise ValueError(f"{path}: the file is empty")
+    require_bytes(path, size)
+    _require_known(path, suffix)
+    if suffix in PARQUET_SUFFIXES:
+        return [read_parquet(path)]
+    if suffix in EXCEL_SUFFIXES:
+        return read_excel(path, dialect.sheet, dialect.header, dialect.decimal)
+    text = TextFile(path, dialect.encoding)
+    _require_known(path, text.suffix)
+    table = _read_text(text, dialect)
+    table.notes[:0] = text.notes
+    _add_groups(path, table)
+    return [table]
+
+
+def _require_known(path: Path, suffix: str) -> None:
+    if suffix in _UNREAD:
+        raise ValueError(f"{path}: {suffix} files are not read; unpack it, or save as CSV or .xlsx")
+
+
+def _read_text(text: TextFile, dialect: Dialect) -> Table:
+    if text.suffix in (*EXCEL_SUFFIXES, ".parquet"):
+        raise ValueError(f"{text.path}: unpack the {text.suffix} file first")
+    if text.suffix in JSON_SUFFIXES:
+        return read_json(text)
+    if text.suffix in PREFLIB_SUFFIXES:
+        return read_preflib(text.path, text.lines())
+    head = text.head.split("\n", _HEAD_LINES)[:_HEAD_LINES]
+    if text.suffix == ".arff" or is_arff(head):
+        return read_arff(text)
+    if dialect.separator is None and is_svmlight(head):
+        return read_svmlight(text.path, text.lines())
+    return read_delimited(text, dialect.separator, dialect.decimal, dialect.header)
+
+
+def side_file(path: Path) -> Path | None:
+    """LightGBM and XGBoost list the sizes of consecutive groups in a file beside the rows."""
+    return next(filter(Path.is_file, [Path(f"{path}.query"), Path(f"{path}.group")]), None)
+
+
+def _add_groups(path: Path, table: Table) -> None:
+    if not (side := side_file(path)) or table.first_of(["qid", "query_id"]):
+        return
+    words = side.read_text("utf-8-sig", "replace").split()
+    if bad := [word for word in words if not word.isdecimal()]:
+        problem = f"{side}: {quoted(bad[0])} is not the size of a group"
+    elif (total := sum(sizes := [*map(int, words)])) != len(table):
+        problem = f"{side}: its groups hold {total:,} rows, but there are {len(table):,}"
+    else:
+        names = of_text(f"{side}:{k}" for k in range(1, len(sizes) + 1))
+        table.set_columns(table.cells | {"qid": names.take(np.arange(len(sizes)).repeat(sizes))})
+        table.added = "qid"
+        table.notes.append(f"{path}: the sizes of its groups are from {side}.")
+        return
+    if table.sparse is not None:
+        raise ValueError(problem)
+    table.warnings.append(f"{problem}, so that file is not used")
+
+
+def join_tables(tables: Sequence[Table]) -> Table:
+    """One table's rows after another's."""
+    first = tables[0]
+    keys = [{normalise(name): name for name in table.cells} for table in tables]
+    names = {key: name for found in reversed(keys) for key, name in found.items()}
+    shared = [key for key in keys[0] if all(key in found for found in keys)]
+    for table, found in zip(tables, keys, strict=True):
+        if (table.sparse is None) != (first.sparse is None):
+            raise table.error(
+                f"svmlight files and tables, such as {first.files[0]}, cannot be mixed"
+            )
+        is_named = table.has_header and first.has_header and table.sparse is None
+        if (odd := found.keys() ^ keys[0].keys()) and not (is_named and shared):
+            raise table.error(
+                f"its columns differ from those of {first.files[0]} in {listing(sorted(odd))}"
+            )
+    marks = {table.decimal for table in tables} - {None}
+    if len(marks) > 1:
+        raise ValueError("some of the files have decimal commas and some points; save them alike")
+
+    def column(key: str) -> Cells:
+        return joined([table.cells[found[key]] for table, found in zip(tables, keys, strict=True)])
+
+    def gathered(field: str) -> list[str]:
+        return [*itertools.chain.from_iterable(getattr(table, field) for table in tables)]
+
+    files, starts = gathered("files"), np.cumsum([0] + [len(table.files) for table in tables])
+    whole = Table(
+        {names[key]: column(key) for key in shared},
+        files,
+        origins=np.hstack([t.origins + start for t, start in zip(tables, starts, strict=False)]),
+        lines=np.concatenate([table.lines for table in tables]),
+        decimal=next(iter(marks), None),
+        doubtful_marks="".join(table.doubtful_marks for table in tables),
+        has_header=first.has_header,
+        sparse=None if first.sparse is None else sparse.vstack([t.sparse for t in tables], "csr"),
+        added=first.added,
+        footers={file: line for table in tables for file, line in table.footers.items()},
+        causes=gathered("causes"),
+        notes=gathered("notes"),
+        warnings=gathered("warnings"),
+    )
+    for table, found in zip(tables, keys, strict=True):
+        whole.unshared |= {key: table.files[0] for key in names if key not in found}
+    if whole.unshared:
+        odd = listing(names[key] for key in whole.unshared)
+        whole.notes.append(f"Left out, as not in every file: {odd}.")
+    return whole

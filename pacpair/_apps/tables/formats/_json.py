@@ -1,0 +1,56 @@
+"""JSON Lines, and JSON arrays of objects.
+
+pandas' and pyarrow's readers name no line, and rewrite names such as 3.10 and 2024-01-01.
+"""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from pacpair._apps.tables._cells import Cells, of_text
+from pacpair._apps.tables._limits import require_size
+from pacpair._apps.tables._table import Table
+from pacpair._apps.tables.formats._text import TextFile
+
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+
+# Numbers keep their spelling until they are used, as the whole numbers of a CSV file do.
+_DECODER = json.JSONDecoder(
+    parse_float=str, parse_int=str, parse_constant=lambda word: None if word == "NaN" else word
+)
+
+
+def read_json(text: TextFile) -> Table:
+    """The records of an array are numbered in place of lines."""
+    lines: list[int] = []
+    filled: dict[str, dict[int, str]] = {}  # each column's cells, by row
+    for line, record in _records(text):
+        if not isinstance(record, dict):
+            raise ValueError(
+                f'{text.path}, line {line}: a row must be an object, such as {{"a": 1}}'
+            )
+        row = len(lines)
+        lines.append(line)
+        require_size(text.path, len(lines), len(filled) + sum(key not in filled for key in record))
+        for name, value in record.items():
+            filled.setdefault(name, {})[row] = "" if value is None else str(value)
+
+    def column(name: str) -> Cells:
+        return of_text(map(filled.pop(name).get, range(len(lines))))
+
+    return Table.of(text.path, of_text(filled).values.to_pylist(), map(column, [*filled]), lines)
+
+
+def _records(text: TextFile) -> Iterator[tuple[int, Any]]:
+    def decoded(source: str, line: int) -> Any:
+        try:
+            return _DECODER.decode(source.rstrip())
+        except json.JSONDecodeError as error:
+            place = f"line {line + error.lineno - 1}, character {error.colno}"
+            raise ValueError(f"{text.path}, {place}: this is not JSON ({error.msg})") from None
+        except RecursionError:
+            raise ValueError(f"{text.path}, line {line}: the JSON is nested too deeply") from None
+
+    if text.head.lstrip().startswith("["):
+        return enumerate(decoded("".join(text.blocks()), 1), 1)
+    return ((k, decoded(row, k)) for k, row in enumerate(text.lines(), 1) if row.strip())

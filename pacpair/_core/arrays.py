@@ -1,0 +1,163 @@
+"""Rows of arrays and of pytrees, on the device or the host, and `vmap` in bounded memory."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.extend.core import Var
+from jaxtyping import Array, ArrayLike, Int, PyTree, Shaped
+
+from pacpair._core.types import Scalar
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True, eq=False)
+class HostArray:
+    """A pytree without leaves, so that no transformation copies `array` to the device.
+
+    Rows from len(array) up to `rows` are padding, and repeat the last one.
+    """
+
+    array: Shaped[np.ndarray, "rows ..."]
+    rows: int
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, HostArray) and other.array is self.array and len(other) == self.rows
+        )
+
+    def __hash__(self) -> int:
+        return id(self.array)
+
+    def __repr__(self) -> str:
+        return f"HostArray({self.array.dtype}{list(self.array.shape)})"
+
+
+@jax.jit
+def fetch_from_host(values: HostArray, index: Int[Array, "*draws"]) -> Array:
+    """`values[index]`, on the device."""
+    array, dtype = values.array, jax.dtypes.canonicalize_dtype(values.array.dtype)
+
+    def read(index: Array) -> np.ndarray:
+        return np.asarray(array[np.minimum(np.asarray(index), len(array) - 1)], dtype)
+
+    rows = jax.ShapeDtypeStruct(index.shape + array.shape[1:], dtype)
+    return jax.pure_callback(read, rows, index, vmap_method="expand_dims")
+
+
+def asks_python(jaxpr: Any) -> bool:
+    """Whether the code takes values from a user's callback, whose changes no hash of it shows."""
+    return any(
+        "callback" in equation.primitive.name and equation.outvars
+        for equation in equations(jaxpr, skipping=fetch_from_host)
+    )
+
+
+def equations(jaxpr: Any, skipping: Any = None) -> Iterator[Any]:
+    """At any depth, but not inside the jitted function `skipping`."""
+    for equation in getattr(jaxpr, "eqns", ()):
+        yield equation
+        if skipping is None or equation.params.get("name") != skipping.__name__:
+            for inner in jax.tree.leaves(list(equation.params.values())):
+                yield from equations(inner, skipping)
+
+
+def is_on_host(node: object) -> bool:
+    return isinstance(node, HostArray)
+
+
+_MANY_ROWS = 2**16  # from here, a gather is bound by cache misses
+
+
+def on_device(values: ArrayLike) -> Array:
+    """A copy as a JAX array. `jnp.asarray` would compile a small program for each new shape."""
+    return values if isinstance(values, jax.Array) else jax.device_put(values, may_alias=False)
+
+
+def take(values: Array | HostArray, index: Int[Array, "*draws"]) -> Array:
+    """`values[index]` for indices known to be in range, without the cost of wrapping them."""
+    if isinstance(values, HostArray):
+        return fetch_from_host(values, index)
+
+    def read() -> Array:
+        rows = jnp.asarray(values).at[index]
+        return rows.get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+    if min(len(values), jnp.size(index)) < _MANY_ROWS:
+        return read()
+    # XLA would fuse the reads into one long loop body, where their cache misses cannot overlap.
+    # A branch that it cannot see through keeps them in a loop of their own, twice as fast.
+    unread = jax.eval_shape(read)
+    is_read = jax.lax.optimization_barrier(True)
+    return jax.lax.cond(is_read, read, lambda: jnp.zeros(unread.shape, unread.dtype))
+
+
+def take_rows(tree: PyTree, rows: Int[Array, "*pairs"]) -> PyTree:
+    return jax.tree.map(lambda leaf: take(leaf, rows), tree, is_leaf=is_on_host)
+
+
+def length(tree: PyTree) -> int:
+    return len(jax.tree.leaves(tree, is_leaf=is_on_host)[0])
+
+
+def squared_norm(tree: PyTree) -> Scalar:
+    """Of the float arrays together."""
+    return jnp.asarray(optax.tree.norm(eqx.filter(tree, eqx.is_inexact_array), squared=True))
+
+
+def select(condition: Array, if_true: PyTree, if_false: PyTree) -> PyTree:
+    """`jnp.where` for pytrees, which may share leaves that are not arrays."""
+
+    def choose(new: Any, old: Any) -> Any:
+        return old if new is old else jnp.where(condition, new, old)
+
+    return jax.tree.map(choose, if_true, if_false)
+
+
+_VALUES = 2**25  # the intermediate values of one block; XLA holds only some of them at once
+
+
+def map_rows(function: Callable[[PyTree], PyTree], rows: PyTree, most: int | None = None) -> PyTree:
+    """`jax.vmap(function)(rows)`, on at most `most` rows at a time, and fewer for a large model."""
+    count = length(rows)
+    if any(map(is_on_host, jax.tree.leaves(rows, is_leaf=is_on_host))):
+        return map_rows(lambda row: function(take_rows(rows, row)), jnp.arange(count), most)
+    one = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), rows)
+    values = _values_computed(jax.make_jaxpr(function)(one).jaxpr)
+    block = max(min(_VALUES // max(values, 1), most or count), 1)
+    if count <= block:
+        return jax.vmap(function)(rows)
+
+    # Rows are read by number, since cutting the array into blocks would copy it. A gradient
+    # computes each block again, or it would keep them all.
+    @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
+    def map_block(numbers: jax.Array) -> PyTree:
+        return jax.vmap(function)(take_rows(rows, numbers))
+
+    # Blocks of equal size, in which spare places repeat the last row.
+    blocks = math.ceil(count / block)
+    numbers = jnp.minimum(jnp.arange(blocks * math.ceil(count / blocks)), count - 1)
+    results = jax.lax.map(map_block, numbers.reshape(blocks, -1))
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], results)
+
+
+def _values_computed(jaxpr: Any) -> int:
+    """The total size of the arrays that depend on the inputs, inner programs included."""
+    jaxpr = getattr(jaxpr, "jaxpr", jaxpr)
+    dependent, total = set(getattr(jaxpr, "invars", ())), 0
+    for equation in getattr(jaxpr, "eqns", ()):
+        if any(isinstance(each, Var) and each in dependent for each in equation.invars):
+            dependent.update(equation.outvars)
+            outputs = sum(getattr(each.aval, "size", 0) for each in equation.outvars)
+            inner = map(_values_computed, jax.tree.leaves(list(equation.params.values())))
+            total += max(outputs, sum(inner))
+    return total
