@@ -1,42 +1,48 @@
-"""What users saved with earlier releases, in today's form.
+"""What users pickled with earlier releases, in today's form.
 
 A pickle names each class by the module that then held it, and holds the attributes that it then
-had. `MOVED` says where those names are now.
+had. `MOVED` says where those names are now, and a class whose attributes have changed since takes
+its `__setstate__` from `upgrading`.
+
+`import pacpair` loads this module, so whatever else it needs is looked up as a pickle is opened.
 """
 
 import importlib.machinery
+import math
 import pkgutil
 import sys
 from collections.abc import Callable
 from types import ModuleType
+from typing import Any
 
-# For each old module, the names that a pickle may take from it, and today's module of each.
+Attributes = dict[str, Any]
+
+# For each old module: today's modules, and the names that went to each. "Old=New" was also renamed.
+# Paths are under `pacpair`. An old module that still exists takes `moved_from` as its __getattr__.
 MOVED: dict[str, dict[str, str]] = {
-    "pacpair._host": {"HostArray": "pacpair._core.arrays"},
-    "pacpair._status": {"Status": "pacpair._core.status"},
-    "pacpair.losses": dict.fromkeys(
-        [
-            "_Logistic",
-            "_entropy",
-            "_squared_hinge",
-            *(
-                f"_{loss}{part}"
-                for loss in ("logistic", "hinge", "squared", "exponential", "sigmoid")
-                for part in ("", "_floor", "_constants")
-            ),
-        ],
-        "pacpair.losses._margin",
-    ),
+    "_host": {"_core.arrays": "HostArray"},
+    "_status": {"_core.status": "Status"},
+    "losses": {
+        "losses._margin": "_Logistic _entropy _exponential _exponential_constants "
+        "_exponential_floor _hinge _hinge_constants _hinge_floor _logistic _logistic_constants "
+        "_logistic_floor _sigmoid _sigmoid_constants _sigmoid_floor _squared _squared_constants "
+        "_squared_floor _squared_hinge"
+    },
 }
 
 
 def moved_from(module: str) -> Callable[[str], object]:
     """A module's `__getattr__`, which finds the names that pickles still seek there."""
+    places = {
+        name.split("=")[0]: f"pacpair.{today}:{name.split('=')[-1]}"
+        for today, names in MOVED.get(module.removeprefix("pacpair."), {}).items()
+        for name in names.split()
+    }
 
     def find(name: str) -> object:
-        if name not in MOVED.get(module, ()):
+        if name not in places:
             raise AttributeError(f"module {module!r} has no attribute {name!r}")
-        return pkgutil.resolve_name(f"{MOVED[module][name]}:{name}")
+        return pkgutil.resolve_name(places[name])
 
     return find
 
@@ -45,7 +51,7 @@ class _MovedModules:
     """The last of Python's finders. It stands in for the modules that are gone."""
 
     def find_spec(self, name: str, *_: object) -> importlib.machinery.ModuleSpec | None:
-        if not any(f"{old}.".startswith(f"{name}.") for old in MOVED):
+        if not any(f"pacpair.{old}.".startswith(f"{name}.") for old in MOVED):
             return None
         return importlib.machinery.ModuleSpec(name, self, is_package=True)  # pyright: ignore[reportArgumentType]
 
@@ -58,3 +64,69 @@ class _MovedModules:
 
 def find_moved_modules() -> None:
     sys.meta_path.append(_MovedModules())  # pyright: ignore[reportArgumentType]
+
+
+def upgrading(upgrade: Callable[[Attributes], Attributes]) -> Callable[[object, Attributes], None]:
+    """A `__setstate__` for any class with a `__dict__`, Equinox's frozen modules among them.
+
+    `upgrade` takes the attributes that any release pickled, and gives today's. It also meets
+    today's own, in new pickles and in copies, and must leave those as they are.
+    """
+
+    def set_state(self: object, attributes: Attributes) -> None:
+        vars(self).update(upgrade(attributes))
+
+    return set_state
+
+
+def ranker(old: Attributes) -> Attributes:
+    if "suspicion_" not in old:  # it was never fitted
+        return old
+    return {"calibration_": None, "_has_clusters": False} | old
+
+
+def preference_model(old: Attributes) -> Attributes:
+    fitted = {"constant_": 0.0, "_options": ()} if "suspicion_" in old else {}
+    return {"constant": "auto"} | fitted | old
+
+
+def metric_learner(old: Attributes) -> Attributes:
+    """Release 0.1.0 kept no fingerprints, so its `certify` cannot recognise the training rows."""
+    return {"_seen": None} | old if "suspicion_" in old else old
+
+
+def online_ranker(old: Attributes) -> Attributes:
+    """One of release 0.1.0 keeps its scaling as it is, and its bound starts afresh."""
+    if "_state" not in old or "_tally" in old:
+        return old
+    late = pkgutil.resolve_name("pacpair.estimators._late_features:LateFeatures").at([])
+    tally = pkgutil.resolve_name("pacpair.theory:Tally").empty()
+    return old | {"_late": late, "_tally": tally, "_tested": None}
+
+
+def leaderboard(old: Attributes) -> Attributes:
+    new = {"half_life": "auto", "repair": False} | old
+    if "suspicion_" not in old or "_seen_checksum" in old:
+        return new
+    if "_checksum" in old:  # release 0.2.0
+        new |= {"_seen_checksum": new.pop("_checksum"), "_checksum_of": _votes_checksum_0_2}
+    else:  # release 0.1.0, which kept no covariance and no model of ties
+        checksum = pkgutil.resolve_name("pacpair.estimators._fingerprints:checksum")
+        new |= {
+            "_seen_checksum": checksum(new.pop("_seen")),
+            "half_life_": math.inf,
+            "_freedom": (math.inf, math.inf),
+            "_effects": (["advantage"], [old["advantage_"]], [math.nan]),
+            "_covariates": [],
+            "_coefficients": old["_strengths"][:0],
+            "_blocs": [],
+            **dict.fromkeys(["_covariance", "_ties", "_timeline"]),
+        }
+    return {"_cycles": [], "_is_replicated": True, "_ballots": None} | new
+
+
+def _votes_checksum_0_2(first: Any, second: Any, advantages: Any, targets: Any) -> Any:
+    """The hash by which a board of release 0.2.0 recognises its training votes."""
+    keys = (first.astype("int64") << 32) + second
+    values = (targets + math.pi * advantages).view("int64").byteswap()
+    return pkgutil.resolve_name("pandas.util:hash_array")(keys ^ values * 7919).sum(keepdims=True)

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pacpair import estimators, models, online, pairs, sampling, theory
+from pacpair import _migrations, estimators, models, online, pairs, sampling, theory
 from pacpair.training import Trainer
 
 FOLDER = Path(__file__).parent / "pickles"
@@ -25,6 +25,15 @@ LEARNER = online.Learner(buffer=online.RSx(5), step_size=online.InverseSqrt(0.3)
 TRAINER = Trainer(sampler=sampling.Gibbs(), step_size=0.1, epochs=2, steps=5)
 ITEM_TRAINER = Trainer(sampler=sampling.ItemGibbs(warmup=0), step_size=0.1, epochs=2, steps=5)
 OPTIONS = pd.concat({"bus": pd.DataFrame(X[::2]), "car": pd.DataFrame(X[1::2])}, axis=1)
+
+
+class Scaled(eqx.Module):
+    weights: np.ndarray
+    scale: float
+
+    __setstate__ = _migrations.upgrading(
+        lambda old: {name.replace("factor", "scale"): value for name, value in old.items()}
+    )
 
 
 def make():
@@ -99,7 +108,12 @@ def uses(saved):
     ]
 
 
-@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.pickle")), ids=lambda path: path.stem)
+of_each_release = pytest.mark.parametrize(
+    "path", sorted(FOLDER.glob("*.pickle")), ids=lambda path: path.stem
+)
+
+
+@of_each_release
 def test_pickles_of_a_release_still_work(path):
     content, expected = pickle.loads(path.read_bytes())
     saved = pickle.loads(content)
@@ -109,6 +123,25 @@ def test_pickles_of_a_release_still_work(path):
     assert saved["metric"].certify(X + 1, Y).effective_size > 1
     for found, then in zip(results, expected, strict=True):
         np.testing.assert_allclose(found, then, atol=1e-5)
+
+
+@of_each_release
+def test_pickled_estimators_still_recognise_their_training_rows(path):
+    saved = pickle.loads(pickle.loads(path.read_bytes())[0])
+    saved = saved["ranker"], saved["preference"], saved["board"]
+    data = (X, Y), (X.reshape(30, 2, 2), Y[::2]), (SIDES, Y)
+    for estimator, (x, y) in zip(saved, data, strict=True):
+        for each in (estimator, pickle.loads(pickle.dumps(estimator))):
+            with pytest.raises(ValueError, match="training set"):
+                each.certify(x[::-1], y[::-1])
+    # The same pairings with as many wins, but in other games, are new votes.
+    assert saved[2].certify(SIDES, np.roll(Y, 1)).effective_size == 60
+
+
+def test_an_equinox_module_is_upgraded_as_it_is_opened():
+    old = Scaled(np.ones(2), 2.0)
+    vars(old)["factor"] = vars(old).pop("scale")
+    assert eqx.tree_equal(pickle.loads(pickle.dumps(old)), Scaled(np.ones(2), 2.0))
 
 
 def record():

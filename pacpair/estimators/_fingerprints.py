@@ -12,7 +12,10 @@ Fingerprints = UInt64[np.ndarray, " rows"]
 
 
 def fingerprints(x: Matrix) -> Fingerprints:
-    """One number per row, the same for dense and sparse rows, and in either precision."""
+    """One number per row, the same for dense and sparse rows, and in either precision.
+
+    Pickled estimators hold these numbers, so they must never change.
+    """
     keys = np.random.SeedSequence(0).generate_state(x.shape[1], np.uint64) | np.uint64(1)
 
     def of_block(block: Matrix) -> Fingerprints:
@@ -31,6 +34,14 @@ def _terms(values: Float[np.ndarray, "..."], keys: UInt64[np.ndarray, "..."]) ->
         bits = (values.astype(np.float32) + np.float32(0)).view(np.uint32)  # -0 + 0 is 0
     terms = bits * keys
     return terms ^ (terms >> np.uint64(29))
+
+
+def checksum(rows: Fingerprints) -> UInt64[np.ndarray, " 1"]:
+    """One number for a set of rows, whatever their order.
+
+    Each is hashed again, since a plain sum would not show which values share a row.
+    """
+    return pd.util.hash_array(rows).sum(keepdims=True)  # pyright: ignore[reportAttributeAccessIssue]
 
 
 def refuse_training_set(seen: Fingerprints, given: Fingerprints) -> None:

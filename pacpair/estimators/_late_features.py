@@ -1,5 +1,6 @@
 """Scales for the features that a stream's opening rows never saw vary."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +34,8 @@ class LateFeatures(NamedTuple):
         return cls.at(np.flatnonzero((rows.min(axis=0) - rows.max(axis=0)).toarray() == 0))
 
     @classmethod
-    def at(cls, columns: Int[np.ndarray, " late"]) -> "LateFeatures":
+    def at(cls, places: Sequence[int] | Int[np.ndarray, " late"]) -> "LateFeatures":
+        columns = np.array(places, int)
         return cls(columns, np.full((len(columns), _DEVIATIONS), np.nan), np.zeros_like(columns))
 
     def scaled(

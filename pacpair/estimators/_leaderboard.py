@@ -12,13 +12,19 @@ from scipy.special import entr, expit, stdtr, stdtrit
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from pacpair import _migrations
 from pacpair._apps import ratings
 from pacpair._core.checks import require, require_count
 from pacpair._core.labels import ArrayLike
 from pacpair.estimators import _named_votes as given
 from pacpair.estimators import _ratings
 from pacpair.estimators._comparisons import Comparing, errors, read_outcomes
-from pacpair.estimators._fingerprints import Fingerprints, fingerprints, refuse_training_set
+from pacpair.estimators._fingerprints import (
+    Fingerprints,
+    checksum,
+    fingerprints,
+    refuse_training_set,
+)
 from pacpair.estimators._named_votes import Names, index
 from pacpair.estimators._ratings import Setting
 from pacpair.estimators._scaling import Codes, Rows
@@ -69,6 +75,7 @@ class Leaderboard(Comparing, BaseEstimator):
     __metadata_request__fit: ClassVar = dict.fromkeys(
         ("voter", "cluster", "time", "covariates"), True
     )
+    __setstate__ = _migrations.upgrading(_migrations.leaderboard)
 
     def __init__(
         self,
@@ -88,16 +95,6 @@ class Leaderboard(Comparing, BaseEstimator):
         self.random_state = random_state
         self.half_life = half_life
         self.repair = repair
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Give a pickle of an earlier release what it lacks."""
-        added: dict[str, Any] = {"half_life": "auto", "repair": False}
-        if "_names" in state:
-            added |= {"_cycles": [], "_is_replicated": True, "_ballots": None}
-            added |= {"half_life_": np.inf, "_freedom": (np.inf, np.inf), "_blocs": []}
-            added |= dict.fromkeys(["_covariance", "_ties", "_effects", "_checksum", "_timeline"])
-            added |= {"_covariates": [], "_coefficients": np.zeros(0)}
-        super().__setstate__(added | state)
 
     def fit(
         self,
@@ -143,7 +140,9 @@ class Leaderboard(Comparing, BaseEstimator):
         )
         self._remember_coding(y)
         self._columns = given.column_names(X)
-        self._checksum = _checksum(first, second, advantages, targets)
+        self._seen_checksum = self._checksum_of(
+            first, second, _or_zeros(advantages, count), targets
+        )
         return self
 
     def fit_rankings(
@@ -189,7 +188,8 @@ class Leaderboard(Comparing, BaseEstimator):
         by_row = votes._replace(first=a, second=b, size=len(table))
         pairs = np.maximum(by_row.per_item(np.ones(len(a))), 1)
         self.suspicion_ = by_row.per_item(self.suspicion_) / pairs
-        self._votes, self._columns, self._checksum = np.bincount(items, counts), [], np.zeros(0)
+        self._votes, self._columns = np.bincount(items, counts), []
+        self._seen_checksum = np.zeros(0)
         self._remember_coding(targets)
         if self._votes.max() <= 1:
             self._is_replicated, self._standard_errors = False, np.full(len(names), np.inf)
@@ -354,8 +354,7 @@ class Leaderboard(Comparing, BaseEstimator):
     @property
     def effects_(self) -> pd.DataFrame:
         """For the advantage and each covariate: its `effect` in log-odds, `lower` and `upper`."""
-        unknown = ["advantage"], np.array([self.advantage_]), np.array([np.nan])  # in old pickles
-        names, effects, spreads = self._effects or unknown
+        names, effects, spreads = self._effects
         columns = self._intervals("effect", effects, spreads, self._freedom[1])
         return pd.DataFrame(columns, index(names, "covariate"))
 
@@ -547,11 +546,8 @@ class Leaderboard(Comparing, BaseEstimator):
         """
         margins = self.decision_function(X)
         (a, b, advantages), targets = self._read(X), read_outcomes(y, len(margins))
-        if self._checksum is None:  # release 0.1.0 kept a fingerprint of each vote
-            rows = np.column_stack([a, b, 0 * a if advantages is None else advantages, targets])
-            refuse_training_set(vars(self)["_seen"], fingerprints(rows))
-        else:
-            refuse_training_set(self._checksum, _checksum(a, b, advantages, targets))
+        found = self._checksum_of(a, b, _or_zeros(advantages, len(a)), targets)
+        refuse_training_set(self._seen_checksum, found)
         is_decided, groups = targets != 0.5, None
         if voter is not None:
             voters, names = given.read_ids("voter", voter, len(margins))
@@ -563,8 +559,14 @@ class Leaderboard(Comparing, BaseEstimator):
         wrong = errors(margins, targets)[is_decided]
         return certify_comparisons(wrong, groups=groups, fixed_items=True, delta=delta)
 
+    @staticmethod
+    def _checksum_of(first: Codes, second: Codes, advantages: Rows, targets: Rows) -> Fingerprints:
+        """One number for a set of votes, by which `certify` knows the training set."""
+        votes = np.stack([first, second, advantages, targets], axis=1, dtype=np.float32)
+        return checksum(fingerprints(votes))
+
     def _intervals(self, title: str, values: Rows, spreads: Rows, freedom: float) -> dict[str, Any]:
-        reach = stdtrit(freedom, (1 + self.confidence) / 2) * spreads
+        reach = np.multiply(stdtrit(freedom, (1 + self.confidence) / 2), spreads)
         return {title: values, "lower": values - reach, "upper": values + reach}
 
     def _critical(self, items: int, *, simultaneous: bool = False) -> float:
@@ -615,12 +617,5 @@ def _excess_losses(margins: Rows, targets: Rows) -> Rows:
     return np.maximum(losses, 0, out=losses)
 
 
-def _checksum(first: Codes, second: Codes, advantages: Rows | None, targets: Rows) -> Fingerprints:
-    """One number for a set of votes, whatever their order: the sum of a hash of each.
-
-    The constants only mix the fields. Pickles hold the result, so they must not change.
-    """
-    keys = (first.astype(np.int64) << 32) + second
-    values = targets + (0.0 if advantages is None else np.pi * advantages)
-    hashes = pd.util.hash_array(keys ^ values.view(np.int64).byteswap() * 7919)  # pyright: ignore
-    return hashes.sum(keepdims=True)
+def _or_zeros(advantages: Rows | None, count: int) -> Rows:
+    return np.broadcast_to(0.0, count) if advantages is None else advantages

@@ -8,6 +8,7 @@ from jaxtyping import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import validate_data
 
+from pacpair import _migrations
 from pacpair._apps.selection import Setting, defaults, select
 from pacpair._core.checks import require_count
 from pacpair._core.labels import read_classes
@@ -48,6 +49,8 @@ class MetricLearner(
     >>> int(np.linalg.norm(learner.coefs_[0], axis=1).argmax())
     2
     """
+
+    __setstate__ = _migrations.upgrading(_migrations.metric_learner)
 
     def __init__(
         self,

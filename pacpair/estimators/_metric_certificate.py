@@ -12,7 +12,7 @@ from pacpair.theory import Certificate, certify_metric
 class MetricCertificate:
     """For an estimator with `transform`, whose `fit` keeps its rows' fingerprints in `_seen`."""
 
-    _seen: Fingerprints | None = None  # a model that release 0.1.0 pickled has none
+    _seen: Fingerprints | None
 
     if TYPE_CHECKING:
 

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from pacpair import _migrations
 from pacpair._apps.selection import defaults
 from pacpair.estimators._arguments import FEATURES, generator
 from pacpair.estimators._feature_map import FeatureMap
@@ -66,10 +67,7 @@ class OnlineRanker(BaseEstimator):
     True
     """
 
-    # Release 0.1.0's pickles lack these. They keep their scaling, and their bound starts afresh.
-    _late = LateFeatures.at(np.zeros(0, int))
-    _tally: Tally | None = None  # the test losses behind `stream_bound`
-    _tested: FeatureMap | None = None  # the copy of the model that the next rows test
+    __setstate__ = _migrations.upgrading(_migrations.online_ranker)
 
     def __init__(
         self,
@@ -126,7 +124,7 @@ class OnlineRanker(BaseEstimator):
             tally, tested = Tally.empty(), fit.scorer
         else:
             opening, fit = self._opening, _Fit(self._state, self._scaling, self._late)
-            tally, tested = self._tally or Tally.empty(), self._tested
+            tally, tested = self._tally, self._tested
         # Each stage tests one copy of the model, taken before it has seen any of the stage's rows.
         for rows, opens_stage in tally.stages(len(labels)):
             tested = fit.scorer if opens_stage or tested is None else tested
@@ -148,7 +146,7 @@ class OnlineRanker(BaseEstimator):
             "The risk is the chance of misranking two new items whose labels differ, as a mean "
             "over the models that were tested along the stream. It is not that of the last model."
         )
-        return (self._tally or Tally.empty()).bound(delta, covered, skips_ties=True)
+        return self._tally.bound(delta, covered, skips_ties=True)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_state")

@@ -11,6 +11,7 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
+from pacpair import _migrations
 from pacpair._apps.selection import Setting, defaults, select
 from pacpair._core.labels import ArrayLike, read_codes
 from pacpair.estimators._arguments import FEATURES, read_sample_weight
@@ -53,12 +54,8 @@ class PreferenceModel(Comparing, FeatureScorer):
     [1]
     """
 
-    # What a model that release 0.1.0 pickled lacks.
-    constant: bool | str = "auto"
-    constant_ = 0.0
-    _options: tuple[Any, ...] = ()
-
     __metadata_request__fit: ClassVar = {"groups": True}
+    __setstate__ = _migrations.upgrading(_migrations.preference_model)
 
     def __init__(
         self,

@@ -10,6 +10,7 @@ from scipy.special import expit
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import validate_data
 
+from pacpair import _migrations
 from pacpair._core.labels import ArrayLike, read_codes, read_grades, read_groups
 from pacpair.estimators._arguments import FEATURES, read_sample_weight
 from pacpair.estimators._features import FeatureScorer
@@ -48,10 +49,9 @@ class PairwiseRanker(FeatureScorer):
     True
     """
 
-    calibration_: tuple[float, float] | None = None  # a model that 0.1.0 pickled has none
-    _has_clusters = False
     __metadata_request__fit: ClassVar = {"qid": True, "clusters": True}
     __metadata_request__score: ClassVar = {"qid": True}
+    __setstate__ = _migrations.upgrading(_migrations.ranker)
 
     def fit(
         self,
@@ -118,7 +118,7 @@ class PairwiseRanker(FeatureScorer):
         """The scores of `decision_function`, not ranks or classes."""
         return self.decision_function(X)
 
-    @available_if(lambda self: self.calibration_ is not None or not self.__sklearn_is_fitted__())
+    @available_if(lambda self: not self.__sklearn_is_fitted__() or self.calibration_ is not None)
     def predict_proba(self, X: Any) -> Float[np.ndarray, "rows 2"]:
         """The chances of the lower and the higher label. Only a ranker of two labels has them.
 

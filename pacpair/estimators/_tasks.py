@@ -1,14 +1,16 @@
 """What a scorer of rows is to learn: which rows are compared, and how a comparison is judged."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-import pacpair  # its packages load on first use, and only the scan needs JAX
 from pacpair._apps.selection import defaults, folds_by_unit
 from pacpair.estimators._calibration import cross_entropy, platt_factor, softened
 from pacpair.estimators._scaling import Codes, Rows
+
+if TYPE_CHECKING:
+    from pacpair.pairs import Pairs
 
 Mask = Bool[np.ndarray, " rows"]
 Folds = Bool[np.ndarray, "folds rows"]  # the rows that each holds out
@@ -47,7 +49,7 @@ class Task(Protocol):
         """For the exact solve: pairs of the used rows, whose weighted loss estimates the total."""
         ...
 
-    def source(self, is_used: Mask) -> "pacpair.pairs.Pairs":
+    def source(self, is_used: Mask) -> "Pairs":
         """For the scan: every pair of the used rows, with row numbers as its items."""
         ...
 
@@ -109,9 +111,11 @@ class Ranking(Task):
         weights = factors[own] * factors[other] / (rates[own] + rates[other])
         return PairList(rows[own], rows[other], (own > other).astype(float), weights)
 
-    def source(self, is_used: Mask) -> "pacpair.pairs.Pairs":
+    def source(self, is_used: Mask) -> "Pairs":
+        from pacpair.pairs import ranked  # which imports JAX
+
         rows, factors = np.arange(len(is_used)), self._factors(is_used)
-        return pacpair.pairs.ranked(rows, self.grades, groups=self.groups, weights=factors)
+        return ranked(rows, self.grades, groups=self.groups, weights=factors)
 
     def folds(self, rng: np.random.Generator) -> tuple[Folds, Codes]:
         """Whole clusters or queries if there are enough, else rows; with labels spread evenly."""
@@ -171,9 +175,11 @@ class Choosing(Task):
         used = np.flatnonzero(is_used[::2])
         return PairList(2 * used, 2 * used + 1, self.targets[used], self.weights[used])
 
-    def source(self, is_used: Mask) -> "pacpair.pairs.Pairs":
+    def source(self, is_used: Mask) -> "Pairs":
+        from pacpair.pairs import listed  # which imports JAX
+
         rows, weights = np.arange(len(is_used)), self.weights * is_used[::2]
-        return pacpair.pairs.listed(rows, rows.reshape(-1, 2), self.targets, weights=weights)
+        return listed(rows, rows.reshape(-1, 2), self.targets, weights=weights)
 
     def folds(self, rng: np.random.Generator) -> tuple[Folds, Codes]:
         units = np.unique(self.units, return_inverse=True)[1]
