@@ -107,6 +107,7 @@ def test_a_ranker_from_before_the_bound_starts_one_as_it_goes_on():
     x, y = stream()
     old = OnlineRanker(random_state=0).fit(x[:500], y[:500])
     del old._late, old._tally, old._tested
+    old = pickle.loads(pickle.dumps(old))
     assert old.stream_bound().is_vacuous
     assert old.partial_fit(x[500:], y[500:]).stream_bound().blocks == 500 // 8
     np.testing.assert_allclose(old.predict(x), OnlineRanker(random_state=0).fit(x, y).predict(x))
