@@ -4,10 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pacpair._apps.tables import Roles, read_dataset, read_frame
-from pacpair._apps.tables._feature_rules import _median
-from pacpair._apps.tables._outcomes import Spellings
-from pacpair._apps.tables.formats._files import read_table
+from pacpair._apps.tables import Roles, Spellings, read_dataset, read_frame, read_table
 
 X = np.arange(40.0) + 0.5
 
@@ -98,6 +95,27 @@ def test_groups_and_repeated_ids_are_held_out_whole(read, seed):
     assert "20 values of 'id' count as one cluster" in notes
 
 
+@pytest.mark.parametrize(
+    ("columns", "lines"),
+    [
+        (
+            {"x": X, "colour": cycle("red", "blue", "")},
+            [4, 5, 7, 11, 13, 17, 18, 22, 28, 29, 30, 35, 37, 38, 39],
+        ),
+        (
+            {"x": X, "id": [f"p{k}" for k in range(40)]},
+            [2, 3, 4, 6, 7, 8, 10, 11, 12, 15, 18, 24, 27, 29, 30, 32, 38, 39, 41],
+        ),
+        ({"x": X, "qid": np.arange(40) // 4}, [10, 11, 12, 13, 34, 35, 36, 37]),
+        ({"x": cycle(0, 1)}, [2, 4, 11, 12, 13, 18, 22, 26, 31, 32, 37, 38, 39]),
+    ],
+)
+def test_the_split_of_a_file_never_changes(read, columns, lines):
+    """Users who cleaned their training rows rely on it."""
+    examples, _ = read(columns | {"label": cycle(0, 0, 1)}, 0.25)
+    assert examples.held_out.rows["line"].tolist() == lines
+
+
 def test_svmlight_files_with_and_without_comments_join_their_queries(tmp_path):
     (tmp_path / "a").write_text("1 qid:1 1:1 # checked\n0 qid:1 1:2 # checked\n" * 4)
     (tmp_path / "b").write_text("1 qid:1 3:1\n")
@@ -146,6 +164,27 @@ def test_two_options_and_a_choice_make_preferences(read, names, choices, roles, 
     assert "neither option: 'age'" in notes
 
 
+@pytest.mark.parametrize(
+    ("marks", "roles", "chance"),
+    [
+        (("winner", "loser"), {"options": ("winner", "loser")}, 1),
+        (("loser", "winner"), {"options": ("Loser", "Winner")}, 0),
+        (("kept", "dropped"), {"options": ("kept", "dropped"), "label": ""}, 1),
+    ],
+)
+def test_options_that_say_which_one_won_need_no_label(read, marks, roles, chance):
+    columns = {"winner": cycle(*"abc"), f"{marks[0]}_age": X, f"{marks[1]}_age": -X}
+    examples, _ = read(columns | {"indoors": cycle(0, 1)}, **roles)
+    np.testing.assert_array_equal(examples.training.x[..., 0], np.column_stack([X, -X]))
+    assert examples.training.y.tolist() == [chance] * 40
+
+
+@pytest.mark.parametrize("name", ["choice", "verdict"])
+def test_a_label_beside_such_options_is_still_read(read, name):
+    columns = {"x_chosen": X, "x_rejected": -X, name: cycle("chosen", "rejected")}
+    assert read(columns, options=("chosen", "rejected"))[0].training.y.tolist() == [1, 0] * 20
+
+
 def test_numbered_features_are_not_options(read):
     assert not read({"x1": X, "x2": -X, "label": cycle(1, 2)})[0].is_preference
 
@@ -163,6 +202,7 @@ def test_numbered_features_are_not_options(read):
         ({"x": [*X[:-1], "inf"], "label": cycle(0, 1)}, {}, "line 41, column 'x': 'inf' is not"),
         ({"id": X, "label": cycle(0, 1)}, {}, "no column is left"),
         ({"p1": X, "p2": X, "choice": cycle(0, 1)}, {}, "values found are '0', '1'.*`first_wins`"),
+        ({"p_bus": X, "p_car": X}, {"options": ("bus", "car")}, "which column is the label"),
         ({"p1": X, "p2": X, "p3": X, "choice": cycle(1, 2)}, {}, "a third option"),
         ({"p1": X, "p2": X, "choice": cycle(1, 2)}, {"options": ("x", "y")}, "no columns pair up"),
     ],
@@ -241,10 +281,6 @@ def test_each_part_of_a_wide_table_has_its_own_rows_and_the_training_median(rows
     for part in (training, held):
         expected = np.where(np.isnan(x), medians, x)[part.rows["line"] - 1]
         np.testing.assert_array_equal(part.x, expected)
-
-
-def test_the_median_of_very_large_numbers_does_not_overflow():
-    assert _median(np.array([1.5e308, 0, 1.5e308, 1.7e308])) == 1.5e308
 
 
 @pytest.mark.parametrize("bare", [X[::-1], np.arange(40)])

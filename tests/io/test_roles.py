@@ -1,6 +1,5 @@
 """Counters, groups, places and leaks are known by their values, and ordinary columns work."""
 
-import json
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -8,7 +7,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pacpair._apps.tables import Roles, Spellings, read_dataset, read_frame, read_table
+from pacpair._apps.tables import (
+    OwnModel,
+    Request,
+    Roles,
+    Spellings,
+    read_audited,
+    read_dataset,
+    read_frame,
+    read_table,
+)
 from pacpair.estimators import FeatureMap, Scaling
 from pacpair.io import parse_model, scorer_json
 
@@ -32,14 +40,13 @@ def saved(encoder):
     text = scorer_json(
         SimpleNamespace(_map=FeatureMap(scaling, [np.ones((width, 1))], [])), encoder, None
     )
-    return parse_model(text), json.loads(text)["version"]
+    return parse_model(text)
 
 
-def test_an_ordinary_table_draws_no_doubt_and_is_saved_as_version_1():
+def test_an_ordinary_table_draws_no_doubt():
     blanks = np.where(NOISE % 9 == 0, np.nan, NOISE)
     dataset, _, warnings = read(BASE.assign(income=blanks, age=NOISE % 60, month=np.arange(N) % 12))
     assert (dataset.encoder.features, warnings) == (["x", "income", "age", "month"], "")
-    assert saved(dataset.encoder)[1] == 1
 
 
 @pytest.mark.parametrize(
@@ -84,23 +91,30 @@ def test_sets_are_found_by_their_values_and_shared_ids_are_clusters():
     )
     assert read(chosen)[0].roles.group == "obs"
     assert read(chosen, group="")[0].roles.group is None
-    assert "in each run of one 'obs'" in read(chosen.sort_index().assign(obs=sets % 8))[2]
+    renumbered = chosen.sort_index().assign(obs=sets % 8)
+    with pytest.raises(ValueError, match=r"in each run of one 'obs'.*`group=''`"):
+        read(renumbered)
+    assert read(renumbered, group="")[0].roles.group is None
     assert read(BASE.assign(session=sets))[0].roles.cluster == "session"
     assert read(BASE.assign(session=sets), cluster="")[0].unit == "row"
 
 
-def test_places_run_backwards_and_half_the_evidence_is_a_doubt():
+def test_places_run_backwards_and_half_the_evidence_is_a_question():
     places = rng.permuted(np.tile([1, 2, 3, 4], (N // 4, 1)), axis=1).ravel()
     races = pd.DataFrame({"heat": np.arange(N) // 4, "x": X, "Finish": places, "result": places})
     for roles in ({"group": "heat"}, {}):
         dataset = read(races, label="finish", ignore=["result"], **roles)[0]
         assert (dataset.roles.group, dataset.training.y.tolist()) == ("heat", [*4 - places])
     flags = {"label": "result", "group": "heat", "ignore": ["finish"]}
-    dataset, _, warnings = read(races, **flags)
-    assert dataset.training.y.tolist() == [*places]
-    assert "`best='lowest'`" in warnings
-    dataset, _, warnings = read(races, best="lowest", **flags)
-    assert (dataset.training.y.tolist(), warnings) == ([*4 - places], "")
+    for data, roles in ((races, flags), (BASE.assign(rank=NOISE % 4), {"label": "rank"})):
+        with pytest.raises(ValueError, match="`best='lowest'` or `best='highest'`"):
+            read(data, **roles)
+    for best, grades in (("lowest", 4 - places), ("highest", places)):
+        dataset, _, warnings = read(races, best=best, **flags)
+        assert (dataset.training.y.tolist(), warnings) == ([*grades], "")
+    graded = races.drop(columns="Finish").rename(columns={"result": "relevance"})
+    dataset, _, warnings = read(graded, group="heat")
+    assert (dataset.training.y.tolist(), warnings) == ([*places], "")
 
 
 def test_a_cross_tabulation_is_a_question():
@@ -120,7 +134,10 @@ def test_letors_unjudged_rows_are_skipped(tmp_path):
     assert "not judged" in warnings
     assert len(read(path, order=["-1", "0", "1", "2"])[0].training.y) == 4
     frame = pd.DataFrame({"qid": 1, "f1": X[:4], "f2": X[4:8], "label": [2, -1, 0, 1]})
-    assert "give `skip='-1'`" in read(frame)[2]
+    with pytest.raises(ValueError, match=r"give `skip='-1'`.*`best='highest'`"):
+        read(frame)
+    assert read(frame, best="highest")[0].training.y.tolist() == [2, -1, 0, 1]
+    assert read(frame.assign(label=[1, -1, 0, 1]))[0].training.y.tolist() == [1, -1, 0, 1]
     assert read(frame, spellings=Spellings(skip=["-1"]))[0].training.y.tolist() == [2, 0, 1]
 
 
@@ -166,13 +183,24 @@ SIZES = pd.Categorical.from_codes(NOISE % 3, ["small", "medium", "large"], order
 def test_ordinary_columns_become_one_feature_and_are_saved(cells, values):
     dataset = read(frame := BASE.assign(c=cells))[0]
     np.testing.assert_allclose(dataset.training.x[:, 1], values)
-    model, version = saved(dataset.encoder)
+    model = saved(dataset.encoder)
     np.testing.assert_allclose(model.predict(frame), X + values)
-    assert version == (3 if dataset.encoder.columns[1].kind == "date" else 2)
+
+
+@pytest.mark.parametrize("days", [DAYS, DAYS.date, DAYS.strftime("%F")])
+def test_a_report_gets_a_date_as_a_date(days):
+    assert read(BASE.assign(day=days))[0].shown.row(0)["day"] == f"{DAYS[0]:%F}"
+
+
+@pytest.mark.parametrize("score", [[], ["x"]])
+def test_an_audit_keeps_no_text_that_was_set_aside(score):
+    table = read_frame(BASE.assign(age=NOISE % 60, remark=[f"private {k}" for k in range(N)]))
+    audited = read_audited(table, Request(Roles(), None, None, None, OwnModel(score), 0, 0))
+    assert [*audited.shown.row(0)] == (["age"] if score else ["x", "age"])
 
 
 def test_a_saved_model_refuses_another_unit():
-    model = saved(read(BASE.assign(c=[f"{v}%" for v in NOISE]))[0].encoder)[0]
+    model = saved(read(BASE.assign(c=[f"{v}%" for v in NOISE]))[0].encoder)
     for cell in ("5", "$5", 5):
         with pytest.raises(ValueError, match=r"line 1, column 'c'.*%"):
             model.predict(BASE.assign(c=cell))
@@ -191,6 +219,7 @@ def test_an_odd_column_is_set_aside(cells):
     dataset, notes, _ = read(BASE.assign(odd=cells))
     assert dataset.encoder.features == ["x"]
     assert "Set aside" in notes
+    assert not any(cell in notes for cell in cells)
 
 
 def test_a_word_among_numbers_is_a_blank_which_may_be_the_signal():
@@ -200,9 +229,8 @@ def test_a_word_among_numbers_is_a_blank_which_may_be_the_signal():
     )
     assert "'refused' is not a number" in warnings
     assert dataset.training.x[:, 2].tolist() == is_blank.tolist()
-    model, version = saved(dataset.encoder)
+    model = saved(dataset.encoder)
     np.testing.assert_allclose(model.predict(frame), dataset.training.x.sum(axis=1))
-    assert version == 2
 
 
 def test_hundreds_of_categories_are_features():

@@ -1,5 +1,8 @@
 """A saved model predicts as its estimator does, and format version 1 stays readable."""
 
+import contextlib
+import hashlib
+import itertools
 import json
 from pathlib import Path
 
@@ -17,7 +20,7 @@ from pacpair.estimators import (
     PairwiseRanker,
     PreferenceModel,
 )
-from pacpair.io import load_model, save_model
+from pacpair.io import load_model, parse_model, save_model
 
 FROZEN = Path(__file__).parent / "version_1"
 QUICK = {"nu": np.inf, "penalty": 0.01, "random_state": 0}
@@ -91,12 +94,61 @@ def test_a_leaderboard_reads_the_columns_that_it_was_fitted_on(tmp_path):
         saved.predict(frame.set_axis(["winner", "loser", "ground"], axis=1))
 
 
-@pytest.mark.parametrize(("covariates", "version"), [(None, 1), (X[:12, :1], 2)])
-def test_a_leaderboard_is_of_version_1_only_if_that_can_hold_it(tmp_path, covariates, version):
-    games = [("a", "b"), ("b", "c"), ("c", "a")] * 4
-    board = Leaderboard().fit(games, [1, 0, 0.5] * 3 + [0, 1, 1], covariates=covariates)
-    save_model(board, tmp_path)
-    assert json.loads((tmp_path / "model.json").read_text())["version"] == version
+@pytest.fixture(scope="module", params=["ranker", "ratings"])
+def saved_file(request, tmp_path_factory):
+    """A small model's file, and rows for it."""
+    if request.param == "ranker":
+        rows = X[:, :2]
+        estimator = PairwiseRanker(**QUICK).fit(rows, X[:, 0] > 3)
+    else:
+        rows = [("Zoë", "b"), ("b", "c"), ("c", "Zoë")] * 4
+        estimator = Leaderboard().fit(rows, [1, 0, 0.5] * 3 + [0, 1, 1])
+    save_model(estimator, path := tmp_path_factory.mktemp("saved") / "model.json")
+    return path, rows
+
+
+def test_any_flipped_bit_that_changes_the_content_is_an_error(saved_file):
+    content = saved_file[0].read_bytes()
+    for at, bit in itertools.product(range(len(content)), range(8)):
+        damaged = bytearray(content)
+        damaged[at] ^= 1 << bit
+        with contextlib.suppress(ValueError):  # but 1e-05 is 1E-05, and a 17th digit may not count
+            parse_model(bytes(damaged))
+            assert json.loads(damaged) == json.loads(content)
+
+
+def test_a_file_is_of_version_3_and_cannot_pass_for_an_earlier_one(saved_file):
+    text = saved_file[0].read_text()
+    for old, new in [
+        ('"version": 3', '"version": 1'),
+        ('"version": 3', '"version": 2'),
+        ("checksum", "checksun"),
+    ]:
+        assert old in text
+        with pytest.raises(ValueError, match=r"damaged.*checksum"):
+            parse_model(text.replace(old, new))
+
+
+def test_a_reformatted_file_gives_the_same_scores(saved_file, tmp_path):
+    path, rows = saved_file
+    text = path.read_text()
+    as_javascript = json.loads(
+        text, parse_float=lambda x: float(x) if float(x) % 1 else int(float(x))
+    )
+    for other in (
+        "\N{BYTE ORDER MARK}" + text.replace("\n", "\r\n"),
+        json.dumps(as_javascript, indent=4, sort_keys=True, ensure_ascii=False),
+    ):
+        (tmp_path / "model.json").write_bytes(other.encode())
+        np.testing.assert_array_equal(
+            load_model(tmp_path).predict(rows), load_model(path).predict(rows)
+        )
+
+
+def test_the_checksum_is_what_the_manual_says(saved_file):
+    document = json.loads(saved_file[0].read_text(), parse_int=float)
+    checksum = document.pop("checksum")
+    assert checksum == hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()
 
 
 def test_other_and_unfitted_estimators_are_refused(tmp_path):

@@ -1,12 +1,14 @@
 """Every layout of the same three votes reads alike."""
 
+from pathlib import Path
+
+import pandas as pd
 import pytest
 
-from pacpair._apps.tables._layouts import VoteColumns
-from pacpair._apps.tables._outcomes import Spellings
-from pacpair._apps.tables._votes import read_votes
-from pacpair._apps.tables.formats._files import read_table
+from pacpair._apps.tables import Spellings, VoteColumns, read_table, read_votes
+from pacpair._apps.tables._layouts import LAYOUTS
 
+MANUAL = Path(__file__).parents[2] / "docs" / "command-line.md"
 PAIRS = [["NA", "007"], ["007", "7"], ["7", "NA"]]
 
 
@@ -54,6 +56,61 @@ def test_layouts_read_alike(read, text, flags, advantage):
     found, _ = read(text, **flags)
     assert found.x.to_numpy().tolist() == [[*pair, advantage] for pair in PAIRS]
     assert found.y.tolist() == [1, 0, 0.5]
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_each_known_layout_is_read_without_flags_and_is_in_the_manual(read, name):
+    layout, words = LAYOUTS[name], LAYOUTS[name].spellings
+    columns = {layout.first: ["Ash", "Elm"], layout.second: ["Elm", "Fir"]}
+    if numbers := layout.scores or layout.wins:
+        columns |= {numbers[0]: [1, 0], numbers[1]: [0, 1]}
+    elif layout.winner not in columns:
+        columns[layout.winner] = [[*words.first_wins, "Ash"][0], [*words.second_wins, "Fir"][0]]
+    found, _ = read(pd.DataFrame(columns).to_csv(index=False))
+    assert found.x[["first", "second"]].to_numpy().tolist() == [["Ash", "Elm"], ["Elm", "Fir"]]
+    assert found.y.tolist() == {layout.first: [1, 1], layout.second: [0, 0]}.get(
+        layout.winner, [1, 0]
+    )
+    assert f"\n| {name} |" in MANUAL.read_text("utf-8"), "add it to the table of layouts"
+
+
+def test_a_number_between_the_codes_1_and_2_is_a_chance(read):
+    alpaca = "generator_1,generator_2,preference"
+    assert read(votes(alpaca, "1.250", "2.000", "0"))[0].y.tolist() == [0.75, 0, 0.5]
+    assert read(votes(alpaca, "0.25", "1", "0"))[0].y.tolist() == [0.25, 1, 0]
+    coded = votes("left,right,winner", "1", "1.5", "1.75")
+    assert read(coded, (["1"], ["2"]))[0].y.tolist() == [1, 0.5, 0.25]
+
+
+GAMES = pd.DataFrame({"winner": [*"aaabbcca"], "loser": [*"bbcacabb"]})
+
+
+@pytest.mark.parametrize("sides", [["winner", "loser"], ["loser", "winner"]])
+@pytest.mark.parametrize("name", ["All", "Summe"])
+@pytest.mark.parametrize(("rows", "columns"), [(4, 4), (3, 4), (4, 3), (3, 3)])
+def test_the_totals_of_a_matrix_are_no_item(read, sides, name, rows, columns):
+    matrix = pd.crosstab(*(GAMES[side] for side in sides), margins=True, margins_name=name)
+    found, _ = read(matrix.iloc[:rows, :columns].to_csv())
+    pairs = found.x[["first", "second"]].to_numpy()
+    wins = {
+        tuple(pair if y else pair[::-1]): count
+        for pair, y, count in zip(pairs, found.y, found.counts, strict=True)
+    }
+    assert wins == GAMES.value_counts().to_dict()
+
+
+@pytest.mark.parametrize(
+    "text", ["x,a,b,c\na,,1,1\nb,1,,1\nc,1,1,\n", "x,a,b,c\na,,1,4\nb,2,,1\nc,1,3,5\n"]
+)
+def test_an_item_with_one_sign_of_totals_is_still_an_item(read, text):
+    assert read(text)[0].x["first"].nunique() == 3
+
+
+def test_ordinals_are_places_whatever_their_column_is_called(read):
+    text = "race,name,score\n1,a,2nd\n1,b,1ST\n1,c,11th\n2,a,3\n2,b,DNF\n2,c,1st\n"
+    assert read(text, ([], [], [], ["DNF"]), place="score")[0].y.tolist() == [2, 1, 11, 3, 1]
+    with pytest.raises(ValueError, match=r"line 6.*'DNF' is not a place; see `skip`"):
+        read(text, place="score")
 
 
 def test_unplayed_matches_are_skipped_and_neutral_ground_has_no_advantage(read):
@@ -147,6 +204,14 @@ def test_copies_are_pointed_out_only_where_an_id_shows_them(read):
         ("left,right,winner\na,b,left\na,,left\n", {}, "line 3, column 'right': the cell is empty"),
         ("winner,loser\na,b\n", {"home": True}, "neither side can be at home"),
         ("winner,loser\na,b\n", {"spellings": ([], [], ["a"])}, "need a column of outcomes"),
+        (votes("generator_1,generator_2,preference", "0", "1", "1"), {}, "unknown outcome"),
+        (
+            votes("generator_1,generator_2,preference", "1", "2", "1.5"),
+            {"first": "generator_2", "second": "generator_1"},
+            "unknown outcome",
+        ),
+        (votes("left,right,winner", "1.2", "1.9", "1.5"), {}, "unknown outcome"),
+        ("x,a,b,c\na,,0.6,0.7\nb,,,0.2\nc,,,\n", {}, "half of the matrix is empty"),
         ("a,b,c\nx,y,left\n", {}, "fit no known layout"),
         ("a,b,c\nx,y,left\n", {"first": "a", "second": "b"}, "; name the outcome with `winner`"),
         ("left,right,winner\na,b,left\n", {"winner": "winer"}, "the nearest: 'winner'"),

@@ -1,31 +1,135 @@
 """What an audit reads from a table: labels of any kind, and the evidence on them."""
 
+import dataclasses
+import re
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
+from scipy.special import bdtrc, softmax
 
 from pacpair._apps import audit
 from pacpair._apps.selection import defaults
-from pacpair._apps.tables import _dataset, _labels, _replies
-from pacpair._apps.tables._amounts import find_unit
-from pacpair._apps.tables._dependence import name_classes
-from pacpair._apps.tables._feature_rules import Training
-from pacpair._apps.tables._layouts import VoteColumns, complete
-from pacpair._apps.tables._own_model import OwnModel, require_matching_columns
-from pacpair._apps.tables._replies import Ballots, Sides
+from pacpair._apps.tables._amounts import find_unit, read_quantities
+from pacpair._apps.tables._dataset import (
+    LabelledRows,
+    Shown,
+    advice_on_repeats,
+    describe_rows,
+    encode,
+    read_labels,
+    split,
+)
+from pacpair._apps.tables._features import is_free_text
+from pacpair._apps.tables._labels import Labels, chances_of_scores, known_order
+from pacpair._apps.tables._layouts import VoteColumns, find_layout, match_layout
+from pacpair._apps.tables._patterns import are_classes_renamed
+from pacpair._apps.tables._replies import Ballots, Sides, find_sides, read_preferences, read_texts
 from pacpair._apps.tables._roles import Assignment, Roles, assign, has_pairs
-from pacpair._apps.tables._shown import Shown
-from pacpair._apps.tables._split import Keys, held_out, text_keys, told_apart, value_keys
+from pacpair._apps.tables._split import (
+    Keys,
+    disambiguate_duplicates,
+    held_out,
+    text_keys,
+    value_keys,
+)
 from pacpair._apps.tables._syntax import argument, workflow
 from pacpair._apps.tables._table import Indices, Mask, Numbers, Table, Texts
 from pacpair._apps.tables._units import Units, given_units, split_keys
-from pacpair._apps.tables._votes import parse_votes
-from pacpair._apps.tables._words import NO_VALUE, counted, normalise, quoted
+from pacpair._apps.tables._votes import read_pairs
+from pacpair._apps.tables._words import NO_VALUE, counted, listing, normalise, quoted
+from pacpair.estimators import Matrix
 
 Kind = Literal["classes", "grades", "choices", "votes", "replies"]
+Values = Float[np.ndarray, "rows columns"]
 
 _FEW_GRADES = 12  # which lose little by being read as classes
+_FALSE_ALARMS = 1e-3  # the chance that a useless model seems to have its columns out of order
+_NOTHING_SHOWN = Shown({}, None, 0)
+
+
+class OwnModel(NamedTuple):
+    """The scores, class probabilities or embeddings of a user's own model.
+
+    Each array has a row for every row of the table, and NaN where it knows nothing.
+
+    Attributes:
+        columns: those of the table that hold the scores, if any do.
+        titles: the names of the scores' columns, if they have names.
+        is_of_frame: whether the rows are a DataFrame's, in which "10" is text and 10 a number.
+    """
+
+    columns: Sequence[str] = ()
+    scores: Values | None = None
+    titles: Sequence[str] = ()
+    embeddings: Values | None = None
+    is_of_frame: bool = False
+
+    @property
+    def is_given(self) -> bool:
+        return self.scores is not None or self.embeddings is not None
+
+    @property
+    def has_a_score_per_class(self) -> bool:
+        return self.scores is not None and self.scores.shape[1] > 1
+
+    def read(self, table: Table) -> "OwnModel":
+        """With the scores of its `columns`, if it names any."""
+        if self.columns:
+            columns = [*map(table.column, self.columns)]
+            scores = np.column_stack([read_quantities(table, name) for name in columns])
+            return OwnModel(columns, scores, columns)
+        for name, values in (("score", self.scores), ("embeddings", self.embeddings)):
+            if values is not None and len(values) != len(table):
+                rows = counted(len(values), "row")
+                raise ValueError(f"{argument(name)} has {rows}, but the data has {len(table):,}")
+        return self
+
+    def is_known(self, count: int) -> Mask:
+        values = self.embeddings if self.scores is None else self.scores
+        return np.ones(count, bool) if values is None else np.isnan(values).sum(axis=1) == 0
+
+    def take(self, rows: Indices) -> "OwnModel":
+        scores, embeddings = (v if v is None else v[rows] for v in (self.scores, self.embeddings))
+        return self._replace(scores=scores, embeddings=embeddings)
+
+    def by_class(
+        self, classes: Sequence[str], labels: Indices, *, sort_as_text: bool
+    ) -> "OwnModel":
+        """With probabilities in the order of `classes`, and then those of classes with no rows.
+
+        Columns are matched by name, such as cat or p_cat. Without names, they are in the sorted
+        order of the labels, which is scikit-learn's: 2 before 10, unless `sort_as_text`.
+        """
+        scores = np.asarray(self.scores)
+        if self.titles:
+            found = [_column_of(name, self.titles) for name in classes]
+            lacking = [
+                n for n, k in zip(classes, found, strict=True) if k < 0 or found.count(k) > 1
+            ]
+            if lacking:
+                raise ValueError(
+                    f"{argument('score')} has no column of its own for {listing(lacking)}; name "
+                    f"each for its class, as in 'p_{lacking[0]}'. They are {listing(self.titles)}"
+                )
+        elif scores.shape[1] != len(classes):
+            raise ValueError(
+                f"{argument('score')} has {scores.shape[1]:,} columns for {len(classes):,} "
+                "classes; give a DataFrame whose columns are named for the classes"
+            )
+        else:
+            are_numbers = all(re.fullmatch(r"[-+]?[\d.]+", name) for name in classes)
+            found = np.argsort(np.argsort(classes))
+            if are_numbers and not sort_as_text:
+                found = np.arange(len(classes))
+        if np.nanmin(scores) < 0 or np.nanmax(scores) > 1:  # logits, or logarithms
+            scores = softmax(scores, axis=1)
+        order = [*found, *np.setdiff1d(range(scores.shape[1]), found)]
+        titles = [self.titles[k] for k in order] if self.titles else []
+        _require_matching_columns(scores[:, order], labels, [*classes, *titles[len(classes) :]])
+        return self._replace(scores=scores[:, order], titles=titles)
 
 
 class Request(NamedTuple):
@@ -71,28 +175,20 @@ class Audited(NamedTuple):
 
 
 def read_audited(table: Table, request: Request) -> Audited:
+    """Read the table as pairs of replies, or else as votes, or else as labelled features."""
     roles, first, second = request.roles, request.first, request.second
     if bool(first) != bool(second):
         raise ValueError(f"give both {argument('first')} and {argument('second')}")
-    places = _places(table)
     request = request._replace(own=request.own.read(table))
-    if sides := _replies.find_sides(table, first, second, roles.label):
-        found = _of_replies(table, request, sides)
-    elif first or _are_votes(table, request):
-        found = _of_votes(table, request)
-    else:
-        found = _of_features(table, request)
-    at = places.get_indexer(_places(table))
-    return found._replace(rows=found.rows.set_axis(at), own=found.own.take(at))
+    if sides := find_sides(table, first, second, roles.label):
+        return _of_replies(table, request, sides)
+    if first or _are_votes(table, request):
+        return _of_votes(table, request)
+    return _of_features(table, request)
 
 
-def _places(table: Table) -> pd.Index:
-    """Each row's file and line as one number, which stays the same as other rows are dropped."""
-    return pd.Index(table.origins.astype(np.int64) << 40 | table.lines)
-
-
-def _keep(table: Table, y: Numbers, own: OwnModel) -> Mask:
-    """Drop the rows that have no label or no score, and say which are left."""
+def _keep(table: Table, y: Numbers, own: OwnModel) -> Indices:
+    """Drop the rows that have no label or no score, and give the numbers of the others."""
     is_labelled, is_scored = ~np.isnan(y), own.is_known(len(y))
     for where, lacked in ((~is_labelled, "label"), (is_labelled & ~is_scored, "score")):
         if where.any():
@@ -100,74 +196,106 @@ def _keep(table: Table, y: Numbers, own: OwnModel) -> Mask:
     if not (is_kept := is_labelled & is_scored).any():
         raise table.error("no row has both a label and a score")
     table.keep(is_kept)
-    return is_kept
+    return np.flatnonzero(is_kept)
+
+
+def _ballots(voters: Texts, y: Numbers) -> Ballots:
+    """One for each row that names its voter."""
+    rows = np.flatnonzero(voters != "")
+    return Ballots(rows, voters[rows], y[rows])
+
+
+# Labelled features
 
 
 def _of_features(table: Table, request: Request) -> Audited:
-    given, own = request.roles, request.own
-    if request.voter:
-        given = given._replace(ignore=[*given.ignore, request.voter])
-    assignment = assign(table, given._replace(ignore=[*given.ignore, *own.columns]))
+    own = request.own
+    ignored = [*request.roles.ignore, *filter(None, [request.voter]), *own.columns]
+    assignment = assign(table, request.roles._replace(ignore=ignored))
     roles, label = assignment.roles, str(assignment.roles.label)
     if label in own.columns:
         raise table.error(f"{quoted(label)} cannot be both the label and a score")
     is_unordered = _is_unordered(table, roles, own)
     if is_unordered and own.scores is not None and not own.has_a_score_per_class:
         raise table.error(f"for classes with no order, give {argument('score')} once for each")
-    y = _read_classes(table, roles) if is_unordered else _dataset.read_labels(table, roles)
-    is_kept = _keep(table, y, own)
-    y = y[is_kept]
-    assignment, rows, groups, units = _dataset.describe_rows(table, assignment, y, own.columns)
-    roles, columns = assignment.roles, assignment.columns
-    has_features = bool(columns) or table.sparse is not None
+    y, meaning = _read_classes(table, roles) if is_unordered else read_labels(table, roles)
+    kept = _keep(table, y, own)
+    y, own = y[kept], own.take(kept)
+    labelled = describe_rows(table, assignment, y, own.columns)
+    assignment, _, rows, groups, units = labelled
+    roles = assignment.roles
 
-    can_fit = has_features and (table.is_numeric(label) or not is_unordered or y.max() < 2)
-    usual_share = defaults.HOLDOUT if can_fit else 0.0
+    has_features = bool(assignment.columns) or table.sparse is not None
+    can_fit = has_features and (not is_unordered or table.is_numeric(label) or y.max() < 2)
+    is_held = _split(table, labelled, request, usual_share=defaults.HOLDOUT if can_fit else 0)
+    training = np.flatnonzero(~is_held)
+    if own.is_given:
+        x, shown = None, [name for name in assignment.columns if not is_free_text(table, name)]
+    else:
+        encoder, x = encode(table, labelled, training)
+        shown = encoder.sources
+
+    kind: Kind = "choices" if roles.options else "classes"
+    if not (roles.options or is_unordered):
+        points = x if own.embeddings is None else own.embeddings
+        kind = _kind_of_grades(table, labelled, points, training)
+    if kind == "classes":
+        classes, y = np.unique(y, return_inverse=True)
+        _require_repeats(table, label, len(classes))
+        if len(classes) > 2:
+            meaning = _describe_classes(table, label, len(classes))
+    names = _names_of_values(y, rows["label"].to_numpy(), roles)
+    table.notes.append(meaning)
+    if own.has_a_score_per_class and not roles.options:
+        sort_as_text = own.is_of_frame and table.cells[label].is_text
+        own = own.by_class([*names.values()], y, sort_as_text=sort_as_text)
+        names = dict(enumerate([*names.values(), *own.titles[len(names) :]]))
+
+    voter = request.voter or (roles.group if roles.options else None)
+    # A class that is held out whole could not be told from a wrong label.
+    are_classes = (
+        kind == "classes" and units.codes is not None and are_classes_renamed(units.codes, y)
+    )
+    return Audited(
+        kind=kind,
+        y=y,
+        names=names,
+        rows=rows.set_axis(kept),
+        is_held=is_held,
+        x=x,
+        own=own,
+        roles=roles,
+        shown=Shown.of(table, shown),
+        groups=groups,
+        keys=_feature_keys(table, assignment) if has_features else None,
+        ballots=_ballots(table.text(table.column(voter)), y) if voter else None,
+        has_positions=bool(roles.options and roles.label),
+        units=None if are_classes else units.codes,
+    )
+
+
+def _split(table: Table, labelled: LabelledRows, request: Request, usual_share: float) -> Mask:
+    """The rows that `fit` would hold out."""
     share = usual_share if request.holdout is None else request.holdout
-    is_held, repeats = _dataset.split(table, assignment, y, groups, units, share, request.seed)
-    table.warnings += _dataset.advice_on_repeats(repeats)
-    if len(np.unique(y[~is_held])) < 2 and not roles.options:
+    is_held, repeats = split(table, labelled, share, request.seed)
+    if repeats:
+        table.warnings.append(advice_on_repeats(repeats))
+    if len(np.unique(labelled.y[~is_held])) < 2 and not labelled.assignment.roles.options:
         advice = f" that are not held out; see {argument('holdout', 0)}" if is_held.any() else ""
         raise table.error(f"an audit needs two different labels among the rows{advice}")
+    return is_held
 
-    x, training = None, np.flatnonzero(~is_held)
-    if not own.is_given:
-        x = _dataset.encode(table, assignment, Training(training, y, groups))[1]
-        x = x.reshape(len(y), 2, -1) if roles.options else x
-    points = x if own.embeddings is None else own.embeddings[is_kept]
-    kind = _kind(table, roles, is_unordered, points, y, groups, training)
-    names: dict[Any, str]
+
+def _names_of_values(y: Numbers, labels: Texts, roles: Roles) -> dict[float, str]:
     if roles.options:
-        names = {1.0: roles.options[0], 0.5: "tie", 0.0: roles.options[1]}
-    else:
-        values, examples, codes = np.unique(y, return_index=True, return_inverse=True)
-        y, values = (codes, range(len(values))) if kind == "classes" else (y, values)
-        names = dict(zip(values, rows["label"].iloc[examples], strict=True))
-        if own.has_a_score_per_class:
-            is_text = own.is_of_frame and table.cells[label].is_text
-            own = own.by_class([*names.values()], sort_as_text=is_text)
-            names = dict(enumerate([*names.values(), *own.titles[len(names) :]]))
-            require_matching_columns(own.take(np.flatnonzero(is_kept)).scores, y, [*names.values()])
-    keys = _feature_keys(table, assignment) if has_features else None
-    found = Audited(kind, y, names, rows, is_held, x, own, roles, Shown.of(table, columns), groups)
-    ballots = _of_voter(table, request.voter or (roles.options and roles.group), y)
-    # A class that is held out whole could not be told from a wrong label.
-    are_classes = kind == "classes" and units.codes is not None and name_classes(units.codes, y)
-    found = found._replace(units=None if are_classes else units.codes)
-    return found._replace(keys=keys, ballots=ballots, has_positions=bool(roles.options))
+        return {1.0: roles.options[0], 0.5: "tie", 0.0: roles.options[1]}
+    values, examples = np.unique(y, return_index=True)
+    return dict(zip(values.tolist(), labels[examples], strict=True))
 
 
 def _feature_keys(table: Table, assignment: Assignment) -> Keys:
     keys, group = value_keys(table, assignment.columns), assignment.roles.group
     return keys ^ text_keys(table.text(group)) if group else keys
-
-
-def _of_voter(table: Table, voter: Any, y: Numbers) -> Ballots | None:
-    if not voter:
-        return None
-    voters = table.text(table.column(voter))
-    rows = np.flatnonzero(voters != "")
-    return Ballots(rows, voters[rows], y[rows])
 
 
 def _is_unordered(table: Table, roles: Roles, own: OwnModel) -> bool:
@@ -188,62 +316,97 @@ def _is_unordered(table: Table, roles: Roles, own: OwnModel) -> bool:
             f"one score cannot judge {len(words):,} classes; give {argument('score')} for each "
             f"class, or {argument('order')} if the labels are grades"
         )
-    return own.scores is None and not _labels.known_order(words)
+    return own.scores is None and not known_order(words)
 
 
-def _read_classes(table: Table, roles: Roles) -> Numbers:
+def _read_classes(table: Table, roles: Roles) -> Labels:
+    """The number of each row's class, in the sorted order of the labels."""
     label = str(roles.label)
-    words = table.normalised(label)
-    is_blank = np.isin(words, NO_VALUE) | table.has(label, roles.spellings.skip)
+    is_blank = table.has(label, [*NO_VALUE, *roles.spellings.skip])
     values = table.parse(label)[0] if table.is_numeric(label) else np.full(len(table), np.nan)
-    values = words if np.isnan(values[~is_blank]).any() else values
+    values = table.normalised(label) if np.isnan(values[~is_blank]).any() else values
     y = np.full(len(table), np.nan)
-    y[~is_blank] = pd.factorize(values[~is_blank], sort=True)[0]
-    return y
+    y[~is_blank], classes = pd.factorize(values[~is_blank], sort=True)
+    return Labels(y, _describe_classes(table, label, len(classes)))
 
 
-def _kind(
-    table: Table,
-    roles: Roles,
-    is_unordered: bool,
-    points: Any,
-    y: Numbers,
-    groups: Indices | None,
-    training: Indices,
+def _describe_classes(table: Table, label: str, count: int) -> str:
+    flag = argument("best", "highest") if table.is_numeric(label) else argument("order")
+    advice = f"; if they are grades, give {flag}" if count > 2 else ""
+    return f"Label {quoted(label)}: {count:,} classes with no order{advice}."
+
+
+def _kind_of_grades(
+    table: Table, labelled: LabelledRows, points: Matrix | None, training: Indices
 ) -> Kind:
-    """`points` are features or embeddings, or None where the user gave scores."""
-    if roles.options:
-        return "choices"
+    """Whether labels that have an order are to be audited by it, or as classes.
+
+    Args:
+        points: features or embeddings, or None where the user gave scores.
+    """
+    roles, y, groups = labelled.assignment.roles, labelled.y, labelled.groups
     label, count = str(roles.label), len(np.unique(y))
-    is_grouped = groups is not None and has_pairs(y[training], groups[training])
-    if not is_unordered and (points is None or is_grouped):
+    if points is None or (groups is not None and has_pairs(y[training], groups[training])):
         return "grades"
-    if not is_unordered and count > 2:
-        is_declared = roles.order or roles.best or table.cells[label].levels
-        if is_declared or (y % 1).any() or count > len(y) / 3:
-            return "grades"
-        if count > _FEW_GRADES and audit.look_ordered(points[training], y[training]):
-            flag = argument("categorical", label)
-            table.notes.append(f"The features follow the label's order; for classes, give {flag}.")
-            return "grades"
-    if is_unordered or count > 2:
-        table.notes[:] = [n for n in table.notes if not n.startswith(f"Label {quoted(label)}: ")]
-        flag = argument("best", "highest") if table.is_numeric(label) else argument("order")
-        advice = f"; if they are grades, give {flag}" if count > 2 else ""
-        table.notes.append(f"Label {quoted(label)}: {count:,} classes with no order{advice}.")
-    if count > len(y) / 2:
-        raise table.error(
-            f"{quoted(label)} has {count:,} classes in {counted(len(y), 'row')}, so few rows can "
-            f"speak for another; see {argument('label')}"
-        )
+    if count <= 2:
+        return "classes"
+    is_declared = roles.order or roles.best or table.cells[label].levels
+    if is_declared or (y % 1).any() or count > len(y) / 3:
+        return "grades"
+    if count > _FEW_GRADES and audit.look_ordered(points[training], y[training]):
+        flag = argument("categorical", label)
+        table.notes.append(f"The features follow the label's order; for classes, give {flag}.")
+        return "grades"
     return "classes"
+
+
+def _require_repeats(table: Table, label: str, count: int) -> None:
+    if count > len(table) / 2:
+        raise table.error(
+            f"{quoted(label)} has {count:,} classes in {counted(len(table), 'row')}, so few rows "
+            f"can speak for another; see {argument('label')}"
+        )
+
+
+def _column_of(name: str, titles: Sequence[str]) -> int:
+    """The shortest title that is the name, or ends or begins with it; -1 if there is none."""
+    key = re.escape(normalise(name))
+    pattern = rf"{key}|.*[_.:(]{key}\)?|[a-z]+{key}(?<=\d)|{key}_(?:p|prob\w*|score|logit)"
+    matches = [title for title in titles if re.fullmatch(pattern, normalise(title))]
+    return titles.index(min(matches, key=len)) if matches else -1
+
+
+def _require_matching_columns(probabilities: Values, labels: Indices, names: Sequence[str]) -> None:
+    """Refuse probabilities in which one class's column is plainly another's.
+
+    Most rows of the first class then go to the second, and the second's own rows go elsewhere. A
+    class that the model merely cannot find leaves the others their rows.
+    """
+    count, predicted = len(names), probabilities.argmax(axis=1)
+    sizes = np.bincount(labels, minlength=count)
+    own = np.bincount(labels[predicted == labels], minlength=count)
+    (classes, rivals), moved = np.unique([labels, predicted], axis=1, return_counts=True)
+    is_clear = bdtrc(moved - 1, moved + own[classes], 0.5) < _FALSE_ALARMS / count
+    is_clear &= (2 * moved > sizes[classes]) & (4 * own[rivals] < sizes[rivals])
+    if is_clear.any():
+        k = np.flatnonzero(is_clear)[0]
+        name, rival = quoted(names[int(classes[k])]), quoted(names[int(rivals[k])])
+        raise ValueError(
+            f"the columns of {argument('score')} do not match the classes: {moved[k]:,} of the "
+            f"{sizes[classes[k]]:,} rows of {name} score highest in the column taken for {rival}, "
+            f"and few rows of {rival} do. Name each column for its class; without names, they are "
+            "read in the sorted order of the labels"
+        )
+
+
+# Votes
 
 
 def _are_votes(table: Table, request: Request) -> bool:
     if request.roles.options or request.roles.order or not table.has_header:
         return False
     try:
-        layout = complete(table, VoteColumns(winner=request.roles.label))
+        layout = match_layout(table, VoteColumns(winner=request.roles.label))
     except ValueError:
         return False
     if layout.ranking or request.roles.label in (layout.first, layout.second):
@@ -256,54 +419,76 @@ def _are_votes(table: Table, request: Request) -> bool:
 
 def _of_votes(table: Table, request: Request) -> Audited:
     roles, own = request.roles, request.own
-    given = VoteColumns(request.first, request.second, roles.label, voter=request.voter)
-    table.set_columns({k: v for k, v in table.cells.items() if k not in own.columns})
-    _keep(table, np.zeros(len(table)), own)  # rows with no result are counted as they are parsed
-    cluster = roles.group if roles.cluster is None else roles.cluster
-    votes = parse_votes(table, given._replace(id=roles.id, cluster=cluster), roles.spellings)
-    if not _places(table).is_unique or (votes.counts is not None and (votes.counts != 1).any()):
+    table = dataclasses.replace(
+        table, cells={k: v for k, v in table.cells.items() if k not in own.columns}
+    )
+    scored = _keep(table, np.zeros(len(table)), own)  # `read_pairs` drops those with no result
+    given = VoteColumns(
+        request.first,
+        request.second,
+        winner=roles.label,
+        voter=request.voter,
+        id=roles.id,
+        cluster=roles.group if roles.cluster is None else roles.cluster,
+    )
+    table, layout = find_layout(table, given)
+    votes = read_pairs(table, layout, roles.spellings)
+    kept = scored[votes.table_rows]
+    if (np.diff(kept) == 0).any() or (votes.counts is not None and (votes.counts != 1).any()):
         raise table.error(
             f"an audit takes one vote in each row; for tallies, use {workflow('rate')}"
         )
-    rows = votes.rows.rename(columns={"outcome": "label"})
-    sides = votes.layout.sides
-    units = Units("cluster", votes.clusters, votes.layout.cluster)
-    keys = split_keys(table, units, told_apart(value_keys(table, sides))[0])
-    is_held = held_out(keys, request.holdout or 0, request.seed)
-    names = {1.0: "first", 0.5: "tie", 0.0: "second"}
-    roles = roles._replace(label=votes.layout.winner, id=votes.layout.id, cluster=units.column)
-    found = Audited("votes", votes.y, names, rows, is_held, votes.x, own, roles, Shown({}, None, 0))
-    found = found._replace(has_positions=votes.layout.winner not in sides, units=units.codes)
-    if votes.voters is None:
-        return found
-    at = np.flatnonzero(votes.voters != "")
-    return found._replace(ballots=Ballots(at, votes.voters[at], votes.y[at]), groups=votes.clusters)
+    units = Units("cluster", votes.clusters, layout.cluster)
+    keys = split_keys(table, units, disambiguate_duplicates(value_keys(table, layout.sides)))
+    return Audited(
+        kind="votes",
+        y=votes.y,
+        names={1.0: "first", 0.5: "tie", 0.0: "second"},
+        rows=votes.rows.rename(columns={"outcome": "label"}).set_axis(kept),
+        is_held=held_out(keys, request.holdout or 0, request.seed),
+        x=votes.x,
+        own=own.take(kept),
+        roles=roles._replace(label=layout.winner, id=layout.id, cluster=layout.cluster),
+        shown=_NOTHING_SHOWN,
+        groups=None if votes.voters is None else votes.clusters,
+        ballots=None if votes.voters is None else _ballots(votes.voters, votes.y),
+        has_positions=layout.winner not in layout.sides,
+        units=votes.clusters,
+    )
+
+
+# Pairs of replies
 
 
 def _of_replies(table: Table, request: Request, sides: Sides) -> Audited:
     roles, own = request.roles, request.own
-    y, ballots = _replies.read_preferences(
-        table, sides, roles.label, request.voter, roles.spellings
-    )
-    is_kept = _keep(table, y, own)
-    y = y[is_kept]
-    if ballots is not None:
-        ballots = Ballots(*(part[is_kept[ballots.rows]] for part in ballots))
-        ballots = ballots._replace(rows=np.cumsum(is_kept)[ballots.rows] - 1)
-    texts = _replies.read_texts(table, sides, roles.group)
+    y, ballots = read_preferences(table, sides, roles.label, request.voter, roles.spellings)
+    kept = _keep(table, y, own)
+    y, texts = y[kept], read_texts(table, sides, roles.group)
     names = {1.0: sides.first, 0.5: "tie", 0.0: sides.second}
     roles = roles._replace(id=table.column(roles.id) if roles.id else table.first_of(["id"]))
     rows = table.locations()
     if roles.id:
         rows["id"] = table.text(roles.id)
-    rows["label"] = pd.Series((1 + np.sign(y - 0.5)) / 2).map(names)
+    rows["label"] = [names[outcome] for outcome in chances_of_scores(y, 0.5)]
     is_held, units = np.zeros(len(y), bool), given_units(table, roles.cluster or "", None, None)
     if request.holdout:
         keys = split_keys(table, units, _prompt_keys(*texts))
         is_held = held_out(keys, request.holdout, request.seed)
-    shown = Shown({}, None, 0)
-    found = Audited("replies", y, names, rows, is_held, audit.Replies.of(*texts), own, roles, shown)
-    return found._replace(ballots=ballots, has_positions=not sides.is_ranked, units=units.codes)
+    return Audited(
+        kind="replies",
+        y=y,
+        names=names,
+        rows=rows.set_axis(kept),
+        is_held=is_held,
+        x=audit.Replies.of(*texts),
+        own=own.take(kept),
+        roles=roles,
+        shown=_NOTHING_SHOWN,
+        ballots=None if ballots is None else ballots.of_rows(kept),
+        has_positions=not sides.is_ranked,
+        units=units.codes,
+    )
 
 
 def _prompt_keys(prompts: Texts, first: Texts, second: Texts) -> Keys:

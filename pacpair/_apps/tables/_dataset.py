@@ -1,29 +1,44 @@
 """A table of labelled rows or choices, encoded and split into training and held-out examples."""
 
 import dataclasses
-from collections.abc import Collection
+import datetime
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from pacpair._apps.tables import _labels
-from pacpair._apps.tables._cells import of_text
+from pacpair._apps.tables._cells import Arrow, of_text
 from pacpair._apps.tables._dates import find_dates, read_moments
-from pacpair._apps.tables._evidence import OfFeatures
-from pacpair._apps.tables._feature_rules import Training, learn_encoder
-from pacpair._apps.tables._features import FeatureEncoder, row_blocks
-from pacpair._apps.tables._groups import read_groups
-from pacpair._apps.tables._leaks import warn_of_leaks
-from pacpair._apps.tables._roles import Assignment, Roles, assign, has_pairs
-from pacpair._apps.tables._shown import Shown
-from pacpair._apps.tables._split import count_repeats, held_out, name_keys, told_apart, value_keys
+from pacpair._apps.tables._features import FeatureEncoder, Training, learn_encoder
+from pacpair._apps.tables._labels import Labels, read_choices, read_grades
+from pacpair._apps.tables._roles import Assignment, Roles, assign, has_pairs, read_groups
+from pacpair._apps.tables._split import (
+    count_repeats,
+    disambiguate_duplicates,
+    held_out,
+    name_keys,
+    value_keys,
+)
 from pacpair._apps.tables._syntax import argument
 from pacpair._apps.tables._table import Indices, Mask, Numbers, Table
-from pacpair._apps.tables._units import Units, find_units, serial_problem, split_keys
+from pacpair._apps.tables._units import (
+    FeatureDependence,
+    Units,
+    find_units,
+    serial_problem,
+    split_keys,
+)
 from pacpair._apps.tables._words import counted, listing, quoted
 from pacpair._apps.tables.formats._files import join_tables
 from pacpair.estimators import Matrix
+
+_SHOWN_COLUMNS, _SHOWN_CELLS = 12, 4 * 10**6  # the cells are kept while a model trains
+
+_NEARLY_ALL = 0.995  # of pairs in order, which honest data seldom allows
+_ENOUGH_ROWS = 20  # for so good a result not to be luck
+_DRAWS, _PAIRS = 200_000, 2_000  # in the search for a leak
 
 
 class Subset(NamedTuple):
@@ -42,6 +57,40 @@ class Subset(NamedTuple):
     units: Indices | None
     rows: pd.DataFrame
     dates: dict[str, Numbers]
+
+
+class Shown(NamedTuple):
+    """The features by which a report's reader recognises a row, and how many `more` there are."""
+
+    columns: dict[str, Arrow]
+    svmlight: sparse.csr_array | None
+    more: int
+
+    @classmethod
+    def of(cls, table: Table, names: Sequence[str]) -> "Shown":
+        if table.sparse is not None:
+            return cls({}, table.sparse, 0)
+        count = min(_SHOWN_COLUMNS, max(_SHOWN_CELLS // len(table), 4))
+        columns = {name: table.cells[name].values for name in names[:count]}
+        return cls(columns, None, len(names) - len(columns))
+
+    def row(self, row: int) -> dict[str, str]:
+        values = {name: _as_text(cells[row].as_py()) for name, cells in self.columns.items()}
+        more = self.more
+        if self.svmlight is not None:
+            part = self.svmlight[[row]]
+            features = [*zip(part.indices, part.data, strict=True)]
+            values = {f"feature {k}": _as_text(value) for k, value in features[:_SHOWN_COLUMNS]}
+            more = len(features) - len(values)
+        return values | ({"…": f"{more:,} more"} if more else {})
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.6g}" if abs(value) < 1e6 else f"{value:.15g}"
+    if isinstance(value, datetime.datetime):
+        return str(value).removesuffix(" 00:00:00")
+    return "" if value is None else str(value)
 
 
 class Dataset(NamedTuple):
@@ -68,6 +117,25 @@ class Dataset(NamedTuple):
         return self.roles.options is not None
 
 
+class LabelledRows(NamedTuple):
+    """What is known of a table's rows before they are split. The fields are as in a `Subset`."""
+
+    assignment: Assignment
+    y: Numbers
+    rows: pd.DataFrame
+    groups: Indices | None
+    units: Units
+
+    def is_useful(self, part: Indices | Mask) -> bool:
+        """Whether these rows have something to compare."""
+        y, codes = self.y[part], self.units.codes
+        if self.assignment.roles.options:
+            return bool((y != 0.5).any())
+        if self.groups is None and codes is not None and len(np.unique(codes[part])) < 2:
+            return False  # the error is that between two clusters
+        return has_pairs(y, None if self.groups is None else self.groups[part])
+
+
 def read_dataset(
     table: Table, given: Roles, holdout: float, seed: int, test: Table | None = None
 ) -> Dataset:
@@ -75,11 +143,12 @@ def read_dataset(
     assignment, files = assign(table, given), len(table.files)
     if test is not None:
         table = _with_test_rows(table, test, assignment)
-    y = _keep_labelled(table, read_labels(table, assignment.roles))
-    assignment, rows, groups, units = describe_rows(table, assignment, y)
+    labelled = describe_rows(table, assignment, _keep_labelled(table, assignment.roles))
+    assignment, y, rows, groups, units = labelled
     roles, dates = assignment.roles, {}
     if not roles.options and not has_pairs(y, groups):
         raise table.error(f"no group in {quoted(str(roles.group))} has two different labels")
+
     if test is not None:
         is_held = table.origins >= files
         if units.column and table.is_missing(units.column)[is_held].all():
@@ -93,22 +162,16 @@ def read_dataset(
     elif units.are_serial and holdout:
         raise table.error(f"{serial_problem()}. To test on the latest rows, see {argument('time')}")
     else:
-        is_held, repeats = split(table, assignment, y, groups, units, holdout, seed)
-        table.notes += [f"{sentence}." for sentence in advice_on_repeats(repeats)]
+        is_held, repeats = split(table, labelled, holdout, seed)
+        if repeats:
+            table.notes.append(f"{advice_on_repeats(repeats)}.")
         dates = find_dates(table, table.columns) if roles.time is None else {}
 
-    training, held = np.flatnonzero(~is_held), np.flatnonzero(is_held)
-    is_shared = np.zeros(len(y), bool)  # a random split keeps units whole, but no other does
+    is_trained_on = np.zeros(len(y), bool)  # a random split keeps units whole, but no other does
     if units.codes is not None and given.cluster != "":
-        is_shared = np.isin(units.codes, units.codes[training])
-    new = np.flatnonzero(is_held & ~is_shared)
-    if len(held) / 2 <= len(new) < len(held) and _is_useful(roles, y, groups, units, new):
-        table.notes.append(
-            f"Left {counted(len(held) - len(new), 'row')} out of the test, as of a {units.kind} "
-            "that is trained on."
-        )
-        held = new
-    if not all(_is_useful(roles, y, groups, units, at) for at in (training, held)):
+        is_trained_on = np.isin(units.codes, units.codes[~is_held])
+    training, held = np.flatnonzero(~is_held), _tested(table, labelled, is_held, is_trained_on)
+    if not (labelled.is_useful(training) and labelled.is_useful(held)):
         if test is not None:
             needed = "a decided choice" if roles.options else "two different labels to compare"
             needed += ", in two clusters" if units.column and not roles.options else ""
@@ -118,136 +181,23 @@ def read_dataset(
         training, held = np.arange(len(y)), held[:0]
         if holdout > 0:
             table.notes.append(f"There are too few {units.kind}s to hold any out.")
-    encoder, x = encode(table, assignment, Training(training, y, groups))
-    x = x.reshape(len(y), 2, -1) if roles.options else x
+    encoder, x = encode(table, labelled, training)
 
-    def subset(x: Matrix, at: Indices) -> Subset:
+    def subset(at: Indices) -> Subset:
         own_groups, own_units = (None if c is None else c[at] for c in (groups, units.codes))
         own_dates = {name: moments[at] for name, moments in dates.items()}
-        return Subset(x, y[at], own_groups, own_units, rows.iloc[at], own_dates)
+        return Subset(x[at], y[at], own_groups, own_units, rows.iloc[at], own_dates)
 
-    trained, tested = map(subset, _divided(x, training, held), (training, held))
-    shown, are_new = Shown.of(table, encoder.sources), not is_shared[held].any()
-    tested, dependence = (
-        tested if len(held) else None,
-        serial_problem() if units.are_serial else None,
+    return Dataset(
+        training=subset(training),
+        held_out=subset(held) if len(held) else None,
+        encoder=encoder,
+        roles=roles,
+        shown=Shown.of(table, encoder.sources),
+        unit=units.kind,
+        are_units_new=not is_trained_on[held].any(),
+        dependence=serial_problem() if units.are_serial else None,
     )
-    return Dataset(trained, tested, encoder, roles, shown, units.kind, are_new, dependence)
-
-
-def _divided(x: Matrix, training: Indices, held: Indices) -> tuple[Matrix, Matrix]:
-    """x[training] and x[held]. A dense x is overwritten with them, to save a second copy."""
-    if not isinstance(x, np.ndarray):
-        return x[training], x[held]
-    held_rows, first, second = x[held], x[: len(training)], x[len(training) :][: len(held)]
-    # `training` ascends, so each row moves towards the start, over rows that are done with.
-    for rows in row_blocks(first):
-        first[rows] = x.take(training[rows], axis=0)
-    second[:] = held_rows
-    return first, second
-
-
-def read_labels(table: Table, roles: Roles) -> Numbers:
-    """Each row's grade, or the chance of its first option; NaN if it has no label."""
-    label = str(roles.label)
-    if roles.options:
-        return _labels.read_choices(table, label, roles.options, roles.spellings)
-    skip = roles.spellings.skip
-    return _labels.read_grades(table, label, roles.group, roles.order, roles.best, skip)
-
-
-def _keep_labelled(table: Table, y: Numbers) -> Numbers:
-    if unlabelled := np.isnan(y).sum():
-        table.notes.append(f"Skipped {counted(unlabelled, 'row')} with no label.")
-    table.keep(~np.isnan(y))
-    return y[~np.isnan(y)]
-
-
-def describe_rows(
-    table: Table, assignment: Assignment, y: Numbers, scores: Collection[str] = ()
-) -> tuple[Assignment, pd.DataFrame, Indices | None, Units]:
-    """The roles with the cluster, the `rows` of a `Subset`, each one's group, and the units."""
-    roles, rows, groups = assignment.roles, table.locations(), None
-    if roles.id:
-        rows["id"] = table.text(roles.id)
-    if roles.group:
-        rows["group"] = table.names(roles.group)
-        groups = read_groups(table, roles.group, None if roles.options else y)
-    rows["label"] = table.written(str(roles.label)).array
-    explained = {roles.label, roles.group, roles.time, *roles.features, *roles.categorical, *scores}
-    columns = [name for name in table.columns if name not in explained]
-    evidence = OfFeatures(table, assignment, y)
-    units = find_units(table, roles, groups, columns, evidence, assignment.item)
-    assignment = assignment.without(units.column)
-    return assignment._replace(roles=roles._replace(cluster=units.column)), rows, groups, units
-
-
-def split(
-    table: Table,
-    assignment: Assignment,
-    y: Numbers,
-    groups: Indices | None,
-    units: Units,
-    share: float,
-    seed: int,
-) -> tuple[Mask, int]:
-    """Which rows are held out, and how many repeat an earlier one with nothing to tell them apart.
-
-    A row follows its cluster, or else its group, or else its id, or else its features.
-    """
-    roles = assignment.roles
-    if not share:
-        return np.zeros(len(table), bool), 0
-
-    def is_useful(part: Mask) -> bool:
-        return _is_useful(roles, y, groups, units, np.flatnonzero(part))
-
-    keys, lacks_id = np.zeros(len(table), np.uint64), np.ones(len(table), bool)
-    if column := roles.group or assignment.item:
-        keys, lacks_id = name_keys(table, column), np.asarray(table.written(column) == "")
-    if lacks_id.any():
-        keys[lacks_id] = value_keys(table, assignment.columns)[lacks_id]
-    repeats = 0
-    if units.codes is None:
-        keys, repeats = told_apart(keys)[0], count_repeats(keys[lacks_id])
-    keys = split_keys(table, units, keys)
-    return held_out(keys, share, seed, is_useful), repeats
-
-
-def _latest(table: Table, column: str, share: float) -> Mask:
-    """About this share of the rows. Those of one moment stay together."""
-    moments = read_moments(table, column)
-    if len(np.unique(moments[~(is_blank := np.isnan(moments))])) < 2:
-        raise table.error(f"{quoted(column)} needs two different times, for some rows to be later")
-    if is_blank.any():
-        table.notes.append(f"Trained on {counted(is_blank.sum(), 'row')} with no {quoted(column)}.")
-    is_late = moments >= np.nanquantile(moments, 1 - share, method="higher")
-    is_late &= (moments > np.nanmin(moments)) & (share > 0)
-    if is_late.any():
-        first = table.written(column).iloc[np.where(is_late, moments, np.inf).argmin()]
-        table.notes.append(f"Held out the rows from {quoted(first)} on, by {quoted(column)}.")
-    return is_late
-
-
-def advice_on_repeats(repeats: int) -> list[str]:
-    if not repeats:
-        return []
-    return [
-        f"The features of {counted(repeats, 'row')} are those of an earlier one, so deleting or "
-        "reordering rows can move them in or out of the held-out part. To clean such a file and "
-        f"keep a certificate, use {argument('id')} or fit's {argument('test')}"
-    ]
-
-
-def encode(
-    table: Table, assignment: Assignment, training: Training
-) -> tuple[FeatureEncoder, Matrix]:
-    """The features that the training rows define, and their values in every row."""
-    encoder = learn_encoder(table, assignment.sources, training, assignment.roles.categorical)
-    x = encoder(table)
-    warn_of_leaks(table, encoder, x, training.y, training.groups)
-    table.notes.append(_describe(encoder))
-    return encoder, x
 
 
 def _with_test_rows(table: Table, test: Table, assignment: Assignment) -> Table:
@@ -268,18 +218,181 @@ def _with_test_rows(table: Table, test: Table, assignment: Assignment) -> Table:
     return dataclasses.replace(whole, notes=table.notes, warnings=table.warnings)
 
 
-def _is_useful(roles: Roles, y: Numbers, groups: Indices | None, units: Units, at: Indices) -> bool:
+def read_labels(table: Table, roles: Roles) -> Labels:
     if roles.options:
-        return bool((y[at] != 0.5).any())
-    if groups is None and units.codes is not None and len(np.unique(units.codes[at])) < 2:
-        return False  # the error is that between two clusters
-    return has_pairs(y[at], None if groups is None else groups[at])
+        return read_choices(table, roles.label, roles.options, roles.spellings)
+    skip = roles.spellings.skip
+    return read_grades(table, str(roles.label), roles.group, roles.order, roles.best, skip)
 
 
-def _describe(encoder: FeatureEncoder) -> str:
+def _keep_labelled(table: Table, roles: Roles) -> Numbers:
+    """Drop the rows that have no label, and give the labels of the others."""
+    y, meaning = read_labels(table, roles)
+    table.notes.append(meaning)
+    is_labelled = ~np.isnan(y)
+    if unlabelled := np.sum(~is_labelled):
+        table.notes.append(f"Skipped {counted(unlabelled, 'row')} with no label.")
+    table.keep(is_labelled)
+    return y[is_labelled]
+
+
+def describe_rows(
+    table: Table, assignment: Assignment, y: Numbers, scores: Collection[str] = ()
+) -> LabelledRows:
+    """Find the groups and the units. A column that names clusters is then no feature."""
+    roles, rows, groups = assignment.roles, table.locations(), None
+    if roles.id:
+        rows["id"] = table.text(roles.id)
+    if roles.group:
+        rows["group"] = table.names(roles.group)
+        groups = read_groups(table, roles.group, None if roles.options else y)
+    if roles.label:
+        rows["label"] = table.written(roles.label).array
+    elif roles.options:
+        rows["label"] = np.where(y == 1, *roles.options)
+    explained = {roles.label, roles.group, roles.time, *roles.declared, *scores}
+    columns = [name for name in table.columns if name not in explained]
+    dependence = FeatureDependence(table, assignment, y)
+    units = find_units(table, roles, groups, columns, dependence, assignment.item)
+    roles = roles._replace(cluster=units.column)
+    return LabelledRows(
+        assignment.without(units.column)._replace(roles=roles), y, rows, groups, units
+    )
+
+
+def split(table: Table, labelled: LabelledRows, share: float, seed: int) -> tuple[Mask, int]:
+    """Which rows are held out, and how many repeat an earlier one with nothing to tell them apart.
+
+    A row follows its cluster, or else its group, or else its id, or else its features.
+    """
+    assignment, units = labelled.assignment, labelled.units
+    if not share:
+        return np.zeros(len(table), bool), 0
+    keys, lacks_id = np.zeros(len(table), np.uint64), np.ones(len(table), bool)
+    if column := assignment.roles.group or assignment.item:
+        keys, lacks_id = name_keys(table, column), np.asarray(table.written(column) == "")
+    if lacks_id.any():
+        keys[lacks_id] = value_keys(table, assignment.columns)[lacks_id]
+    repeats = 0
+    if units.codes is None:
+        keys, repeats = disambiguate_duplicates(keys), count_repeats(keys[lacks_id])
+    return held_out(split_keys(table, units, keys), share, seed, labelled.is_useful), repeats
+
+
+def advice_on_repeats(repeats: int) -> str:
+    return (
+        f"The features of {counted(repeats, 'row')} are those of an earlier one, so deleting or "
+        "reordering rows can move them in or out of the held-out part. To clean such a file and "
+        f"keep a certificate, use {argument('id')} or fit's {argument('test')}"
+    )
+
+
+def _latest(table: Table, column: str, share: float) -> Mask:
+    """About this share of the rows. Those of one moment stay together."""
+    moments = read_moments(table, column)
+    if len(np.unique(moments[~(is_blank := np.isnan(moments))])) < 2:
+        raise table.error(f"{quoted(column)} needs two different times, for some rows to be later")
+    if is_blank.any():
+        table.notes.append(f"Trained on {counted(is_blank.sum(), 'row')} with no {quoted(column)}.")
+    is_late = moments >= np.nanquantile(moments, 1 - share, method="higher")
+    is_late &= (moments > np.nanmin(moments)) & (share > 0)
+    if is_late.any():
+        first = table.written(column).iloc[np.where(is_late, moments, np.inf).argmin()]
+        table.notes.append(f"Held out the rows from {quoted(first)} on, by {quoted(column)}.")
+    return is_late
+
+
+def _tested(table: Table, labelled: LabelledRows, is_held: Mask, is_trained_on: Mask) -> Indices:
+    """The held-out rows, without those whose unit is trained on, unless they are most of them."""
+    held, new = np.flatnonzero(is_held), np.flatnonzero(is_held & ~is_trained_on)
+    if not (len(held) / 2 <= len(new) < len(held) and labelled.is_useful(new)):
+        return held
+    table.notes.append(
+        f"Left {counted(len(held) - len(new), 'row')} out of the test, as of a "
+        f"{labelled.units.kind} that is trained on."
+    )
+    return new
+
+
+def encode(
+    table: Table, labelled: LabelledRows, training: Indices
+) -> tuple[FeatureEncoder, Matrix]:
+    """The features that the training rows define, and every row's x, as in a `Subset`."""
+    assignment, y, groups = labelled.assignment, labelled.y, labelled.groups
+    roles = assignment.roles
+    encoder = learn_encoder(
+        table, assignment.sources, Training(training, y, groups), roles.categorical
+    )
+    x = encoder(table)
+    table.warnings += _leak_warnings(encoder, x, y, groups)
+    table.notes.append(_describe_features(encoder))
+    return encoder, x.reshape(len(y), 2, -1) if roles.options else x
+
+
+def _describe_features(encoder: FeatureEncoder) -> str:
     count = counted(len(encoder.features), "feature")
     if encoder.columns and encoder.file_width is None:
         count += f" from {listing(column.name for column in encoder.columns)}"
     if texts := [column.name for column in encoder.columns if column.is_one_hot]:
         return f"{count}, with one for each value of {listing(texts)}."
     return f"{count}."
+
+
+def _leak_warnings(
+    encoder: FeatureEncoder, x: Matrix, y: Numbers, groups: Indices | None
+) -> list[str]:
+    """Of the columns that give the label away. x has a row for each label or, for choices, two."""
+    is_ranking = x.shape[0] == len(y)
+    higher, lower = _some_pairs(y, groups) if is_ranking else _some_choices(y)
+    if len(np.union1d(higher, lower)) < _ENOUGH_ROWS or min(len({*higher}), len({*lower})) < 5:
+        return []
+    gaps = sparse.csr_array(x[higher]) - sparse.csr_array(x[lower])
+    # The share of the pairs that each feature orders, in its better direction.
+    shares = np.maximum((gaps > 0).sum(axis=0), (gaps < 0).sum(axis=0)) / len(higher)
+    start, found = 0, {}
+    for column in encoder.columns:
+        name, width = column.sources[0], len(column.features)
+        block, start = slice(start, start + width), start + width
+        found[name] = max(found.get(name, 0), shares[block].max())
+        if is_ranking and 2 < width <= len(y) / 10:  # score each category by its mean label
+            codes = (x[:, block] @ np.arange(1, width + 1)).astype(int)
+            means = np.bincount(codes, y) / np.maximum(np.bincount(codes), 1)
+            found[name] = np.mean(means[codes[higher]] > means[codes[lower]])
+    found = found or {encoder.features[shares.argmax()]: shares.max()}
+
+    def warning(name: str) -> str:
+        advice = f"give {argument('ignore', name)}" if encoder.columns else "remove it"
+        return (
+            f"{quoted(name)} alone orders {found[name]:.1%} of the pairs. If it follows from the "
+            f"label or from the order of the rows, the result is too good to be true: {advice}"
+        )
+
+    return [warning(name) for name, share in found.items() if share >= _NEARLY_ALL][:3]
+
+
+def too_good(name: str, in_order: float, rows: int) -> list[str]:
+    """A warning if scores put nearly all the pairs of many rows in order."""
+    if in_order < _NEARLY_ALL or rows < _ENOUGH_ROWS:
+        return []
+    return [
+        f"{name} orders {in_order:.1%} of the held-out pairs. So good a result often comes from "
+        "something that gives the label away, which no certificate can detect"
+    ]
+
+
+def _some_pairs(y: Numbers, groups: Indices | None) -> tuple[Indices, Indices]:
+    """Some random pairs of comparable rows: those with the higher label, and the others."""
+    groups = np.zeros(len(y), int) if groups is None else groups
+    rng, order, sizes = np.random.default_rng(0), np.argsort(groups), np.bincount(groups)
+    first = rng.integers(len(y), size=min(_DRAWS, 200 * len(y)))
+    starts = (np.cumsum(sizes) - sizes)[groups[first]]
+    second = order[starts + rng.integers(sizes[groups[first]])]
+    first, second = (rows[y[first] != y[second]][:_PAIRS] for rows in (first, second))
+    is_higher = y[first] > y[second]
+    return np.where(is_higher, first, second), np.where(is_higher, second, first)
+
+
+def _some_choices(y: Numbers) -> tuple[Indices, Indices]:
+    """The rows of x of some chosen options, and of the options that they beat."""
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(y != 0.5))[:_PAIRS]
+    return 2 * rows + (y[rows] < 0.5), 2 * rows + (y[rows] > 0.5)

@@ -1,17 +1,78 @@
-"""Which columns of a file of votes hold what."""
+"""Which columns of a file of votes hold what.
 
+`find_layout` completes what the user said, by the first of these that fits the file:
+
+1. a matrix of all items against all;
+2. one of the `LAYOUTS`;
+3. rankings, with the columns of `_RANKINGS`;
+4. two sides that are marked as in `_MARKS`, such as player_1 and player_2, beside a usual outcome.
+
+To add a layout, add an entry to `LAYOUTS`, and a row of that name to the table of layouts in
+docs/command-line.md. tests/io/test_votes.py then reads a made-up file in it.
+"""
+
+import dataclasses
 import itertools
+import re
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from pacpair._apps.tables._cells import joined, of_text
+from pacpair._apps.tables._labels import Spellings
+from pacpair._apps.tables._patterns import is_counter, whole_numbers
 from pacpair._apps.tables._syntax import argument, arguments
-from pacpair._apps.tables._table import Table
-from pacpair._apps.tables._words import listing
+from pacpair._apps.tables._table import Indices, Table
+from pacpair._apps.tables._words import listing, normalise, quoted
 
-_VOTERS = ["voter", "worker", "judge", "annotator", "rater", "user"]
-_VOTERS += [f"{name}_id" for name in _VOTERS]
-_USUAL = {"voter": _VOTERS, "counts": ["count"], "id": ["id", "question_id"]}
-_CLUSTERS = ["prompt_id", "question_id", "prompt", "question", "instruction", "game_id", "match_id"]
+
+class Layout(NamedTuple):
+    """The columns in which some tool writes its votes. They match in any case and spacing.
+
+    Attributes:
+        first, second: the names of the two items.
+        winner, scores, wins: one of these holds the outcome. A `winner` may be the column `first`.
+        home: whether the first item has an advantage. None leaves that to the votes.
+        spellings: the tool's words for wins and ties in `winner`, beside the usual ones.
+    """
+
+    first: str
+    second: str
+    winner: str | None = None
+    scores: tuple[str, str] | None = None
+    wins: tuple[str, str] | None = None
+    home: bool | None = None
+    spellings: Spellings = Spellings()
+
+    def as_columns(self) -> "VoteColumns":
+        first, second, winner, scores, wins, home, _ = self
+        return VoteColumns(first, second, winner, scores, wins=wins, home=home)
+
+
+# The first that fits is taken.
+LAYOUTS = {
+    "arena battles": Layout("model_a", "model_b", winner="winner"),
+    "evalica": Layout("left", "right", winner="winner"),
+    "crowd-kit": Layout("left", "right", winner="label"),
+    "match results": Layout(
+        "home_team", "away_team", scores=("home_score", "away_score"), home=True
+    ),
+    "football-data": Layout("HomeTeam", "AwayTeam", scores=("FTHG", "FTAG"), home=True),
+    "plain": Layout("first", "second", winner="winner"),
+    "winners": Layout("winner", "loser", winner="winner"),
+    "AlpacaEval": Layout(
+        "generator_1",
+        "generator_2",
+        winner="preference",
+        spellings=Spellings(first_wins=["1"], second_wins=["2"], tie=["0"]),
+    ),
+}
+_WITHOUT_HEADER = Layout("1", "2", winner="3")
+
+# The usual names of each role's column, in a file of rankings.
 _RANKINGS = {
     "ranking": ["race", "race_id", "ballot", "ballot_id", "ranking_id", "heat", "game", "game_id"],
     "item": ["item", "name", "player", "driver", "runner", "candidate", "team", "model"],
@@ -19,6 +80,33 @@ _RANKINGS = {
 }
 _ONLY_FOR_PAIRS = ("first", "second", "winner", "scores", "wins", "voter", "neutral", "home")
 _ONLY_FOR_PAIRS += ("cluster", "covariate", "venue")
+
+# The marks of two sides, and the words that they are joined to.
+_MARKS = [("a", "b"), ("1", "2"), ("home", "away"), ("left", "right"), ("first", "second")]
+_MARKS += [("white", "black"), ("winner", "loser"), ("winning", "losing"), ("w", "l")]
+_ITEM_STEMS = ("name", "team", "player", "model", "item", "option", "teamid", "id")
+_WINS_STEMS = ("winner_model", "wins", "votes", "winner")
+_SCORE_STEMS = ("score", "goals", "points", "pts")
+_OUTCOMES = ("winner", "result", "outcome", "ft", "score", "chance_first")
+
+# The usual names of the optional roles' columns, in any layout.
+_VOTERS = ["voter", "worker", "judge", "annotator", "rater", "user"]
+_VOTERS += [f"{name}_id" for name in _VOTERS]
+_USUAL = {"voter": _VOTERS, "counts": ["count"], "id": ["id", "question_id"]}
+_CLUSTERS = ["prompt_id", "question_id", "prompt", "question", "instruction", "game_id", "match_id"]
+_TIES = ("ties", "draws", "tie", "draw", "winner_tie", "n_ties", "n_draws", "tied", "drawn")
+
+# What the name of a column of numbers says that they are.
+_WINS_NAME = re.compile(
+    r"(?:^|[_.])(?:wins|votes|counts?|n|tally|preferred|chosen)(?:[_.\d]|[ab]$|$)"
+)
+_COUNT_NAME = re.compile(r"n|counts|freq|frequency|times|tally|(?:n_|num_)?votes")
+_SCORE_NAME = re.compile(r"score|goal|point|pts|runs|^ft|^[ha]g$")
+_PLACE_NAME = re.compile(r"(?:^|[_.])(?:place|position|pos|rank|time|seconds)(?:[_.\d]|$)")
+_MANY_VOTES = 20  # on one pair
+
+VENUES = {"h": 1, "home": 1, "a": -1, "away": -1, "n": 0, "neutral": 0}
+_TOTALS = ("all", "total", "totals", "sum", "grand_total")
 
 
 class VoteColumns(NamedTuple):
@@ -80,51 +168,39 @@ class VoteColumns(NamedTuple):
         return {role: name for role, name in roles.items() if name and isinstance(name, str)}
 
 
-_LAYOUTS = [
-    VoteColumns("model_a", "model_b", "winner"),  # arena battles
-    VoteColumns("left", "right", "winner"),  # evalica
-    VoteColumns("left", "right", "label"),  # crowd-kit
-    VoteColumns("home_team", "away_team", scores=("home_score", "away_score"), home=True),
-    VoteColumns("HomeTeam", "AwayTeam", scores=("FTHG", "FTAG"), home=True),
-    VoteColumns("first", "second", "winner"),
-    VoteColumns("winner", "loser", "winner"),
-]
-# Further layouts are put together from the marks of two sides, and the usual words beside them.
-_MARKS = [("a", "b"), ("1", "2"), ("home", "away"), ("left", "right"), ("first", "second")]
-_MARKS += [("white", "black"), ("winner", "loser"), ("winning", "losing"), ("w", "l")]
-_ITEMS = ("name", "team", "player", "model", "item", "option", "teamid", "id", "")
-_OUTCOMES = ("winner", "result", "outcome", "ft", "score", "chance_first")
-_WINS = ("winner_model", "wins", "votes", "winner")
-_SCORES = ("score", "goals", "points", "pts")
+def find_layout(table: Table, given: VoteColumns) -> tuple[Table, VoteColumns]:
+    """The table, with a row for each cell if it was a matrix, and the roles of its columns."""
+    if not (given.is_of_pairs or given.wins) and (unfolded := _unfold_matrix(table)):
+        table, of_matrix = unfolded
+        given = given._replace(**of_matrix.single_columns)
+    layout = match_layout(table, given)
+    if not layout.ranking:
+        layout = _settle_scores(table, layout, is_counted=given.counts is not None)
+    if not (layout.ranking or layout.home or given.home is False):
+        layout = _settle_venue(table, layout)
+    return table, layout
 
 
-def complete(table: Table, given: VoteColumns) -> VoteColumns:
-    """The first known layout that `given` completes, with columns named as the table names them."""
+def match_layout(table: Table, given: VoteColumns) -> VoteColumns:
+    """By the columns' names alone: the first layout that fits, under the table's own names."""
     outcome = f"{argument('winner')}, {argument('scores')} or {argument('wins')}"
     if sum(map(bool, outcomes := (given.winner, given.scores, given.wins))) > 1:
         raise ValueError(f"give only one of {outcome}")
     if given.advantage and (given.neutral or given.home is False):
         other = argument("neutral") if given.neutral else argument("home", False)
         raise ValueError(f"{argument('venue')} and {other} contradict each other")
-    stated = {
-        role: value for role, value in _named(table, given)._asdict().items() if value is not None
-    }
-    if any(outcomes):
-        stated = {"winner": None, "scores": None, "wins": None} | stated
-    # Named sides play at home only if told to.
-    if given.neutral or given.advantage or (given.first and given.second):
-        stated.setdefault("home", bool(given.neutral or given.advantage))
-
+    given = _named(table, given)
     if given.ranking or given.item or given.place or given.best or given.unranked:
         return _of_rankings(table, given)
 
-    is_bare = not table.has_header and len(table.columns) == 3
-    known = [*_LAYOUTS, VoteColumns("1", "2", "3")] if is_bare else _LAYOUTS
-    if layout := _first_fit(table, known, stated):
+    known = [*LAYOUTS.values()]
+    if not table.has_header and len(table.columns) == 3:
+        known.append(_WITHOUT_HEADER)
+    if layout := _first_fit(table, known, given):
         return layout
     if not given.is_of_pairs and all(map(table.first_of, _RANKINGS.values())):
         return _of_rankings(table, given)
-    if layout := _first_fit(table, _marked_layouts(table, given), stated):
+    if layout := _first_fit(table, _marked_layouts(table, given), given):
         return layout
     sides = arguments("first", "second")
     needs = [] if given.first and given.second else [f"the items with {sides}"]
@@ -136,18 +212,23 @@ def complete(table: Table, given: VoteColumns) -> VoteColumns:
     )
 
 
-def _first_fit(
-    table: Table, layouts: Iterable[VoteColumns], stated: dict[str, Any]
-) -> VoteColumns | None:
+def _first_fit(table: Table, layouts: Iterable[Layout], given: VoteColumns) -> VoteColumns | None:
+    """The first whose columns the table has, once those that the user named replace its own."""
+    stated = {role: value for role, value in given._asdict().items() if value is not None}
+    if given.winner or given.scores or given.wins:
+        stated = {"winner": None, "scores": None, "wins": None} | stated
+    # Named sides play at home only if told to.
+    if given.neutral or given.advantage or (given.first and given.second):
+        stated.setdefault("home", bool(given.neutral or given.advantage))
     for known in layouts:
-        layout = known._replace(**stated)
+        layout = known.as_columns()._replace(**stated)
         needed = (layout.first, layout.second, *(layout.scores or layout.wins or [layout.winner]))
         if all(name and table.first_of([name]) for name in needed):
             return _with_usual_columns(table, _named(table, layout))
     return None
 
 
-def _marked_layouts(table: Table, given: VoteColumns) -> Iterator[VoteColumns]:
+def _marked_layouts(table: Table, given: VoteColumns) -> Iterator[Layout]:
     """Such as player_1, player_2, wins_1 and wins_2, or winner_name and loser_name."""
 
     def pairs(stems: Iterable[str], marks: tuple[str, str]) -> Iterator[tuple[str, str]]:
@@ -156,21 +237,22 @@ def _marked_layouts(table: Table, given: VoteColumns) -> Iterator[VoteColumns]:
             if first and second:
                 yield first, second
 
+    named = given.sides if given.first and given.second else None
     for marks in _MARKS:
-        named = [(given.first, given.second)] if given.first and given.second else []
-        for first, second in named or pairs(_ITEMS[:-1] if len(marks[0]) == 1 else _ITEMS, marks):
-            sides = VoteColumns(first, second, home=True if marks[0] == "home" else None)
-            if marks[0] in ("winner", "winning", "w"):
-                if (first, second) in pairs(_ITEMS, marks):
-                    yield sides._replace(winner=first)
+        # A word such as white is a side by itself. A letter is one only if the user says so.
+        stems = (*_ITEM_STEMS, "") if named or len(marks[0]) > 1 else _ITEM_STEMS
+        for first, second in pairs(stems, marks):
+            if named and named != (first, second):
                 continue
-            if named and (first, second) not in pairs(_ITEMS, marks):
+            sides = Layout(first, second, home=True if marks[0] == "home" else None)
+            if marks[0] in ("winner", "winning", "w"):
+                yield sides._replace(winner=first)
                 continue
             yield sides  # in case the outcome was given
-            yield from (sides._replace(scores=pair) for pair in pairs(_SCORES, marks))
+            yield from (sides._replace(scores=pair) for pair in pairs(_SCORE_STEMS, marks))
             if marks[0] == "home":
                 yield sides._replace(scores=("HG", "AG"))
-            yield from (sides._replace(wins=pair) for pair in pairs(_WINS, marks))
+            yield from (sides._replace(wins=pair) for pair in pairs(_WINS_STEMS, marks))
             yield from (sides._replace(winner=name) for name in _OUTCOMES)
 
 
@@ -203,6 +285,7 @@ def _with_usual_columns(table: Table, layout: VoteColumns) -> VoteColumns:
 
 
 def _named(table: Table, layout: VoteColumns) -> VoteColumns:
+    """With each column spelled as the table spells it."""
     named = {k: table.column(v) for k, v in layout.single_columns.items()}
     scores, wins = (
         pair and tuple(map(table.column, pair)) for pair in (layout.scores, layout.wins)
@@ -211,6 +294,180 @@ def _named(table: Table, layout: VoteColumns) -> VoteColumns:
 
 
 def usual_sides(table: Table) -> tuple[str, str] | None:
-    """The two columns that some known layout takes for the items' names."""
-    found = ([table.first_of([side]) for side in layout.sides] for layout in _LAYOUTS)
-    return next(((first, second) for first, second in found if first and second), None)
+    """The two columns that one of the `LAYOUTS` takes for the items' names."""
+    for known in LAYOUTS.values():
+        first, second = table.first_of([known.first]), table.first_of([known.second])
+        if first and second:
+            return first, second
+    return None
+
+
+def usual_spellings(table: Table, layout: VoteColumns) -> Spellings:
+    """The words that these columns suggest: the sides' names, and those of a layout with them."""
+    columns = [normalise(name) for name in (*layout.sides, str(layout.winner))]
+    own = Spellings()
+    for known in LAYOUTS.values():
+        if columns == [normalise(name) for name in (known.first, known.second, str(known.winner))]:
+            own = known.spellings
+    # Numbers that never pass 1 may be chances, or 1 and 0 for yes and no, whatever the layout.
+    if "2" in own.second_wins and not (table.parse(str(layout.winner))[0] > 1).any():
+        own = Spellings()
+    first, second = layout.sides
+    return own._replace(first_wins=[first, *own.first_wins], second_wins=[second, *own.second_wins])
+
+
+def ties_column(table: Table) -> str | None:
+    return table.first_of(_TIES)
+
+
+def unused_columns(table: Table, layout: VoteColumns) -> list[str]:
+    implied = [layout.home and table.first_of(["neutral"]), layout.wins and ties_column(table)]
+    return [name for name in table.columns if name not in (*layout.columns, *implied)]
+
+
+def _settle_scores(table: Table, layout: VoteColumns, is_counted: bool) -> VoteColumns:
+    """Scores that tally votes become `wins`. `is_counted` says that the user gave the counts."""
+    if not layout.scores:
+        return layout
+    names = [*map(normalise, layout.scores)]
+    if all(map(_PLACE_NAME.search, names)):
+        table.warnings.append(
+            f"the higher of {listing(layout.scores)} wins; if the lower should, swap the two in "
+            f"{argument('scores')}"
+        )
+    if is_counted or layout.counts or any(map(_SCORE_NAME.search, names)):
+        return layout
+    first, second = (whole_numbers(table, name) for name in layout.scores)
+    if first is None or second is None or np.nanmin([first, second]) < 0:
+        return layout
+    is_named, is_once = (
+        all(map(_WINS_NAME.search, names)),
+        _are_distinct(_pair_codes(table, layout)),
+    )
+    if is_named and is_once:
+        return layout._replace(scores=None, wins=layout.scores)
+    if is_named or (is_once and np.nanmedian(first + second) >= _MANY_VOTES):
+        table.warnings.append(
+            f"each row is one vote, for the higher of {listing(layout.scores)}. If they count "
+            f"votes, give {argument('wins', layout.scores)}; if not, {argument('count', '')}"
+        )
+    return layout
+
+
+def _settle_venue(table: Table, layout: VoteColumns) -> VoteColumns:
+    """A column of H, A and N is the winner's venue. In other layouts it may mean something else."""
+    for name in unused_columns(table, layout):
+        cells = table.cells[name]
+        if not cells.is_text or cells.values[0].as_py().lower() not in VENUES:
+            continue
+        venues = {VENUES.get(word) for word in pd.unique(table.normalised(name))}
+        if venues in ({1, -1}, {1, -1, 0}):
+            if layout.winner == layout.first:
+                return layout._replace(advantage=name, home=True)
+            table.warnings.append(
+                f"{quoted(name)} may say whether the first item was at home. If so, give "
+                f"{argument('venue', name)}; if not, {argument('home', False)}"
+            )
+    return layout
+
+
+def find_counts(table: Table, layout: VoteColumns) -> str | None:
+    """A whole number that is named as a count, where each outcome of each pair has one row.
+
+    With only one of those two signs, the file might be read either way, so it is refused.
+    """
+    pairs, unused = _pair_codes(table, layout), unused_columns(table, layout)
+    outcomes = table.codes(layout.winner) if layout.winner else np.zeros(len(table), int)
+    is_summed = _are_distinct(pairs * (outcomes.max() + 1) + outcomes)
+    is_evident = is_summed and len(unused) == 1 and len(np.unique(pairs)) <= 0.6 * len(table)
+    for name in unused:
+        key = normalise(name)
+        is_named = _COUNT_NAME.fullmatch(key)
+        counts = whole_numbers(table, name) if is_named or is_evident or key == "weight" else None
+        if counts is None or not counts.min() >= 0 or key in map(normalise, layout.covariates):
+            continue
+        if is_named and is_summed:
+            return name
+        if counts.min() < counts.max() and not is_counter(table, name):
+            raise table.error(
+                f"{quoted(name)} may count the votes of each row. If so, give "
+                f"{argument('count', name)}; if not, {argument('count', '')}"
+            )
+    return None
+
+
+def _pair_codes(table: Table, layout: VoteColumns) -> Indices:
+    first, second = map(table.codes, layout.sides)
+    return first * (second.max() + 1) + second
+
+
+def _are_distinct(codes: Indices) -> bool:
+    return len(np.unique(codes)) == len(codes)
+
+
+def _unfold_matrix(table: Table) -> tuple[Table, VoteColumns] | None:
+    """If the rows and columns have the same names: a table with a row for each filled cell."""
+    if not (size := _size_of_matrix(table)):
+        return None
+    corner, *columns = table.columns[: size + 1]
+    places = {name: place for place, name in enumerate(table.normalised(corner)[:size])}
+    rows = np.tile(np.arange(size), size)
+    rivals = np.repeat([places[normalise(name)] for name in columns], size)
+    names = table.cells[corner]
+    cells = {
+        "first": names.take(rows),
+        "second": names.take(rivals),
+        "cell": joined([table.cells[name].take(np.arange(size)) for name in columns]),
+    }
+    pairs = dataclasses.replace(
+        table, cells=cells, origins=table.origins[rows], lines=table.lines[rows]
+    )
+    is_filled = (rows != rivals) & ~pairs.is_missing("cell")
+    if not is_filled.any():
+        raise table.error("the matrix has no result")
+    pairs.keep(is_filled)
+    if size < max(len(table), len(table.columns) - 1):
+        table.notes.append("Skipped the matrix's totals.")
+    if not pairs.is_numeric("cell"):
+        table.notes.append("Each cell is the result of its row's item against its column's.")
+        return pairs, VoteColumns("first", "second", "cell")
+
+    if len(np.unique((rows < rivals)[is_filled])) == 1:
+        raise table.error(
+            "half of the matrix is empty. Fill both halves with the wins of each row's item over "
+            "each column's, or its chances, and write 0 where it never won"
+        )
+    are_losers = normalise(corner) == "loser"  # as pandas.crosstab(loser, winner) writes it
+    counted = "losses of its row's item to" if are_losers else "wins of its row's item over"
+    table.notes.append(f"Each cell counts the {counted} its column's.")
+    winners = of_text(["second" if are_losers else "first"] * len(pairs))
+    pairs.set_columns(pairs.cells | {"winner": winners})
+    return pairs, VoteColumns("first", "second", "winner", counts="cell")
+
+
+def _size_of_matrix(table: Table) -> int | None:
+    """How many items name both a row and a column, if all else is a row or column of totals."""
+    corner, *columns = table.columns
+    size = min(len(table), len(columns))
+    if not table.has_header or size < 2 or abs(len(table) - len(columns)) > 1:
+        return None
+    down, across = [*table.normalised(corner)], [*map(normalise, columns)]
+    if len({*down} & {*across}) < size - 1:
+        return None
+    cells = np.nan_to_num(np.column_stack([table.parse(name)[0] for name in columns]))
+    if len(down) == len(across) and down[-1] == across[-1]:
+        # The last name is an item's unless two signs agree. No item beats itself.
+        signs = [down[-1] in _TOTALS, cells[-1, -1] > 0, _are_totals(cells, size - 1)]
+        size -= sum(signs) >= 2
+    elif {*down} != {*across}:
+        size -= len(down) == len(across)
+        if not _are_totals(cells, size):
+            return None
+    is_square = len({*down[:size]}) == size > 1 and {*down[:size]} == {*across[:size]}
+    return int(size) if is_square else None
+
+
+def _are_totals(cells: Float[np.ndarray, "rows columns"], size: int) -> bool:
+    """Whether the row and the column after the first `size`, if there are any, hold their sums."""
+    inner, right, below = cells[:size, :size], cells[:size, size:].T, cells[size:, :size]
+    return np.allclose(right, inner.sum(axis=1)) and np.allclose(below, inner.sum(axis=0))

@@ -7,16 +7,15 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from pacpair._apps.tables._cells import of_text, sample
-from pacpair._apps.tables._labels import pair_columns
-from pacpair._apps.tables._outcomes import Spellings, read_outcomes, tally
+from pacpair._apps.tables._labels import Spellings, describe_outcomes, pair_columns, read_outcomes
+from pacpair._apps.tables._layouts import ties_column
 from pacpair._apps.tables._syntax import argument
 from pacpair._apps.tables._table import Indices, Numbers, Table, Texts
-from pacpair._apps.tables._tallies import ties_column
 from pacpair._apps.tables._words import counted, listing, normalise, quoted
 
 _RANKED = [("chosen", "rejected"), ("chosen_response", "rejected_response")]
@@ -62,8 +61,16 @@ class Ballots(NamedTuple):
     voters: Texts
     y: Numbers
 
+    def of_rows(self, kept: Indices) -> "Ballots":
+        """The votes on these rows, which ascend, and are then numbered from 0."""
+        is_kept = np.isin(self.rows, kept)
+        rows = np.searchsorted(kept, self.rows[is_kept])
+        return Ballots(rows, self.voters[is_kept], self.y[is_kept])
 
-def find_sides(table: Table, first: str | None, second: str | None, label: Any) -> Sides | None:
+
+def find_sides(
+    table: Table, first: str | None, second: str | None, label: str | None
+) -> Sides | None:
     """The columns of two replies, if the table has them. Short names are no replies."""
     if first and second:
         names = table.column(first), table.column(second)
@@ -82,11 +89,11 @@ def find_sides(table: Table, first: str | None, second: str | None, label: Any) 
     return None
 
 
-def _is_text(table: Table, names: Any) -> bool:
+def _is_text(table: Table, names: Sequence[str]) -> bool:
     return not any(map(table.is_numeric, names))
 
 
-def _are_prose(table: Table, names: Any) -> bool:
+def _are_prose(table: Table, names: Sequence[str]) -> bool:
     cells = sample([table.cells[name].text[:200] for name in names])
     is_long = (cells.str.count(r"\s+") >= _WORDS_IN_A_NAME) | (cells.str.len() > 60)
     return bool((is_long | cells.str.startswith("[")).mean() > 0.5)
@@ -121,7 +128,7 @@ def read_preferences(
     if len(rows) > len(table):
         outcome += f", as lists of {counted(len(rows), 'vote')}"
     if not sides.is_ranked:
-        outcome += f": {tally(y[~np.isnan(y)])}"
+        outcome += f": {describe_outcomes(y[~np.isnan(y)])}"
     table.notes.append(f"Two replies in {listing(sides.columns)}; {outcome}.")
     return y, _ballots(table, voter, rows, votes)
 
@@ -144,10 +151,10 @@ def _usual(sides: Sides) -> Spellings:
     return Spellings(*map(words, sides.columns, sides.marks or ("", "")))
 
 
-def _named_sides(table: Table) -> Any:
+def _named_sides(table: Table) -> tuple[str, str] | None:
     """The columns of the authors' names, by which a vote may say who won."""
-    found = [table.first_of([name]) for name in ("model_a", "model_b")]
-    return tuple(found) if all(found) else None
+    first, second = table.first_of(["model_a"]), table.first_of(["model_b"])
+    return (first, second) if first and second else None
 
 
 def _one_per_vote(table: Table, column: str) -> tuple[Indices, Table]:
@@ -224,7 +231,8 @@ def split_replies(prompt: Sequence[str], first: str, second: str) -> tuple[str, 
     ('Human: Hi\\n\\nAssistant:', 'No', 'Nobody')
     """
     a, b = [*_turns(first)], [*_turns(second)]
-    shared = [turn for turn, _ in itertools.takewhile(_are_equal, zip(a, b, strict=False))]
+    equal = itertools.takewhile(lambda both: both[0] == both[1], zip(a, b, strict=False))
+    shared = [turn for turn, _ in equal]
     if len(shared) == min(len(a), len(b)) and shared and not shared[-1][0]:
         shared = shared[:-1]  # a text's own last answer is never its prompt
     # Texts that open differently, as with two system prompts, still have their questions.
@@ -241,12 +249,8 @@ def split_replies(prompt: Sequence[str], first: str, second: str) -> tuple[str, 
     return "\n\n".join(filter(None, given + opening)), first, second
 
 
-def _are_equal(turns: tuple[Any, Any]) -> bool:
-    return turns[0] == turns[1]
-
-
 def _turns(cell: str) -> Iterator[tuple[bool, str]]:
-    """Of a text or a list of messages: whether each turn is the asker's, and its words."""
+    """For each turn of a text or a list of messages, whether it is the asker's, and its words."""
     parts = _as_list(cell)
     if not all(part is None or isinstance(part, str) or _is_message(part) for part in parts):
         parts = [cell]  # an answer that is itself a list
@@ -255,14 +259,14 @@ def _turns(cell: str) -> Iterator[tuple[bool, str]]:
             role = str(part.get("role", part.get("from"))).lower()
             yield role in _ASKERS, _words(part)
         else:
-            yield False, (part or "").strip()
+            yield False, _words(part)
 
 
-def _is_message(part: Any) -> bool:
+def _is_message(part: object) -> bool:
     return isinstance(part, dict) and bool({"role", "from"} & part.keys())
 
 
-def _words(content: Any) -> str:
+def _words(content: object) -> str:
     """All that a message says: its text, or the text, tool calls and images of its parts."""
     if isinstance(content, list):
         return "\n".join(filter(None, map(_words, content)))
@@ -273,7 +277,7 @@ def _words(content: Any) -> str:
     return "\n".join(filter(None, texts + others))
 
 
-def _spelled(value: Any) -> str:
+def _spelled(value: object) -> str:
     """Nested values as text, without the empty fields that Parquet adds."""
     if isinstance(value, dict):
         fields = ((key, _spelled(each)) for key, each in sorted(value.items()))
@@ -283,7 +287,7 @@ def _spelled(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def _as_list(cell: str) -> list[Any]:
+def _as_list(cell: str) -> list[object]:
     """The list that a cell holds, in JSON's notation or Python's, or else the cell alone."""
     if cell.startswith(("[", "{")) and cell.endswith(("]", "}")):
         for parse in (json.loads, ast.literal_eval):

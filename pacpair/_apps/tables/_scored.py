@@ -2,22 +2,24 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from pacpair._apps.tables._amounts import read_quantities
 from pacpair._apps.tables._dates import find_dates
-from pacpair._apps.tables._dependence import Measures, name_classes
-from pacpair._apps.tables._evidence import OfErrors
-from pacpair._apps.tables._groups import read_groups
 from pacpair._apps.tables._labels import read_grades, says_two_classes
-from pacpair._apps.tables._patterns import refuse_counts
-from pacpair._apps.tables._roles import GROUPS, Roles, has_pairs
+from pacpair._apps.tables._patterns import (
+    Measures,
+    are_classes_renamed,
+    case_counts_error,
+    find_case_counts,
+)
+from pacpair._apps.tables._roles import GROUPS, Roles, has_pairs, read_groups
 from pacpair._apps.tables._syntax import argument
 from pacpair._apps.tables._table import Indices, Mask, Numbers, Table
-from pacpair._apps.tables._units import Units, find_units, serial_problem
+from pacpair._apps.tables._units import ErrorDependence, Units, find_units, serial_problem
 from pacpair._apps.tables._words import NO_VALUE, counted, listing, normalise, quoted
 from pacpair.metrics import item_misrankings
 
@@ -69,10 +71,8 @@ def read_scored(table: Table, given: Roles, scores: Sequence[str]) -> Scored:
         )
     others = [name for name in table.columns if name not in used]
     _refuse_training_rows(table, others)
-    if given.cluster is None:
-        refuse_counts(
-            table, used[0], others, [*used[1:], *others], lambda _: argument("cluster", "")
-        )
+    if given.cluster is None and (counts := find_case_counts(table, others, [*used, *others])):
+        raise case_counts_error(table, counts, argument("cluster", ""))
 
     if not label:
         labels, values = np.zeros(len(table)), _read_results(table, scores, given.label is None)
@@ -81,7 +81,9 @@ def read_scored(table: Table, given: Roles, scores: Sequence[str]) -> Scored:
     elif measure == "misclassification":
         labels, values = _read_classes(table, label, scores, given.spellings.skip)
     else:
-        labels = read_grades(table, label, group, given.order, given.best, given.spellings.skip)
+        skip = given.spellings.skip
+        labels, meaning = read_grades(table, label, group, given.order, given.best, skip)
+        table.notes.append(meaning)
         values = {name: _read_scores(table, name, given.order) for name in scores}
     is_kept, unlabelled, unscored = _keep_complete(table, labels, values)
     labels, values = labels[is_kept], {name: each[is_kept] for name, each in values.items()}
@@ -97,7 +99,7 @@ def read_scored(table: Table, given: Roles, scores: Sequence[str]) -> Scored:
             raise table.error(f"no group in {quoted(str(group))} has two different labels")
     elif measure == "misclassification":
         classes = labels.astype(int)
-        others = [name for name in others if not name_classes(table.codes(name), classes)]
+        others = [name for name in others if not are_classes_renamed(table.codes(name), classes)]
 
     def influences() -> Measures:
         is_ranking = measure == "misranking"
@@ -105,9 +107,8 @@ def read_scored(table: Table, given: Roles, scores: Sequence[str]) -> Scored:
         return np.column_stack([*found, *np.diff(found, axis=0)])
 
     roles = given._replace(label=label or None, group=group or None)
-    units = find_units(
-        table, roles, groups, others, OfErrors(table, values, others, labels, influences)
-    )
+    dependence = ErrorDependence(table, values, others, labels, influences)
+    units = find_units(table, roles, groups, others, dependence)
     if units.are_serial:
         raise table.error(serial_problem())
     if label and measure == "misranking" and says_two_classes(table.written(label), given.order):
@@ -181,11 +182,11 @@ def _read_classes(
                 f"{argument('categorical')} needs predicted classes, written as the label is"
             )
         wrong[name] = np.where(predicted == "", np.nan, predicted != classes)
-    _refuse_telling_blanks(table, pd.DataFrame(wrong)[classes != ""])
+    _refuse_telling_blanks(table, pd.DataFrame(wrong).loc[classes != ""])
     return np.where(classes == "", np.nan, pd.factorize(classes)[0]), wrong
 
 
-def _refuse_telling_blanks(table: Table, losses: Any) -> None:
+def _refuse_telling_blanks(table: Table, losses: pd.DataFrame) -> None:
     """A model must not win by leaving its hard rows blank."""
     gaps = [np.diff(each.mean()) for each in (losses.dropna(), losses.fillna(1))]
     if (gaps[0] * gaps[1] < 0).any():

@@ -1,16 +1,18 @@
-"""Which rows are held out. Each row decides for itself, so cleaning a file moves no other row."""
+"""Which rows are held out. Each row decides for itself, so cleaning a file moves no other row.
+
+A row's side follows from the seed and its key: a hash of its name, or else of its values. Any
+change to a key moves rows of users' files between the parts, and so voids their certificates.
+"""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import UInt64
 
 from pacpair._apps.tables._dates import has_dates, read_days
-from pacpair._apps.tables._features import row_blocks
 from pacpair._apps.tables._numbers import MISSING
-from pacpair._apps.tables._table import Indices, Mask, Numbers, Table, Texts
+from pacpair._apps.tables._table import Mask, Numbers, Table, Texts
 from pacpair._apps.tables._words import normalise
 
 Keys = UInt64[np.ndarray, " rows"]
@@ -34,7 +36,7 @@ def held_out(
 
 
 def name_keys(table: Table, column: str) -> Keys:
-    """Of ids or groups. A spreadsheet or pandas may save 007 as 7, and 7 as 7.0."""
+    """The keys of ids or groups. A spreadsheet or pandas may save 007 as 7, and 7 as 7.0."""
     names = table.written(column).str.lower()
     if column == table.added:  # the side file's path is no part of a group's number
         names = names.str.replace("^.*:", "", regex=True)
@@ -47,35 +49,35 @@ def text_keys(texts: Texts | Sequence[str]) -> Keys:
 
 
 def value_keys(table: Table, columns: Sequence[str]) -> Keys:
-    """Equal for rows with equal values, in whatever format and order the columns were saved."""
+    """Equal for rows with equal values, in whatever format and order the columns were saved.
+
+    It is Σ hash(column's name, value). pandas' hash of a row would depend on the columns' order
+    and types.
+    """
     if (x := table.sparse) is not None:
         terms = hashed(_number_keys(x.data) ^ hashed(x.indices.astype(np.uint64))) * (x.data != 0)
         return np.diff(np.cumulative_sum(terms, include_initial=True)[x.indptr])
     keys = np.zeros(len(table), np.uint64)
     for name in columns:
-        cells, salt = _cell_keys(table, name), text_keys([normalise(name)])
-        for rows in row_blocks(keys):
-            keys[rows] += hashed(cells[rows] ^ salt)
+        keys += hashed(_cell_keys(table, name) ^ text_keys([normalise(name)]))
     return keys
 
 
-def told_apart(keys: Keys) -> tuple[Keys, int]:
-    """A key of its own for each repeat of an earlier row, and how many repeats there are.
+def disambiguate_duplicates(keys: Keys) -> Keys:
+    """A key of its own for each repeat of an earlier row.
 
     If equal rows went to one side together, the test would lack every common kind of row that the
     model was trained on, and its error would be that on other data.
     """
-    if not (repeats := count_repeats(keys)):
-        return keys, 0
-    codes: Indices = pd.factorize(keys)[0]
-    turns = pd.Series(codes).groupby(codes).cumcount().to_numpy(np.uint64)
-    return keys ^ hashed(turns), repeats
+    if not count_repeats(keys):
+        return keys
+    occurrence = pd.Series(keys).groupby(keys, sort=False).cumcount().to_numpy(np.uint64)
+    return keys ^ hashed(occurrence)
 
 
 def count_repeats(keys: Keys) -> int:
-    """How many keys equal an earlier one. Sorting is far quicker here than a hash table."""
-    ordered = np.sort(keys)
-    return int(np.count_nonzero(ordered[1:] == ordered[:-1]))
+    """How many keys equal an earlier one."""
+    return len(keys) - len(pd.unique(keys))
 
 
 def _cell_keys(table: Table, column: str) -> Keys:
@@ -102,7 +104,7 @@ def _word_keys(words: list[str]) -> Keys:
 
 
 def _number_keys(numbers: Numbers) -> Keys:
-    """In single precision, since programs round the last digits differently."""
+    """Each number's bits in single precision, since programs round the last digits differently."""
     with np.errstate(over="ignore"):
         rounded = numbers.astype(np.float32) + np.float32(0)  # -0 is 0
     keys = rounded.view(np.uint32).astype(np.uint64)
@@ -110,6 +112,6 @@ def _number_keys(numbers: Numbers) -> Keys:
     return keys
 
 
-def hashed(keys: Any) -> Keys:
-    """Of numbers or texts. Every bit of a number depends on every other, and 0 stays 0."""
+def hashed(keys: Keys | Numbers | Texts) -> Keys:
+    """The hash of each number or text. That of 0 is 0."""
     return pd.util.hash_array(keys, categorize=False)  # pyright: ignore[reportAttributeAccessIssue]

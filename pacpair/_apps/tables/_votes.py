@@ -1,23 +1,37 @@
-"""Votes and match results on named items, from a table."""
+"""Votes, match results and rankings of named items, from a table whose layout `_layouts` finds."""
 
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from os.path import commonprefix
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import chdtrc
 
 from pacpair._apps.tables._cells import of_text
-from pacpair._apps.tables._covariates import Covariate, find_covariate
 from pacpair._apps.tables._dates import read_times
-from pacpair._apps.tables._layouts import VoteColumns, complete
-from pacpair._apps.tables._outcomes import Spellings, tally
-from pacpair._apps.tables._places import may_list_the_top, read_places
-from pacpair._apps.tables._results import read_matchups, read_results, settle_venue
+from pacpair._apps.tables._labels import (
+    SCORE_NAME,
+    Spellings,
+    chances_of_scores,
+    describe_outcomes,
+    read_outcomes,
+    which_end_error,
+)
+from pacpair._apps.tables._layouts import (
+    VENUES,
+    VoteColumns,
+    find_counts,
+    find_layout,
+    ties_column,
+    unused_columns,
+    usual_spellings,
+)
+from pacpair._apps.tables._patterns import are_places
 from pacpair._apps.tables._syntax import argument, arguments
 from pacpair._apps.tables._table import Indices, Mask, Numbers, Table, Texts
-from pacpair._apps.tables._tallies import find_counts, settle_scores, ties_column, unfold_matrix
 from pacpair._apps.tables._words import (
     NO_VALUE,
     counted,
@@ -30,13 +44,44 @@ from pacpair._apps.tables._words import (
 
 _MOST_CATEGORIES = 1000
 _BETWEEN_MEMBERS = re.compile(r"\s*[/&+,;|]\s*|\s+and\s+")
+_NEUTRAL = Spellings(("true", "yes", "y", "t", "1"), ("false", "no", "n", "f", "0"))
+
+# Whole names only: the most `orders`, `uptime` or `survival_time` wins.
+_LOWEST_WINS = re.compile(
+    r"(?:(?:final|finish|finishing|overall)_?)?(?:place|placing|position|pos|rank|ranking|order)"
+    r"|finish|(?:(?:finish|finishing|lap|race)_?)?time|seconds"
+)
+_ORDINAL = r"(?i)^(\d+)(?:st|nd|rd|th)$"
+_UNEVEN = 0.01  # the level at which some items are listed more often than others
+
+
+class Covariate(NamedTuple):
+    """One column as it is, or two as (first - second)/(first + second)."""
+
+    name: str
+    columns: list[str]
+
+    def read(self, table: Table) -> Numbers:
+        columns = [table.column(name) for name in self.columns]
+        values = [table.numbers(column) for column in columns]
+        for column, numbers in zip(columns, values, strict=True):
+            table.refuse(np.isnan(numbers), column, "a covariate cannot be missing")
+            if len(columns) == 2:
+                table.refuse(numbers < 0, column, "{} is negative, so give one column of gaps")
+        if len(columns) == 1:
+            return values[0]
+        first, second = values
+        return (first - second) / np.where(first + second > 0, first + second, 1)
 
 
 class ParsedVotes(NamedTuple):
-    """What `Leaderboard.fit` takes, and `rows`: each vote as the file has it.
+    """What `Leaderboard.fit` takes. For rankings, x is what `fit_rankings` takes, and y the places.
 
-    For rankings, `x` is what `fit_rankings` takes, and `y` holds the places. `may_list_the_top`
-    says that the file does not settle what it means to be left out of one.
+    Attributes:
+        rows: each vote as the file has it.
+        table_rows: each vote's row in the table, as that was before any row was skipped.
+        sources: the columns of the `covariates`.
+        may_list_the_top: the file does not settle what it means to be left out of a ranking.
     """
 
     layout: VoteColumns
@@ -45,9 +90,10 @@ class ParsedVotes(NamedTuple):
     voters: Texts | None
     counts: Numbers | None
     rows: pd.DataFrame
+    table_rows: Indices
     clusters: Indices | None = None
     covariates: pd.DataFrame | None = None
-    sources: Sequence[Covariate] = ()  # of the covariates
+    sources: Sequence[Covariate] = ()
     times: pd.Series | None = None
     categories: Texts | None = None
     may_list_the_top: bool = False
@@ -57,72 +103,62 @@ class ParsedVotes(NamedTuple):
         return self._replace(**{name: array.take(rows, axis=0) for name, array in arrays.items()})
 
 
+class Outcomes(NamedTuple):
+    """The chance that the first item wins, or NaN if there is no result, for some rows.
+
+    A row of tallies comes once for each of its outcomes, with the `counts` of those.
+    """
+
+    y: Numbers
+    rows: Indices
+    counts: Numbers | None = None
+
+
 def read_votes(
     table: Table, given: VoteColumns, spellings: Spellings, dates: str | None = None
 ) -> ParsedVotes:
-    """`parse_votes`, with notes on what else a leaderboard makes of the columns, or could."""
-    layout = _settle_layout(table, given)
-    if not (layout.ranking or layout.wins or layout.counts or given.counts is not None):
-        layout = layout._replace(counts=find_counts(table, layout, _unused(table, layout)))
-    if layout.cluster is None and layout.id and not (layout.ranking or layout.wins):
+    """`given` holds what the user said; the rest of the layout is recognised by its columns."""
+    table, layout = find_layout(table, given)
+    is_of_single_votes = not (layout.ranking or layout.wins)
+    if is_of_single_votes and not layout.counts and given.counts is None:
+        layout = layout._replace(counts=find_counts(table, layout))
+    if is_of_single_votes and layout.cluster is None and layout.id:
         is_repeated = table.codes(layout.id).max() + 1 < len(table)
         layout = layout._replace(cluster=layout.id if is_repeated else None)
-    votes = _read(table, layout, spellings, dates)
+
+    votes = (_read_rankings if layout.ranking else read_pairs)(table, layout, spellings)
+    if layout.time:
+        votes = votes._replace(times=read_times(table, layout.time, dates))
+    if layout.by:
+        votes = votes._replace(categories=_read_categories(table, layout.by))
+
     if votes.clusters is not None:
         clusters = counted(len(np.unique(votes.clusters)), "cluster")
         table.notes.append(
             f"The intervals allow for votes that share their {quoted(str(layout.cluster))}, in "
             f"{clusters}; with {argument('cluster', '')} they do not."
         )
-    if unused := _unused(table, layout, votes.sources):
+    of_covariates = {column for covariate in votes.sources for column in covariate.columns}
+    if unused := [name for name in unused_columns(table, layout) if name not in of_covariates]:
         roles = [] if layout.ranking else ["voter", "cluster", "covariate"]
         flags = arguments(*roles, "time", "by", "count", "id")
         table.notes.append(f"Not used: {listing(unused)}; see {flags}.")
     return votes
 
 
-def parse_votes(
-    table: Table, given: VoteColumns, spellings: Spellings, dates: str | None = None
-) -> ParsedVotes:
-    """`given` holds what the user said; the rest of the layout is recognised by its columns."""
-    return _read(table, _settle_layout(table, given), spellings, dates)
+# Votes on pairs
 
 
-def _settle_layout(table: Table, given: VoteColumns) -> VoteColumns:
-    if not (given.is_of_pairs or given.wins) and (matrix := unfold_matrix(table)):
-        given = given._replace(**{k: v for k, v in matrix._asdict().items() if v})
-    layout = complete(table, given)
-    if not layout.ranking:
-        layout = settle_scores(table, layout, is_counted=given.counts is not None)
-    if not (layout.ranking or layout.home or given.home is False):
-        layout = settle_venue(table, layout, _unused(table, layout))
-    return layout
-
-
-def _read(
-    table: Table, layout: VoteColumns, spellings: Spellings, dates: str | None
-) -> ParsedVotes:
-    votes = (_read_rankings if layout.ranking else _read_pairs)(table, layout, spellings)
-    if layout.time:
-        votes = votes._replace(times=read_times(table, layout.time, dates))
-    if layout.by:
-        votes = votes._replace(categories=_read_categories(table, layout.by))
-    return votes
-
-
-def _unused(table: Table, layout: VoteColumns, covariates: Sequence[Covariate] = ()) -> list[str]:
-    used = {*layout.columns, *(column for each in covariates for column in each.columns)}
-    implied = [layout.home and table.first_of(["neutral"]), layout.wins and ties_column(table)]
-    return [name for name in table.columns if name not in (*used, *implied)]
-
-
-def _read_pairs(table: Table, layout: VoteColumns, spellings: Spellings) -> ParsedVotes:
+def read_pairs(table: Table, layout: VoteColumns, spellings: Spellings) -> ParsedVotes:
+    """The table is left with a row for each vote."""
     sides = layout.sides
-    y, tallies = read_results(table, layout, spellings)
-    _settle_spellings(table, layout, sides)
+    y, table_rows, tallies = _read_results(table, layout, spellings)
+    if tallies is not None:
+        table.take(table_rows)
+    _settle_names(table, layout, sides)
     _note_teams(table, sides)
     if layout.voter:
-        _settle_spellings(table, layout, [layout.voter])
+        _settle_names(table, layout, [layout.voter])
     is_kept = _keep_results(table, y, sides)
     y = y[is_kept]
 
@@ -132,7 +168,7 @@ def _read_pairs(table: Table, layout: VoteColumns, spellings: Spellings) -> Pars
     outcome = layout.scores or layout.wins or [str(layout.winner)]
     table.notes.append(
         f"{counted(len({*x['first'], *x['second']}), 'item')} in {listing(sides)}, "
-        f"with the outcome in {listing(outcome)}: {tally(y, counts)}."
+        f"with the outcome in {listing(outcome)}: {describe_outcomes(y, counts)}."
     )
     voters = _read_voters(table, layout.voter)
     details = {
@@ -140,56 +176,83 @@ def _read_pairs(table: Table, layout: VoteColumns, spellings: Spellings) -> Pars
         "first": x["first"],
         "second": x["second"],
         "outcome": np.array(["second", "tie", "first"])[1 + np.sign(y - 0.5).astype(int)],
-        "count": None if counts is None else pd.to_numeric(counts, downcast="integer"),
+        "count": _whole_if_possible(counts),
         "voter": voters,
     }
     clusters = _read_clusters(table, layout.cluster)
     covariates, sources = _read_covariates(table, layout, sides)
-    rows = _located(table, details)
-    return ParsedVotes(layout, x, y, voters, counts, rows, clusters, covariates, sources)
-
-
-def _read_rankings(table: Table, layout: VoteColumns, spellings: Spellings) -> ParsedVotes:
-    ranking, item, place = str(layout.ranking), str(layout.item), str(layout.place)
-    if spellings.has_outcomes:
-        flags = arguments("first_wins", "second_wins", "tie")
-        raise table.error(f"{flags} are for votes on pairs, but these are rankings")
-    is_unplaced = np.isin(table.normalised(place), [*NO_VALUE, *map(normalise, spellings.skip)])
-    if is_unplaced.all():
-        raise table.error("no row has a place")
-    if is_unplaced.any():
-        table.notes.append(f"Skipped {counted(is_unplaced.sum(), 'row')} with no place.")
-    table.keep(~is_unplaced)
-    places = table.numbers(place, f"; give it the last place, or see {argument('skip')}")
-    table.refuse(np.isnan(places), place, f"{{}} is not a place; see {argument('skip')}")
-    written, places = places, read_places(table, layout, places)
-    table.keep(is_placed := ~np.isnan(places))
-    written, places = written[is_placed], places[is_placed]
-    _settle_spellings(table, layout, [item])
-    x = pd.DataFrame({"ranking": table.names(ranking), "name": table.names(item), "place": places})
-    problem = f"{{}} appears twice in one {quoted(ranking)}"
-    table.refuse(x.duplicated(["ranking", "name"]).to_numpy(), item, problem)
-    counts = _read_counts(table, layout.counts)
-    if counts is not None:
-        firsts = pd.Series(counts).groupby(x["ranking"]).transform("first").to_numpy()
-        problem = f"{{}} differs from an earlier count of the same {quoted(ranking)}"
-        table.refuse(counts != firsts, str(layout.counts), problem)
-    rest = "loses to those in it" if layout.unranked == "last" else "is not compared in it"
-    table.notes.append(
-        f"{counted(len(set(x['name'])), 'item')} in {quoted(item)}, ranked within each of "
-        f"{counted(len(set(x['ranking'])), 'value')} of {quoted(ranking)}. The "
-        f"{layout.best or 'lowest'} {quoted(place)} is best, and an item that a ranking leaves out "
-        f"{rest}; see {argument('unranked')}."
+    rows, table_rows = _located(table, details), table_rows[is_kept]
+    return ParsedVotes(
+        layout, x, y, voters, counts, rows, table_rows, clusters, covariates, sources
     )
-    details = {"id": _read_ids(table, layout.id), **x.to_dict("series")}
-    details["place"] = pd.to_numeric(written, downcast="integer")
-    details["count"] = None if counts is None else pd.to_numeric(counts, downcast="integer")
-    votes = ParsedVotes(layout, x, places, None, counts, _located(table, details))
-    return votes._replace(may_list_the_top=may_list_the_top(layout, x, counts))
 
 
-def _located(table: Table, details: Mapping[str, Any]) -> pd.DataFrame:
-    return table.locations().assign(**{k: v for k, v in details.items() if v is not None})
+def _read_results(table: Table, layout: VoteColumns, spellings: Spellings) -> Outcomes:
+    """From a column of outcomes, two of scores or wins, or the order of winner and loser."""
+    sides, rows = layout.sides, np.arange(len(table))
+    if layout.winner and layout.winner not in sides:
+        usual = usual_spellings(table, layout)
+        return Outcomes(read_outcomes(table, layout.winner, spellings, usual, sides), rows)
+    if spellings.has_outcomes or (spellings.skip and not layout.scores):
+        raise table.error(
+            f"{arguments(*Spellings._fields)} need a column of outcomes, but here the "
+            f"result is in {listing(layout.scores or layout.wins or sides)}"
+        )
+    if layout.scores:
+        return Outcomes(_read_scores(table, layout.scores, spellings.skip), rows)
+    if layout.wins:
+        return _read_wins(table, layout.wins)
+    if layout.home and not layout.advantage:
+        raise table.error(
+            "one column holds all the winners, so neither side can be at home; "
+            f"see {argument('venue')}"
+        )
+    is_blank = table.text(str(layout.winner)) == ""
+    return Outcomes(np.where(is_blank, np.nan, layout.winner == layout.first), rows)
+
+
+def _read_scores(table: Table, columns: Sequence[str], skip: Sequence[str]) -> Numbers:
+    hint = f"; if the game was not played, give it to {argument('skip')}"
+    scores = np.stack([table.numbers(column, hint, blanks=skip) for column in columns])
+    is_negative = scores < 0
+    codes, rows = np.unique(scores[is_negative]), is_negative.any(axis=0)
+    # Real scores below zero, as in golf, are many and varied.
+    if len(codes) == 1 and rows.mean() < 0.25:
+        code, count = f"{codes[0]:g}", counted(rows.sum(), "row")
+        if (is_negative[0] == is_negative[1]).all():
+            table.warnings.append(
+                f"both scores are {code} in {count}, which count as games not played; "
+                f"{argument('skip', code)} confirms it"
+            )
+            scores[is_negative] = np.nan
+        else:
+            table.warnings.append(
+                f"a score is {code} in {count}. If that marks a game that was not played, give "
+                f"{argument('skip', code)}"
+            )
+    return chances_of_scores(*scores)
+
+
+def _read_wins(table: Table, sides: tuple[str, str]) -> Outcomes:
+    """From how many votes each side won, and how many were ties."""
+    columns = [*sides, *filter(None, [ties_column(table)])]
+    wins = np.column_stack([table.numbers(column) for column in columns])
+    for column, counts in zip(columns, wins.T, strict=True):
+        table.refuse(counts < 0, column, "{} is not a count")
+    wins, outcomes = np.nan_to_num(wins), np.array([1, 0, 0.5])[: len(columns)]
+    totals = wins.sum(axis=1)
+    if ((totals == 0) | (abs(totals - 1) < 0.02)).all():  # one vote, or its rounded chances
+        return Outcomes(
+            wins @ outcomes / np.where(totals > 0, totals, np.nan), np.arange(len(table))
+        )
+    table.notes.append(
+        f"The numbers in {listing(columns)} count votes; for the scores of one match each, give "
+        f"{argument('scores')} with {argument('count', '')}."
+    )
+    is_listed = wins > 0
+    is_listed[totals == 0, 0] = True  # once, as a row with no result
+    rows, kinds = np.nonzero(is_listed)
+    return Outcomes(np.where(totals[rows] > 0, outcomes[kinds], np.nan), rows, wins[rows, kinds])
 
 
 def _keep_results(table: Table, y: Numbers, sides: tuple[str, str]) -> Mask:
@@ -208,56 +271,34 @@ def _keep_results(table: Table, y: Numbers, sides: tuple[str, str]) -> Mask:
     return is_kept
 
 
-def _names_by_frequency(table: Table, columns: Sequence[str]) -> list[str]:
-    """The distinct names in these columns, the commonest first."""
-    counts = Counter(name for column in columns for name in table.text(column) if name)
-    return [name for name, _ in counts.most_common()]
-
-
-def _settle_spellings(table: Table, layout: VoteColumns, columns: Sequence[str]) -> None:
-    (_merge_alike if layout.merge_alike else _warn_of_lookalikes)(table, columns)
-
-
-def _warn_of_lookalikes(table: Table, columns: Sequence[str]) -> None:
-    if alike := lookalikes(_names_by_frequency(table, columns)):
-        table.warnings.append(
-            f"these look alike, but are kept apart: {listing(alike)}. "
-            f"{argument('merge_alike', True)} joins them"
+def read_matchups(table: Table, layout: VoteColumns) -> pd.DataFrame:
+    """The `first` and `second` names of each row, and the first one's `advantage`."""
+    first, second = (table.names(table.column(side)) for side in layout.sides)
+    advantage = np.full(len(table), float(bool(layout.home)))
+    if layout.home and layout.advantage:
+        advantage = read_advantage(table, layout.advantage)
+        table.notes.append(
+            f"{quoted(layout.advantage)} says whether the item in {quoted(str(layout.first))} was "
+            f"at home; with {argument('home', False)} there is no advantage."
         )
+    elif layout.home and (neutral := table.first_of([layout.neutral or "neutral"])):
+        advantage = 1 - _NEUTRAL.chances(table.normalised(neutral))
+        table.refuse(np.isnan(advantage), neutral, "{} is neither true nor false")
+        table.notes.append(f"The first item is at home, except where {quoted(neutral)} is true.")
+    elif layout.home:
+        table.notes.append("The first item is at home in every row.")
+    return pd.DataFrame({"first": first, "second": second, "advantage": advantage})
 
 
-def _note_teams(table: Table, sides: Sequence[str]) -> None:
-    """Names such as Ash / Birch are teams, but each is rated as one item."""
-    names = pd.unique(np.hstack([table.written(side).unique().to_numpy(object) for side in sides]))
-    spellings: dict[frozenset[str], list[str]] = {}
-    for name in filter(_BETWEEN_MEMBERS.search, names):
-        spellings.setdefault(frozenset(_BETWEEN_MEMBERS.split(name)), []).append(name)
-    members = Counter(member for team in spellings for member in team)
-    if swapped := [name for team in spellings.values() if team[1:] for name in team]:
-        table.warnings.append(
-            f"these name the same members, but are kept apart: {listing(swapped)}. Write each team "
-            "in one way; its members are not rated"
-        )
-    elif 2 * len(spellings) > len(names) and len(members) < len(spellings):
-        table.notes.append("The names look like teams. Each is one item, and no member is rated.")
-
-
-def _merge_alike(table: Table, columns: Sequence[str]) -> None:
-    commonest: dict[str, str] = {}
-    usual = {s: commonest.setdefault(likeness(s), s) for s in _names_by_frequency(table, columns)}
-    for column in columns:
-        table.cells[column] = of_text(usual.get(name) for name in table.text(column))
-    if rarer := [spelling for spelling, name in usual.items() if spelling != name]:
-        table.notes.append(f"Joined to a commoner spelling: {listing(rarer)}.")
-
-
-def _read_counts(table: Table, column: str | None) -> Numbers | None:
-    if not column:
-        return None
-    counts = table.numbers(column, f"; with {argument('count', '')}, each row is one vote")
-    table.refuse(~(counts >= 0), column, "{} is not a count")
-    table.notes.append(f"Each row stands for as many votes as {quoted(column)} says.")
-    return counts
+def read_advantage(table: Table, column: str) -> Numbers:
+    """Signed numbers, or else 1 at home, -1 away and 0 on neutral ground."""
+    if table.is_numeric(column):
+        advantage = table.numbers(column)
+        table.refuse(np.isnan(advantage), column, "the cell is empty")
+        return advantage
+    advantage = pd.Series(table.normalised(column), dtype=object).map(VENUES).to_numpy(float)
+    table.refuse(np.isnan(advantage), column, "{} is not H, A or N, for home, away or neutral")
+    return advantage
 
 
 def _read_voters(table: Table, column: str | None) -> Texts | None:
@@ -284,7 +325,7 @@ def _read_clusters(table: Table, column: str | None) -> Indices | None:
 def _read_covariates(
     table: Table, layout: VoteColumns, sides: tuple[str, str]
 ) -> tuple[pd.DataFrame | None, list[Covariate]]:
-    found = (find_covariate(table, name, sides) for name in layout.covariates)
+    found = (_find_covariate(table, name, sides) for name in layout.covariates)
     sources = list({covariate.name: covariate for covariate in found}.values())
     for name, columns in sources:
         if {*columns} & {*sides, layout.winner, *(layout.scores or layout.wins or ())}:
@@ -295,6 +336,173 @@ def _read_covariates(
             )
     values = pd.DataFrame({covariate.name: covariate.read(table) for covariate in sources})
     return (values if sources else None), sources
+
+
+def _find_covariate(table: Table, name: str, sides: tuple[str, str]) -> Covariate:
+    """The column of this name, or else a pair that is marked as the `sides` are."""
+    if not table.first_of([name]):
+        for marks in (sides, _marks(*sides)):
+            spellings = ([f"{name}_{m}", f"{m}_{name}", name + m, m + name] for m in marks)
+            first, second = map(table.first_of, spellings)
+            if first and second:
+                return Covariate(name, [first, second])
+    column = table.column(name)
+    return Covariate(column, [column])
+
+
+def _marks(first: str, second: str) -> list[str]:
+    """What tells two columns' names apart.
+
+    >>> _marks("model_a", "model_b"), _marks("HomeTeam", "AwayTeam")
+    (['a', 'b'], ['home', 'away'])
+    """
+    names = [normalise(first), normalise(second)]
+    start, end = (len(commonprefix([name[::way] for name in names])) for way in (1, -1))  # noqa: RUF071
+    return [name[start : len(name) - end] for name in names]
+
+
+# Rankings
+
+
+def _read_rankings(table: Table, layout: VoteColumns, spellings: Spellings) -> ParsedVotes:
+    ranking, item, place = str(layout.ranking), str(layout.item), str(layout.place)
+    if spellings.has_outcomes:
+        flags = arguments("first_wins", "second_wins", "tie")
+        raise table.error(f"{flags} are for votes on pairs, but these are rankings")
+    is_unplaced = table.has(place, [*NO_VALUE, *spellings.skip])
+    if is_unplaced.all():
+        raise table.error("no row has a place")
+    if is_unplaced.any():
+        table.notes.append(f"Skipped {counted(is_unplaced.sum(), 'row')} with no place.")
+    table.keep(~is_unplaced)
+    written, are_ordinals = _read_places(table, place)
+    best = layout.best or ("lowest" if are_ordinals else None)
+    if best:
+        places = written if best == "lowest" else -written
+    else:
+        places = _settle_places(table, layout, written)
+    table.keep(is_placed := ~np.isnan(places))
+    written, places = written[is_placed], places[is_placed]
+
+    _settle_names(table, layout, [item])
+    x = pd.DataFrame({"ranking": table.names(ranking), "name": table.names(item), "place": places})
+    problem = f"{{}} appears twice in one {quoted(ranking)}"
+    table.refuse(x.duplicated(["ranking", "name"]).to_numpy(), item, problem)
+    counts = _read_counts(table, layout.counts)
+    if counts is not None:
+        firsts = pd.Series(counts).groupby(x["ranking"]).transform("first").to_numpy()
+        problem = f"{{}} differs from an earlier count of the same {quoted(ranking)}"
+        table.refuse(counts != firsts, str(layout.counts), problem)
+    rest = "loses to those in it" if layout.unranked == "last" else "is not compared in it"
+    table.notes.append(
+        f"{counted(len(set(x['name'])), 'item')} in {quoted(item)}, ranked within each of "
+        f"{counted(len(set(x['ranking'])), 'value')} of {quoted(ranking)}. The "
+        f"{layout.best or 'lowest'} {quoted(place)} is best, and an item that a ranking leaves out "
+        f"{rest}; see {argument('unranked')}."
+    )
+    details = {
+        "id": _read_ids(table, layout.id),
+        "ranking": x["ranking"],
+        "name": x["name"],
+        "place": _whole_if_possible(written),
+        "count": _whole_if_possible(counts),
+    }
+    rows, table_rows = _located(table, details), np.flatnonzero(~is_unplaced)[is_placed]
+    is_open = not layout.unranked and _are_listed_unevenly(x, counts)
+    return ParsedVotes(layout, x, places, None, counts, rows, table_rows, may_list_the_top=is_open)
+
+
+def _read_places(table: Table, column: str) -> tuple[Numbers, bool]:
+    """The numbers, and whether any is written as an ordinal, such as 2nd."""
+    are_ordinals = bool(
+        table.cells[column].is_text and table.written(column).str.match(_ORDINAL).any()
+    )
+    if are_ordinals:
+        digits = table.written(column).str.replace(_ORDINAL, r"\1", regex=True)
+        places = digits.where(digits.str.isdecimal()).to_numpy(float, na_value=np.nan)
+    else:
+        places = table.numbers(column, f"; give it the last place, or see {argument('skip')}")
+    table.refuse(np.isnan(places), column, f"{{}} is not a place; see {argument('skip')}")
+    return places, are_ordinals
+
+
+def _settle_places(table: Table, layout: VoteColumns, values: Numbers) -> Numbers:
+    """The values, if they are places, with NaN where 0 stands for none. Otherwise it asks."""
+    column, rankings = str(layout.place), table.codes(str(layout.ranking))
+    # Where places count from 0, a ranking that has a 1 has a single 0 before it.
+    zeros, ones = (np.bincount(rankings, values == place) for place in (0, 1))
+    is_odd = zeros[ones > 0] != 1
+    counts_from_zero = len(is_odd) > 0 and not is_odd.any()
+    is_unranked = (values == 0) & (values.min() == 0 and not counts_from_zero)
+    name, kept = normalise(column), values[~is_unranked]
+    if SCORE_NAME.search(name) or not (
+        _LOWEST_WINS.fullmatch(name) or are_places(kept - kept.min() + 1, rankings[~is_unranked])
+    ):
+        raise which_end_error(table, column)
+    if not is_unranked.any():
+        return values
+    if 2 * is_odd.sum() <= len(is_odd):  # a few shared wins, or times
+        raise table.error(
+            f"in {quoted(column)}, 0 may be the best place or none. Give "
+            f"{argument('best', 'lowest')} for the first, or {argument('skip', '0')} for the second"
+        )
+    rows = counted(is_unranked.sum(), "row")
+    table.notes.append(f"Skipped {rows} whose {quoted(column)} is 0, which stands for none.")
+    return np.where(is_unranked, np.nan, values)
+
+
+def _are_listed_unevenly(x: pd.DataFrame, counts: Numbers | None) -> bool:
+    """By a χ² test. Ballots that leave out the items that they like least are so."""
+    mentions = np.bincount(pd.factorize(x["name"])[0], counts)
+    spread = len(mentions) * mentions.var() / max(mentions.mean(), 1)
+    return bool(chdtrc(max(len(mentions) - 1, 1), spread) < _UNEVEN)
+
+
+# What pairs and rankings share
+
+
+def _settle_names(table: Table, layout: VoteColumns, columns: Sequence[str]) -> None:
+    """Join the names that look alike under their commonest spelling, or else warn of them."""
+    counts = Counter(name for column in columns for name in table.text(column) if name)
+    names = [name for name, _ in counts.most_common()]
+    if not layout.merge_alike:
+        if alike := lookalikes(names):
+            table.warnings.append(
+                f"these look alike, but are kept apart: {listing(alike)}. "
+                f"{argument('merge_alike', True)} joins them"
+            )
+        return
+    commonest: dict[str, str] = {}
+    usual = {name: commonest.setdefault(likeness(name), name) for name in names}
+    for column in columns:
+        table.cells[column] = of_text(usual.get(name) for name in table.text(column))
+    if rarer := [spelling for spelling, name in usual.items() if spelling != name]:
+        table.notes.append(f"Joined to a commoner spelling: {listing(rarer)}.")
+
+
+def _note_teams(table: Table, sides: Sequence[str]) -> None:
+    """Names such as Ash / Birch are teams, but each is rated as one item."""
+    names = pd.unique(np.hstack([table.written(side).unique().to_numpy(object) for side in sides]))
+    spellings: dict[frozenset[str], list[str]] = {}
+    for name in filter(_BETWEEN_MEMBERS.search, names):
+        spellings.setdefault(frozenset(_BETWEEN_MEMBERS.split(name)), []).append(name)
+    members = Counter(member for team in spellings for member in team)
+    if swapped := [name for team in spellings.values() if team[1:] for name in team]:
+        table.warnings.append(
+            f"these name the same members, but are kept apart: {listing(swapped)}. Write each team "
+            "in one way; its members are not rated"
+        )
+    elif 2 * len(spellings) > len(names) and len(members) < len(spellings):
+        table.notes.append("The names look like teams. Each is one item, and no member is rated.")
+
+
+def _read_counts(table: Table, column: str | None) -> Numbers | None:
+    if not column:
+        return None
+    counts = table.numbers(column, f"; with {argument('count', '')}, each row is one vote")
+    table.refuse(~(counts >= 0), column, "{} is not a count")
+    table.notes.append(f"Each row stands for as many votes as {quoted(column)} says.")
+    return counts
 
 
 def _read_categories(table: Table, column: str) -> Texts:
@@ -325,3 +533,12 @@ def _read_ids(table: Table, column: str | None, *, are_repeated: bool = False) -
             f"same {quoted(column)}. Each counts as a vote, so remove any that were exported twice"
         )
     return ids
+
+
+def _located(table: Table, details: Mapping[str, object]) -> pd.DataFrame:
+    """Each row's file and line, and then those of the `details` that are not None."""
+    return table.locations().assign(**{k: v for k, v in details.items() if v is not None})
+
+
+def _whole_if_possible(numbers: Numbers | None) -> np.ndarray | None:
+    return None if numbers is None else np.asarray(pd.to_numeric(numbers, downcast="integer"))
