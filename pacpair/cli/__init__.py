@@ -5,12 +5,7 @@ import gc
 
 import click
 
-from pacpair.cli._audit import audit
-from pacpair.cli._certify import certify
-from pacpair.cli._fit import fit
-from pacpair.cli._predict import predict
-from pacpair.cli._rate import rate
-from pacpair.cli._reproduce import reproduce
+from pacpair.cli._commands import audit, certify, fit, predict, rate, reproduce
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})

@@ -1,5 +1,6 @@
-"""The flags that commands share, and the one line in which a command fails."""
+"""The flags that commands share, and the checks of flags' values."""
 
+import contextlib
 import functools
 import io
 import math
@@ -8,101 +9,79 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click import Context, Parameter
 
-Command = Callable[..., Any]
+Decorator = Callable[[Any], Any]
 
 FILE = click.Path(path_type=Path, readable=False)  # the reader explains what is wrong with it
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
-class Refusal(click.ClickException):
-    exit_code = 2
-
-
 class TableCommand(click.Command):
     """Refuses a flag for one column that is repeated, since click would keep the last."""
 
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        given: Any = self.make_parser(ctx).parse_args([*args])[2]
+    def parse_args(self, ctx: Context, args: list[str]) -> list[str]:
+        given = self.make_parser(ctx).parse_args([*args])[2]
         for flag in given:
             if "COL" in (flag.metavar or "") and not flag.multiple and given.count(flag) > 1:
                 raise click.BadParameter("give it once", ctx, flag)
         return super().parse_args(ctx, args)
 
 
-def refusing(command: Command) -> Command:
-    """Make messages name flags, and fail in one line: with status 2 for bad input, or else 1."""
-
-    @functools.wraps(command)
-    def run(**flags: Any) -> None:
-        from pacpair._apps.tables import Syntax, printable, using_syntax
-
-        try:
-            with using_syntax(Syntax(_as_flag, "pacpair {}".format)):
-                command(**flags)
-        except BrokenPipeError:
-            raise  # click ends quietly, as `| head` expects
-        except OSError as error:
-            file = error.filename2 or error.filename
-            raise Refusal(printable(f"{file}: {error.strerror}" if file else str(error))) from None
-        except ValueError as error:
-            raise Refusal(printable(str(error))) from None
-        except RuntimeError as error:
-            raise click.ClickException(printable(str(error))) from None
-
-    return run
-
-
-def _as_flag(keyword: str, value: Any) -> str:
-    from pacpair._apps.tables import quoted
-
-    flag = "--" + keyword.replace("_", "-")
-    if value is None or value is True:
-        return flag
-    if value is False:
-        return f"--no-{keyword}"
-    if isinstance(value, tuple):
-        return " ".join([flag, *value])
-    return f"{flag} {quoted(value) if isinstance(value, str) else value}"
-
-
-def _read_separator(_: Any, __: Any, value: str | None) -> str | None:
+def _read_separator(_: Context, __: Parameter, value: str | None) -> str | None:
     separator = value and _SEPARATORS.get(value.lower(), value)
     if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
         raise click.BadParameter("give one character, 'tab' or 'space'")
     return separator
 
 
-def _read_encoding(_: Any, __: Any, value: str | None) -> str | None:
+def _read_encoding(_: Context, __: Parameter, value: str | None) -> str | None:
     try:
         return value and io.TextIOWrapper(io.BytesIO(), value).encoding
     except LookupError:
         raise click.BadParameter(f"{value!r} is not a text encoding") from None
 
 
-def _read_nu(_: Any, __: Any, value: str) -> float | str:
-    try:
-        nu = value if value == "auto" else float(value)
-    except ValueError:
-        nu = math.nan
-    if nu != "auto" and not float(nu) > 0:
-        raise click.BadParameter(f"{value!r} is not 'auto', a positive number or 'inf'")
-    return nu
+def _auto_or(expected: str, is_valid: Callable[[float], bool]) -> Callable[..., float | str]:
+    """The callback of a flag that takes 'auto' or a number."""
+
+    def read(_: Context, __: Parameter, value: str) -> float | str:
+        if value == "auto":
+            return value
+        with contextlib.suppress(ValueError):
+            if is_valid(float(value)):
+                return float(value)
+        raise click.BadParameter(f"{value!r} is not {expected}")
+
+    return read
 
 
-def read_order(_: Any, __: Any, value: str | None) -> list[str]:
+_read_nu = _auto_or("'auto', a positive number or 'inf'", lambda nu: nu > 0)
+read_half_life = _auto_or("'auto' or a positive number", lambda age: age > 0)
+read_penalty = _auto_or("'auto' or a finite number from 0", lambda penalty: 0 <= penalty < math.inf)
+
+
+def require_one_or_two(_: Context, __: Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
+    if len(values) > 2:
+        raise click.BadParameter("give one column, or two to compare")
+    return values
+
+
+def read_order(_: Context, __: Parameter, value: str | None) -> list[str]:
     return value.split(",") if value else []
 
 
-def refuse_nan(_: Any, __: Any, value: float | None) -> float | None:
+def refuse_nan(_: Context, __: Parameter, value: float | None) -> float | None:
     if value is not None and math.isnan(value):  # click finds it within any range
         raise click.BadParameter("nan is not a number")
     return value
 
 
-def _together(*options: Command) -> Command:
+def _together(*options: Decorator) -> Decorator:
     return lambda command: functools.reduce(lambda inner, o: o(inner), reversed(options), command)
 
+
+files_argument = click.argument("files", metavar="FILE...", nargs=-1, required=True, type=FILE)
 
 bom_option = click.option(
     "--bom", is_flag=True, help="Begin CSV with a byte order mark, so that Excel reads names right."
@@ -119,16 +98,12 @@ seed_option = click.option(
     "--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="The random seed."
 )
 
-training_options = _together(
-    output_options,
-    click.option(
-        "--nu",
-        default="auto",
-        metavar="auto|NUMBER|inf",
-        callback=_read_nu,
-        help="Lower values distrust surprising pairs more; inf trusts all alike; auto validates.",
-    ),
-    seed_option,
+nu_option = click.option(
+    "--nu",
+    default="auto",
+    metavar="auto|NUMBER|inf",
+    callback=_read_nu,
+    help="Lower values distrust surprising pairs more; inf trusts all alike; auto validates.",
 )
 
 outcome_options = _together(
@@ -155,7 +130,7 @@ cluster_option = click.option(
     "the rows are independent.",
 )
 
-best_option = click.option(
+_best_option = click.option(
     "--best",
     type=click.Choice(["lowest", "highest"]),
     help="The end of the label that ranks first. By default the highest, except for places.",
@@ -175,7 +150,7 @@ column_options = _together(
         multiple=True,
         help="A column to learn from even if it looks like an id or a count; repeatable.",
     ),
-    best_option,
+    _best_option,
     click.option(
         "--order", metavar="LOW,...,HIGH", callback=read_order, help="The label's values, in order."
     ),

@@ -1,12 +1,12 @@
+from ._audit import AuditResult as AuditResult
 from ._audit import audit as audit
 from ._certify import CertifyResult as CertifyResult
 from ._certify import certify as certify
+from ._fit import FitResult as FitResult
 from ._fit import fit as fit
 from ._predict import PredictResult as PredictResult
 from ._predict import predict as predict
+from ._rate import RateResult as RateResult
 from ._rate import rate as rate
 from ._reproduce import ReproduceResult as ReproduceResult
 from ._reproduce import reproduce as reproduce
-from ._results import AuditResult as AuditResult
-from ._results import FitResult as FitResult
-from ._results import RateResult as RateResult

@@ -1,18 +1,26 @@
 """`certify`: from any model's scores on held-out rows to what can be claimed."""
 
+from __future__ import annotations
+
 import math
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pacpair import theory
 from pacpair._apps import report
+from pacpair._apps.report import (
+    Asymptotic,
+    Bounds,
+    CertifyReading,
+    CertifySummary,
+    Comparison,
+    Skipped,
+)
 from pacpair._apps.tables import (
-    Roles,
     Scored,
     Spellings,
     Table,
@@ -27,19 +35,15 @@ from pacpair.workflows._arguments import (
     Names,
     OnProgress,
     Values,
-    read_best,
-    read_name,
+    read_delta,
+    read_dialect,
     read_names,
-    read_number,
+    read_roles,
     read_values,
     require,
 )
 from pacpair.workflows._drift import find_drift
 from pacpair.workflows._source import Data, Source
-from pacpair.workflows._table_arguments import read_dialect
-
-if TYPE_CHECKING:  # the other commands need not load `theory`
-    from pacpair.theory import Certificate, Difference, Estimate
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -52,9 +56,9 @@ class CertifyResult:
         summary: what the command prints as JSON.
     """
 
-    certificate: "Certificate | None"
-    difference: "Difference | None"
-    summary: dict[str, Any]
+    certificate: theory.Certificate | None
+    difference: theory.Difference | None
+    summary: CertifySummary
 
     def __repr__(self) -> str:
         return f"<CertifyResult: {printable(self.summary['result'])}>"
@@ -103,47 +107,67 @@ def certify(
         two_sided: bound one model's misranking from below too. Other claims always have two sides.
         header, separator, decimal, encoding, sheet, on_progress: as in `fit`.
     """
-    scores, delta = read_names("score", score), read_number("delta", delta)
+    scores, delta = read_names("score", score), read_delta(delta)
     require(len(scores) in (1, 2), "score", "one column, or two to compare", scores)
-    require(0 < delta < 1, "delta", "above 0 and below 1", delta)
-    given = Roles(
-        label=read_name("label", label),
-        group=read_name("group", group),
-        cluster=read_name("cluster", cluster),
-        categorical=read_names("categorical", categorical),
-        order=read_values(order),
-        best=read_best(best),
+    roles = read_roles(
+        label=label,
+        group=group,
+        cluster=cluster,
+        categorical=categorical,
+        order=order,
+        best=best,
         spellings=Spellings(skip=read_values(skip)),
     )
-    table = Source(data, read_dialect(header, separator, decimal, encoding, sheet)).read()
-    read: dict[str, Any] = {"files": table.files, "rows": len(table)}
-    rows = read_scored(table, given, scores)
-    estimates = _estimates(table, rows, delta)
-    _refuse_drift(table, rows)
-    certificate, difference = _bound(rows, delta, two_sided)
-    found = _figures(rows, estimates, certificate, difference, delta)
-    if cluster is None:
-        _refuse_to_reweigh(table, rows, found)
+    source = Source(data, read_dialect(header, separator, decimal, encoding, sheet))
+    table = source.read()
+    files, rows_read = source.named(table.files), len(table)
+    rows = read_scored(table, roles, scores)
 
-    notes = [f"Read {counted(read['rows'], 'row')} from {', '.join(read['files'])}.", *table.notes]
+    estimates = _estimates(table, rows, delta)
+    means = {name: each.mean for name, each in zip(rows.values, estimates, strict=True)}
+    _refuse_drift(table, rows)
+    claim = _bound(rows, delta, two_sided)
+    certificate = claim if isinstance(claim, theory.Certificate) else None
+    difference = claim if isinstance(claim, theory.Difference) else None
+    if cluster is None:
+        _refuse_to_reweigh(table, rows, claim)
+
+    notes = [f"Read {counted(rows_read, 'row')} from {', '.join(files)}."]
+    notes += source.named(table.notes)
+    doubts = source.named(table.warnings)
     if rows.measure == "misranking":
-        _refuse_reversed_scores(table, rows, found)
-        for name, error in found["errors"].items():
-            table.warnings += too_good(quoted(name), 1 - error, len(rows.labels))
+        if difference and difference.better and not rows.roles.best:
+            _refuse_reversed_scores(table, means)
+        for name, error in means.items():
+            doubts += too_good(quoted(name), 1 - error, len(rows.labels))
         has_two_grades = rows.labels.dtype != bool and len(np.unique(rows.labels)) == 2
-        notes += report.advice(found["errors"], has_two_grades and rows.units.codes is None)
-    read |= {name: getattr(rows.roles, name) for name in ("label", "group", "cluster", "best")}
-    summary = {
-        "pacpair": version("pacpair"),
-        "command": "certify",
-        "warnings": table.warnings,
-        "read": read | {"unit": rows.units.kind, "notes": notes},
-        "rows": len(rows.labels),
-        "skipped": {"no_label": rows.unlabelled, "no_score": rows.unscored},
-        **found,
-    }
-    summary["result"] = report.claim(summary)
-    for kind, texts in (("note", notes), ("warning", table.warnings)):
+        notes += report.certify_advice(means, has_two_grades and rows.units.codes is None)
+    summary = CertifySummary(
+        pacpair=version("pacpair"),
+        command="certify",
+        result="",
+        warnings=doubts,
+        read=CertifyReading(
+            files=files,
+            rows=rows_read,
+            label=rows.roles.label,
+            group=rows.roles.group,
+            cluster=rows.roles.cluster,
+            best=rows.roles.best,
+            unit=rows.units.kind,
+            notes=notes,
+        ),
+        rows=len(rows.labels),
+        skipped=Skipped(no_label=rows.unlabelled, no_score=rows.unscored),
+        measure=rows.measure,
+        errors=None if rows.measure == "mean" else means,
+        means=means if rows.measure == "mean" else None,
+        certificate=None if certificate is None else _bounds(certificate),
+        difference=None if difference is None else _comparison(difference, [*rows.values]),
+        asymptotic=_asymptotic(rows, estimates, delta),
+    )
+    summary["result"] = report.certify_result(summary)
+    for kind, texts in (("note", notes), ("warning", doubts)):
         for text in texts:
             if on_progress is not None:
                 on_progress(kind, text)
@@ -152,7 +176,7 @@ def certify(
     return CertifyResult(certificate=certificate, difference=difference, summary=summary)
 
 
-def _estimates(table: Table, rows: Scored, delta: float) -> list["Estimate"]:
+def _estimates(table: Table, rows: Scored, delta: float) -> list[theory.Estimate]:
     """Each model's error or mean. It refuses so few units that nothing could be shown."""
     units, needed = rows.units, max(math.floor(-math.log2(delta)) + 1, 2)
     count = math.inf if units.codes is None else len(np.unique(units.codes))
@@ -171,14 +195,14 @@ def _estimates(table: Table, rows: Scored, delta: float) -> list["Estimate"]:
     return estimates
 
 
-def _normal_estimates(rows: Scored, clusters: np.ndarray | None) -> list["Estimate"]:
+def _normal_estimates(rows: Scored, clusters: np.ndarray | None) -> list[theory.Estimate]:
     if rows.measure == "misranking":
         labels, groups = rows.labels, rows.groups
         return [theory.normal_rate(each, labels, groups, clusters) for each in rows.values.values()]
     return [theory.normal_mean(each, clusters) for each in rows.values.values()]
 
 
-def _claimed(rows: Scored, estimates: list["Estimate"]) -> "Estimate":
+def _claimed(rows: Scored, estimates: list[theory.Estimate]) -> theory.Estimate:
     """One model's error or mean, or by how much the second of two is the better."""
     first, *second = estimates[::-1] if _is_higher_better(rows) else estimates
     return first.less(*second) if second else first
@@ -197,29 +221,27 @@ def _refuse_drift(table: Table, rows: Scored) -> None:
             )
 
 
-def _refuse_to_reweigh(table: Table, rows: Scored, found: dict[str, Any]) -> None:
+def _refuse_to_reweigh(
+    table: Table, rows: Scored, claim: theory.Certificate | theory.Difference
+) -> None:
     """Clusters weigh the same. If nobody asked for that, the claim must fit the plain rows too."""
     if rows.units.kind in ("row", "group"):
         return
-    plain = _normal_estimates(rows, None)
-    value = _claimed(rows, plain).mean
-    ends = found["difference"] or found["certificate"]
-    if not (ends["lower"] or 0) <= value <= ends.get("upper", ends.get("bound")):
+    value = _claimed(rows, _normal_estimates(rows, None)).mean
+    upper = claim.bound if isinstance(claim, theory.Certificate) else claim.upper
+    if not (claim.lower or 0) <= value <= upper:
         column = rows.units.column
         remedy = f"give {argument('cluster', column)}" if column else "remove the copies"
         raise table.error(
-            f"large clusters differ from small ones: the figure is {ends['estimate']:.1%} if "
+            f"large clusters differ from small ones: the figure is {claim.estimate:.1%} if "
             f"clusters weigh the same, and {value:.1%} if rows do. For the first, {remedy}; the "
             f"second can be bounded only for independent rows, with {argument('cluster', '')}"
         )
 
 
-def _refuse_reversed_scores(table: Table, rows: Scored, found: dict[str, Any]) -> None:
+def _refuse_reversed_scores(table: Table, errors: dict[str, float]) -> None:
     """A model that loses because its scores run backwards, as distances do, is not the worse."""
-    if not (found["difference"] and found["difference"]["better"]) or rows.roles.best:
-        return
-    errors = found["errors"]
-    worse, better = sorted(errors, key=errors.get, reverse=True)
+    worse, better = sorted(errors, key=lambda name: -errors[name])
     if 1 - errors[worse] < min(errors[better], 0.5):
         raise table.error(
             f"{quoted(worse)} puts {errors[worse]:.1%} of the pairs in the wrong order, and would "
@@ -232,42 +254,39 @@ def _is_higher_better(rows: Scored) -> bool:
     return rows.measure == "mean" and rows.roles.best != "lowest"
 
 
-def _bound(
-    rows: Scored, delta: float, two_sided: bool
-) -> tuple["Certificate | None", "Difference | None"]:
+def _bound(rows: Scored, delta: float, two_sided: bool) -> theory.Certificate | theory.Difference:
     values, design = [*rows.values.values()], {"clusters": rows.units.codes, "delta": delta}
     if rows.measure == "misranking":
         design["groups"] = rows.groups
         if len(values) == 2:
-            return None, theory.compare_rankings(values[0], values[1], rows.labels, **design)
-        return theory.certify_ranking(values[0], rows.labels, two_sided=two_sided, **design), None
+            return theory.compare_rankings(values[0], values[1], rows.labels, **design)
+        return theory.certify_ranking(values[0], rows.labels, two_sided=two_sided, **design)
     if len(values) == 1:
-        return theory.certify_mean(values[0], **design), None
+        return theory.certify_mean(values[0], **design)
     if _is_higher_better(rows):
-        return None, theory.compare_means(*values, **design)
+        return theory.compare_means(*values, **design)
     # The first's error less the second's, which a plain `Difference` prints as such.
-    return None, theory.Difference(*theory.compare_means(*values[::-1], **design))
+    return theory.Difference(*theory.compare_means(*values[::-1], **design))
 
 
-def _figures(
-    rows: Scored,
-    estimates: list["Estimate"],
-    certificate: "Certificate | None",
-    difference: "Difference | None",
-    delta: float,
-) -> dict[str, Any]:
-    """The summary's numbers."""
-    found: dict[str, Any] = {"measure": rows.measure}
-    found |= dict.fromkeys(("errors", "means", "certificate", "difference", "asymptotic"))
-    means = {name: each.mean for name, each in zip(rows.values, estimates, strict=True)}
-    found["means" if rows.measure == "mean" else "errors"] = means
-    if certificate is not None:
-        fields = ("estimate", "lower", "bound", "delta", "effective_size", "assumption")
-        found["certificate"] = {name: getattr(certificate, name) for name in fields}
-    if difference is not None:
-        better = difference.better and [*rows.values]["AB".index(difference.better)]
-        found["difference"] = difference._asdict() | {"better": better}
-    if not math.isnan((claimed := _claimed(rows, estimates)).standard_error):
-        lower, upper = claimed.ends(delta / 2, lowest=0 if difference is None else -1)
-        found["asymptotic"] = {"lower": lower, "upper": upper, "is_guarantee": False}
-    return found
+def _bounds(certificate: theory.Certificate) -> Bounds:
+    return Bounds(
+        estimate=certificate.estimate,
+        lower=certificate.lower,
+        bound=certificate.bound,
+        delta=certificate.delta,
+        effective_size=certificate.effective_size,
+        assumption=certificate.assumption,
+    )
+
+
+def _comparison(difference: theory.Difference, names: list[str]) -> Comparison:
+    better = difference.better and names["AB".index(difference.better)]
+    return Comparison(**difference._asdict(), better=better)
+
+
+def _asymptotic(rows: Scored, estimates: list[theory.Estimate], delta: float) -> Asymptotic | None:
+    if math.isnan((claimed := _claimed(rows, estimates)).standard_error):
+        return None
+    lower, upper = claimed.ends(delta / 2, lowest=0 if len(estimates) == 1 else -1)
+    return Asymptotic(lower=lower, upper=upper, is_guarantee=False)

@@ -1,7 +1,7 @@
 """Whether a table's latest rows are harder than the whole, so that the whole says too little."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,17 +23,20 @@ class Drift(NamedTuple):
 
 
 def find_drift(
-    dates: Mapping[str, Numbers], values: Numbers, labels: Any, groups: Any, units: Any
+    dates: Mapping[str, Numbers],
+    values: Numbers,
+    labels: np.ndarray | None,
+    groups: np.ndarray | None,
+    units: np.ndarray | None,
 ) -> Drift | None:
     """`values` are scores that rank `labels` or, if those are None, each row's loss or NaN."""
 
     def error(at: Mask) -> "theory.Estimate | None":
         at = at & ~np.isnan(values)
-        parts: list[Any] = [v if v is None else v[at] for v in (labels, groups, units)]
-        y, own_groups, own_units = parts
-        if (at.sum() if units is None else len(np.unique(own_units))) < _FEWEST_UNITS:
+        y, own_groups, own_units = (v if v is None else v[at] for v in (labels, groups, units))
+        if (at.sum() if own_units is None else len(np.unique(own_units))) < _FEWEST_UNITS:
             return None
-        if labels is None:
+        if y is None:
             return theory.normal_mean(values[at], own_units)
         is_useful = has_pairs(y, own_groups)
         return theory.normal_rate(values[at], y, own_groups, own_units) if is_useful else None

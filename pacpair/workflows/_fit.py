@@ -1,28 +1,87 @@
-"""`fit`: from labelled rows or choices to a tested model."""
+"""`fit`: from labelled rows or choices to a model that is tested and certified.
+
+The packages that take long to import load on first use, so bad input is refused at once.
+"""
+
+from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypedDict, cast
 
+import numpy as np
+import pandas as pd
+from jaxtyping import Int
+
+from pacpair import estimators, metrics, theory
+from pacpair._apps import audit, report
+from pacpair._apps.report import Bound, Coefficient, FitReading, FitSummary, Measures, Rival
 from pacpair._apps.selection import defaults
-from pacpair._apps.tables import Dataset, PathLike, argument, read_dataset
+from pacpair._apps.tables import (
+    Dataset,
+    Mask,
+    Numbers,
+    PathLike,
+    Subset,
+    argument,
+    counted,
+    quoted,
+    read_dataset,
+    says_two_classes,
+    too_good,
+)
+from pacpair.io import scorer_json
 from pacpair.workflows._arguments import (
     Names,
     OnProgress,
     Values,
     as_list,
+    read_delta,
+    read_dialect,
     read_holdout,
     read_integer,
-    read_name,
     read_nu,
     read_number,
+    read_roles,
+    read_seed,
+    read_spellings,
     require,
 )
-from pacpair.workflows._job import Job
-from pacpair.workflows._results import FitResult
+from pacpair.workflows._drift import Drift, find_drift
+from pacpair.workflows._job import Job, ModelResult, as_json, records, sha256
 from pacpair.workflows._source import Data, Source
-from pacpair.workflows._table_arguments import read_dialect, read_roles, read_spellings
+
+if TYPE_CHECKING:
+    Model = estimators.PairwiseRanker | estimators.PreferenceModel
 
 _MODELS = {"auto": "auto", "linear": (), "network": "network"}
+_HIGHEST_GRADE = 30  # for NDCG, whose gains are 2^grade
+_PLOTTED_PAIRS = 20_000
+_RIVAL_ROWS_PER_FEATURE, _FEWEST_RIVAL_ROWS = 2**9, 2**14
+_NO_DRIFT = "The held-out rows are the latest, and any drift after them voids the guarantee."
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class FitResult(ModelResult[FitSummary]):
+    """What `fit` returns.
+
+    Attributes:
+        certificate: the bound on the model's error; if None, `summary["no_certificate"]` says why.
+    """
+
+    certificate: theory.Certificate | None
+
+    _TABLES = ("suspects",)
+
+
+class _Settings(TypedDict):
+    """The arguments of either estimator."""
+
+    nu: float | str
+    penalty: float | str
+    hidden_layer_sizes: Sequence[int] | str
+    random_state: int
 
 
 def fit(
@@ -100,12 +159,47 @@ def fit(
         on_progress: called with "stage", "note" or "warning", and a line of text. Without it,
             warnings are issued as `UserWarning`.
     """
-    spellings = read_spellings(first_wins, second_wins, tie, skip)
     roles = read_roles(
-        label, group, id, ignore, categorical, feature, order, best, options, spellings
+        label=label,
+        group=group,
+        cluster=cluster,
+        time=time,
+        id=id,
+        ignore=ignore,
+        categorical=categorical,
+        feature=feature,
+        order=order,
+        best=best,
+        options=options,
+        spellings=read_spellings(first_wins, second_wins, tie, skip),
     )
-    roles = roles._replace(cluster=read_name("cluster", cluster), time=read_name("time", time))
-    nu, widths = read_nu(nu), [read_integer("hidden", width, 1, 1024) for width in as_list(hidden)]
+    seed, holdout, delta = read_seed(seed), read_holdout(holdout), read_delta(delta)
+    settings = _read_settings(model, nu, penalty, hidden, seed)
+    test = None if isinstance(test, list | tuple) and not test else test
+    if test is not None and holdout not in (0, defaults.HOLDOUT):
+        raise ValueError(f"give {argument('holdout')} or {argument('test')}, not both")
+    if test is not None and time:
+        raise ValueError(f"give {argument('time')} or {argument('test')}, not both")
+    source = Source(data, read_dialect(header, separator, decimal, encoding, sheet), test)
+    job = Job(FitResult, source, out=out, bom=bom, on_progress=on_progress)
+
+    def read(time: str | None) -> Dataset:
+        timed = roles._replace(time=time)
+        return job.read(lambda table: read_dataset(table, timed, holdout, seed, source.read_test()))
+
+    dataset = read(roles.time)
+    trained = _train(job, dataset, settings)
+    if drift := _drift(trained, dataset):
+        job.stage(f"starting again, to test on the latest rows by {quoted(drift.column)}")
+        dataset = read(drift.column)
+        trained = _train(job, dataset, settings)
+    return job.finish(_test_and_report(job, trained, dataset, settings, drift, delta))
+
+
+def _read_settings(
+    model: str, nu: float | str, penalty: float | None, hidden: int | Iterable[int], seed: int
+) -> _Settings:
+    widths = [read_integer("hidden", width, 1, 1024) for width in as_list(hidden)]
     require(isinstance(model, str) and model in _MODELS, "model", "auto, linear or network", model)
     if widths and model == "linear":
         raise ValueError(
@@ -113,29 +207,276 @@ def fit(
         )
     if penalty is not None:
         require(0 <= read_number("penalty", penalty) < math.inf, "penalty", "0 or more", penalty)
-    settings = {
-        "nu": nu,
-        "penalty": "auto" if penalty is None else penalty,
-        "hidden_layer_sizes": widths or _MODELS[model],
-    }
-    holdout, delta = read_holdout(holdout), read_number("delta", delta)
-    require(0 < delta < 1, "delta", "above 0 and below 1", delta)
-    test = None if isinstance(test, list | tuple) and not test else test
-    if test is not None and holdout not in (0, defaults.HOLDOUT):
-        raise ValueError(f"give {argument('holdout')} or {argument('test')}, not both")
-    if test is not None and time:
-        raise ValueError(f"give {argument('time')} or {argument('test')}, not both")
-    source = Source(data, read_dialect(header, separator, decimal, encoding, sheet), test)
-    job = Job("fit", FitResult, source, seed=seed, out=out, bom=bom, on_progress=on_progress)
+    return _Settings(
+        nu=read_nu(nu),
+        penalty="auto" if penalty is None else penalty,
+        hidden_layer_sizes=widths or _MODELS[model],
+        random_state=seed,
+    )
 
-    def read(time: str | None) -> Dataset:
-        timed = roles._replace(time=time)
-        return job.read(
-            lambda table: read_dataset(table, timed, holdout, job.seed, source.read_test())
+
+def _test_and_report(
+    job: Job, model: Model, dataset: Dataset, settings: _Settings, drift: Drift | None, delta: float
+) -> FitResult:
+    training, held, roles = dataset.training, dataset.held_out, dataset.roles
+    measures, rival, certificate, no_certificate = None, None, None, "no rows were held out"
+    if held:
+        job.stage("testing on the held-out rows")
+        measures = _measure(model, held)
+        job.warn(too_good("the model", next(iter(measures.values())), len(held.y)))
+        certificate, no_certificate = _certify(model, dataset, held, drift, delta)
+        rival = _rival(job, model, training, held)
+
+    job.stage("writing the report")
+    model_json = scorer_json(model, dataset.encoder, roles.id)
+    hidden = settings["hidden_layer_sizes"]
+    summary = FitSummary(
+        **job.header("fit", settings["random_state"]),
+        read=FitReading(
+            **job.reading,
+            label=roles.label,
+            group=roles.group,
+            id=roles.id,
+            cluster=roles.cluster,
+            time=roles.time or None,
+            unit=dataset.unit,
+        ),
+        task="preference" if dataset.is_preference else "ranking",
+        features=len(dataset.encoder.features),
+        hidden=[] if isinstance(hidden, str) else list(hidden),
+        network_share=model.network_share_,
+        coefficients=_coefficients(model, dataset),
+        training_rows=len(training.y),
+        held_out_rows=len(held.y) if held else 0,
+        held_out=measures,
+        rival=rival,
+        certificate=None if certificate is None else _bound(certificate),
+        no_certificate=no_certificate,
+        nu=model.nu_,
+        penalty=model.penalty_,
+        validation=records(pd.DataFrame(model.validation_)),
+        model_sha256=sha256(model_json),
+    )
+    summary["result"] = report.fit_result(summary, are_units_new=dataset.are_units_new)
+
+    scores, pairs = model.decision_function(training.x), _compared(training)
+    rows = job.source.named_rows(training.rows)
+    rows = rows.assign(score=scores.round(6), suspicion=_suspicion(model, training))
+    if dataset.is_preference:
+        margins = np.where(training.y < 0.5, -scores, scores)
+    else:
+        margins = np.subtract(*scores[pairs])
+    effects, forecasts = _effects(model, dataset, pairs), _forecasts(model, held)
+    page = report.fit_report(
+        summary, model.history_, margins, effects, rows, dataset.shown, forecasts
+    )
+    return FitResult(
+        summary=as_json(summary),
+        suspects=job.source.by_suspicion(rows),
+        report=page,
+        certificate=certificate,
+        _model_json=model_json,
+        _inputs=job.source.inputs,
+        _bom=job.bom,
+    )
+
+
+# Training
+
+
+def _train(job: Job, dataset: Dataset, settings: _Settings) -> Model:
+    training, options = dataset.training, dataset.roles.options
+    if options:
+        constant = estimators.constant_setting(options, training.y)
+        model = estimators.PreferenceModel(**settings, constant=constant)
+    else:
+        model = estimators.PairwiseRanker(**settings)
+    with job.training(f"validating and training on {counted(len(training.y), 'row')}"):
+        return model.fit(training.x, training.y, **_design(model, training))
+
+
+def _design(
+    model: Model, part: Subset, rows: np.ndarray | slice = slice(None)
+) -> dict[str, np.ndarray | None]:
+    """The estimator's arguments that say which of these rows are compared, and which are alike."""
+    groups, units = (None if codes is None else codes[rows] for codes in (part.groups, part.units))
+    if isinstance(model, estimators.PreferenceModel):
+        return {"groups": units}
+    return {"qid": groups, "clusters": units}
+
+
+def _rival(job: Job, model: Model, training: Subset, held: Subset) -> Rival | None:
+    """The best uniform candidate if q was chosen, and the best q if not; None if none was tried."""
+    from sklearn.base import clone
+
+    rival = cast("Model", clone(model))
+    if model.hidden_layer_sizes == "auto":  # its candidates are linear, and far quicker
+        rival.set_params(hidden_layer_sizes=())
+    tried = pd.DataFrame(model.validation_).dropna()
+    others = tried.loc[np.isfinite(tried["nu"]) != np.isfinite(model.nu_)]
+    if len(others):
+        rival.set_params(**others.loc[others["score"].idxmax(), ["nu", "penalty"]])
+    elif model.nu_ < np.inf:
+        rival.set_params(nu=np.inf)
+    else:
+        return None
+
+    x, y, count = training.x, training.y, len(training.y)
+    wanted = max(_RIVAL_ROWS_PER_FEATURE * x.shape[-1], _FEWEST_RIVAL_ROWS)
+    with job.training("comparing q with uniform sampling"):
+        if count <= max(defaults.MOST_VALIDATED, wanted):
+            rival.fit(x, y, **_design(rival, training))
+        else:
+            rows, weights = estimators.sample_of_rows(y, training.groups, wanted)
+            rival.fit(x[rows], y[rows], **_design(rival, training, rows), sample_weight=weights)
+            count = len(rows)
+    return Rival(
+        nu=rival.nu_,
+        penalty=rival.penalty_,
+        network_share=rival.network_share_,
+        training_rows=count,
+        held_out=_measure(rival, held),
+    )
+
+
+# Testing
+
+
+def _measure(model: Model, part: Subset) -> Measures:
+    """The first measure is one minus the error that the certificate bounds."""
+    x, y, groups, units = part.x, part.y, part.groups, part.units
+    scores = model.decision_function(x)
+    if isinstance(model, estimators.PreferenceModel):
+        wrong = theory.normal_mean(_wrong_choices(scores, y), units).mean
+        return {"accuracy": 1 - wrong, "log_loss": -model.score(x, y)}
+    found = {"pairs_in_order": 1 - theory.normal_rate(scores, y, groups, units).mean}
+    if groups is None and len(np.unique(y)) == 2:
+        found["auc"] = 1 - metrics.misranking_rate(scores, y)
+    elif groups is None:
+        found["kendall_tau"] = metrics.kendall_tau(scores, y)
+    elif np.isin(y, np.arange(_HIGHEST_GRADE + 1)).all():
+        found["ndcg_at_10"] = metrics.ndcg(scores, y, groups=groups, k=10)
+    return found
+
+
+def _wrong_choices(margins: Numbers, targets: Numbers) -> Numbers:
+    """Each choice's error; NaN for a tie."""
+    return np.where(targets == 0.5, np.nan, estimators.errors(margins, targets))
+
+
+def _drift(model: Model, dataset: Dataset) -> Drift | None:
+    """From every row, each scored by a model that was not trained on it."""
+    training, held = dataset.training, dataset.held_out
+    if not held or not held.dates:
+        return None
+    dates = {name: np.r_[training.dates[name], held.dates[name]] for name in held.dates}
+    scores = np.r_[estimators.out_of_fold(model), model.decision_function(held.x)]
+    y = np.r_[training.y, held.y]
+    groups = None if held.groups is None else np.r_[training.groups, held.groups]
+    units = None if held.units is None else np.r_[training.units, held.units]
+    if dataset.is_preference:
+        return find_drift(dates, _wrong_choices(scores, y), None, None, units)
+    return find_drift(dates, scores, y, groups, units)
+
+
+def _certify(
+    model: Model, dataset: Dataset, held: Subset, drift: Drift | None, delta: float
+) -> tuple[theory.Certificate | None, str | None]:
+    """The certificate, or else why there is none."""
+    if not dataset.are_units_new:
+        seen = report.seen_in_training(dataset.roles.cluster or dataset.roles.group)
+        return None, (
+            f"most of the held-out rows have {seen}. Test on other ones, or give "
+            f"{argument('cluster', '')} if the rows are independent"
         )
+    if dataset.dependence:
+        return None, dataset.dependence
+    if drift:  # and the latest rows were looked at before they were held out
+        return None, (
+            f"the rows drift. After a random split the error was {drift.whole:.1%}, but "
+            f"{drift.latest:.1%} on the latest by {quoted(drift.column)}, so the model was trained "
+            f"again on the earlier ones. Give {argument('time', drift.column)} for a bound that "
+            f"assumes no further drift, or {argument('time', '')} if new rows will not be later"
+        )
+    y, order = held.y, dataset.roles.order
+    if not dataset.is_preference and says_two_classes(held.rows["label"], order):
+        y = y > y.min()
+    try:
+        certificate = model.certify(held.x, y, delta, **_design(model, held))
+    except ValueError as refusal:  # such as copies of training rows; the model is still of use
+        return None, str(refusal)
+    if dataset.roles.time:
+        assumption = f"{certificate.assumption} {_NO_DRIFT}"
+        certificate = certificate._replace(assumption=assumption)
+    return certificate, None
 
-    dataset = read(roles.time)
-    # Only now, so that bad input is refused without the wait for scikit-learn.
-    from pacpair.workflows._fitting import train_and_test
 
-    return train_and_test(job, dataset, read, settings, delta)
+def _bound(certificate: theory.Certificate) -> Bound:
+    return Bound(
+        estimate=certificate.estimate,
+        bound=certificate.bound,
+        delta=certificate.delta,
+        effective_size=certificate.effective_size,
+        assumption=certificate.assumption,
+    )
+
+
+# What the report shows
+
+
+def _suspicion(model: Model, training: Subset) -> Numbers:
+    """The audit's, with this model's scores from out of fold as the evidence."""
+    scores, is_known = estimators.out_of_fold(model), np.ones(len(training.y), bool)
+    if isinstance(model, estimators.PreferenceModel):
+        return audit.choice_verdict(scores[None], training.y, is_known, training.units).suspicion
+    found = audit.grade_verdict(scores, training.y, training.groups, is_known, training.units)
+    return found.suspicion
+
+
+def _coefficients(model: Model, dataset: Dataset) -> list[Coefficient] | None:
+    """A linear preference model's log-odds per unit, and any preference model's constant."""
+    names, options = dataset.encoder.features, dataset.roles.options
+    if not (options and isinstance(model, estimators.PreferenceModel)):
+        return None
+    estimates = np.full(len(names), np.nan) if model.network_share_ else model.coef_
+    table = pd.DataFrame(
+        {
+            "name": [*names, f"constant of {options[0]}"],
+            "estimate": np.append(estimates, model.constant_ or np.nan),
+            "standard_error": model.standard_errors_,
+        }
+    )
+    return records(table.dropna(subset="estimate"))
+
+
+def _effects(
+    model: Model, dataset: Dataset, pairs: Int[np.ndarray, "2 pairs"]
+) -> list[report.Effect]:
+    x, encoder = dataset.training.x, dataset.encoder
+    score: Callable[[estimators.Matrix], Numbers] = model.decision_function
+    if isinstance(model, estimators.PreferenceModel):
+        score, x = model.score_items, x.reshape(-1, x.shape[-1])
+    dates = {column.name for column in encoder.columns if column.kind == "date"}
+    return report.feature_effects(score, x, pairs, encoder.features, dates)
+
+
+def _forecasts(model: Model, held: Subset | None) -> tuple[Numbers, Mask]:
+    """The chance of each held-out outcome that has two values, and whether it came true."""
+    nothing = np.zeros(0), np.zeros(0, bool)
+    if not held:
+        return nothing
+    if isinstance(model, estimators.PreferenceModel):  # in both orders, since either could be first
+        is_decided = held.y != 0.5
+        chances = model.predict_proba(held.x)[is_decided]
+        first_wins = held.y[is_decided] > 0.5
+        return chances.T.ravel(), np.concatenate([~first_wins, first_wins])
+    if held.groups is None and model.calibration_ and len(np.unique(held.y)) == 2:
+        return model.predict_proba(held.x)[:, 1], held.y > held.y.min()
+    return nothing
+
+
+def _compared(part: Subset) -> Int[np.ndarray, "2 pairs"]:
+    """The two options of each choice, or a sample of the comparable rows with the higher first."""
+    if part.x.ndim == 3:
+        return np.arange(2 * len(part.y)).reshape(-1, 2).T
+    return estimators.sample_of_pairs(part.y, part.groups, _PLOTTED_PAIRS)

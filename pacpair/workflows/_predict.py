@@ -10,9 +10,8 @@ from scipy.special import expit
 
 from pacpair._apps.tables import PathLike, as_csv, write_all
 from pacpair.io import SavedModel, load_model, score_table
-from pacpair.workflows._arguments import Names
+from pacpair.workflows._arguments import Names, read_dialect
 from pacpair.workflows._source import Data, Source, refuse_to_replace
-from pacpair.workflows._table_arguments import read_dialect
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -71,9 +70,10 @@ def predict(
     if model.kind in ("preference", "ratings"):
         scores["chance_of_first"] = expit(scores["score"])
     if model.kind == "ratings":
-        scores["comparable"] = scores.pop("comparable")  # last, so that no older column moves
+        scores["comparable"] = scores.pop("comparable")  # after the chance
         is_apart = (scores["known"] & ~scores["comparable"]).fillna(False).astype(bool)
         scores["chance_of_first"] = scores["chance_of_first"].mask(is_apart)
-    inputs = [path.absolute() for path in source.paths]
     notes = [*table.notes, *(f"Warning: {doubt}" for doubt in table.warnings)]
-    return PredictResult(scores=source.indexed(scores), notes=notes, _inputs=inputs, _bom=bool(bom))
+    return PredictResult(
+        scores=source.indexed(scores), notes=notes, _inputs=source.inputs, _bom=bool(bom)
+    )

@@ -14,7 +14,7 @@ import pandas as pd
 from pacpair import paper
 from pacpair._apps.tables import PathLike, replace_results
 from pacpair.workflows._arguments import OnProgress, read_integer, read_seed
-from pacpair.workflows._provenance import as_record
+from pacpair.workflows._job import require_writable
 
 _TABLE, _SETTINGS = "learning_curves.csv", "settings.json"
 _FIGURES = [f"figure{number}.{suffix}" for number in "123" for suffix in ("png", "pdf")]
@@ -34,8 +34,8 @@ class ReproduceResult:
     _files: Mapping[str, bytes] = field(repr=False)
 
     def write(self, out: PathLike) -> None:
-        """Write the figures, the table and the settings into the folder `out`: all, or none."""
-        for message in replace_results(Path(out), self._files, _earlier_results):
+        """Write the figures and the table into the folder `out`, and then the settings."""
+        for message in replace_results(Path(out), self._files, _SETTINGS, self.settings):
             warnings.warn(message, stacklevel=2)
 
 
@@ -60,27 +60,19 @@ def reproduce(
         if on_progress is not None:
             on_progress("note", line)
 
-    if out is not None:  # fail before the long part, not after it
-        Path(out).mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=out).close()
+    if out is not None:
+        require_writable(out)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         paper.reproduce(folder, trials=trials, seed=seed, say=say)
-        files = {name: (folder / name).read_bytes() for name in (*_FIGURES, _TABLE, _SETTINGS)}
+        files = {name: (folder / name).read_bytes() for name in (*_FIGURES, _TABLE)}
+        settings = json.loads((folder / _SETTINGS).read_bytes())
     result = ReproduceResult(
         learning_curves=pd.read_csv(BytesIO(files[_TABLE])),
-        settings=json.loads(files[_SETTINGS]),
+        settings=settings,
         _files=files,
     )
     if out is not None:
         result.write(out)
         say(f"The results are in {out}")
     return result
-
-
-def _earlier_results(folder: Path) -> list[str]:
-    """The files of `reproduce`, if the folder has its settings."""
-    path = folder / _SETTINGS
-    settings = as_record(path.read_bytes()) if path.is_file() else {}
-    is_ours = settings.keys() >= {"figures_1_and_2", "figure_3", "versions"}
-    return [*_FIGURES, _TABLE, _SETTINGS] if is_ours else []

@@ -1,6 +1,7 @@
-"""Where a workflow's rows come from: a DataFrame, or files."""
+"""Where a workflow's rows come from, a DataFrame or files, and what its results call them."""
 
 import os
+import re
 import reprlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ import pandas as pd
 
 from pacpair._apps.tables import (
     Dialect,
+    Mask,
     PathLike,
     Table,
     argument,
@@ -18,24 +20,31 @@ from pacpair._apps.tables import (
     read_table,
 )
 
-Data = pd.DataFrame | PathLike | Sequence[PathLike] | Any  # or a table of polars or Arrow
+Frame = Any  # of pandas, polars or Arrow, which share no type
+Data = Frame | PathLike | Sequence[PathLike]
+
+_SIDE_SUFFIXES = (".query", ".group")  # of the files that hold another's groups
 
 
 class Source:
-    """`paths` is empty for a DataFrame, and `inputs` adds the files of `test`."""
+    """`paths` is empty for a DataFrame. `inputs` are all the files that may be read."""
 
     def __init__(self, data: Data, dialect: Dialect, test: Data | None = None) -> None:
         self.dialect, self._test = dialect, test
-        self.frame: Any = data if is_frame(data) else None
+        self.frame: Frame | None = data if is_frame(data) else None
         self.paths = _paths("data", data) if self.frame is None else []
         self._test_paths = [] if test is None or is_frame(test) else _paths("test", test)
-        self.inputs = self.paths + self._test_paths
+        files = self.paths + self._test_paths
         given = [name for name, value in dialect._asdict().items() if value not in (None, [])]
-        if given and not self.inputs:
+        if given and not files:
             raise ValueError(f"{argument(given[0])} is for files, but the data is a DataFrame")
         shared = {*map(Path.resolve, self.paths)} & {*map(Path.resolve, self._test_paths)}
         if test is data or shared:
             raise ValueError(f"{argument('test')} needs other rows than those that are trained on")
+        self.inputs = [
+            Path(f"{path}{suffix}").absolute() for path in files for suffix in ("", *_SIDE_SUFFIXES)
+        ]
+        self._names = dict(zip(map(str, files), _distinct_names(files), strict=True))
 
     def read(self) -> Table:
         if self.frame is None:
@@ -43,9 +52,30 @@ class Source:
         return read_frame(self.frame)
 
     def read_test(self) -> Table | None:
-        if self._test_paths:
-            return read_table(self._test_paths, self.dialect)
-        return None if self._test is None else read_frame(self._test, "the test DataFrame")
+        if not self._test_paths:
+            return None if self._test is None else read_frame(self._test, "the test DataFrame")
+        table = read_table(self._test_paths, self.dialect)
+        table.files = self.named(table.files)  # now, since a note would cut a long path short
+        return table
+
+    def named(self, texts: Iterable[str]) -> list[str]:
+        """With each file's name in place of its path, since results are shared and paths are not.
+
+        The readers name a file as it was given, which suits an error.
+        """
+        if not self._names:
+            return list(texts)
+        paths = "|".join(map(re.escape, sorted(self._names, key=len, reverse=True)))
+        pattern = re.compile(rf"(?<![\w./\\-])(?:{paths})")
+        return [pattern.sub(lambda found: self._names[found[0]], text) for text in texts]
+
+    def named_rows(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """The same for rows. A group or a ranking that has no name is called after its file."""
+        for column in rows.columns.intersection(["file", "group", "ranking"]):
+            texts = rows[column].unique().tolist()
+            names = dict(zip(texts, self.named(texts), strict=True))
+            rows = rows.assign(**{column: rows[column].map(names.get)})
+        return rows
 
     def indexed(self, rows: pd.DataFrame) -> pd.DataFrame:
         """`rows` under a DataFrame's own index, so that pandas aligns the two correctly."""
@@ -53,7 +83,12 @@ class Source:
             return rows.reset_index(drop=True)
         return rows.set_axis(self.frame.index[rows["line"].to_numpy() - 1])
 
-    def filtered(self, is_kept: Any) -> Any:
+    def by_suspicion(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """The table of suspects, from rows with a `suspicion`."""
+        rows = rows.sort_values("suspicion", ascending=False, kind="stable")
+        return self.indexed(rows.round({"suspicion": 6}))
+
+    def filtered(self, is_kept: Mask) -> Frame | None:
         """These rows of a DataFrame, in its own type; None if the data is in files."""
         if isinstance(self.frame, pd.DataFrame):
             return self.frame.loc[is_kept]
@@ -69,10 +104,26 @@ def refuse_to_replace(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
             )
 
 
-def _paths(name: str, data: Any) -> list[Path]:
-    paths: Any = data if isinstance(data, list | tuple) and data else [data]
-    for path in paths:
-        if not isinstance(path, str | os.PathLike):
-            found = reprlib.repr(data) if paths is data else type(data).__name__
-            raise TypeError(f"`{name}` must be a DataFrame, a path or a list of paths; got {found}")
-    return [Path(path) for path in paths]
+def _paths(name: str, data: Data) -> list[Path]:
+    paths = data if isinstance(data, list | tuple) and data else [data]
+    named = [path for path in paths if isinstance(path, str | os.PathLike)]
+    if len(named) < len(paths):
+        found = reprlib.repr(data) if paths is data else type(data).__name__
+        raise TypeError(f"`{name}` must be a DataFrame, a path or a list of paths; got {found}")
+    return [Path(path) for path in named]
+
+
+def _distinct_names(paths: Sequence[Path]) -> list[str]:
+    """Each file's name, after as many of its folders as tell it from the others.
+
+    >>> _distinct_names([Path("/data/2023/a.csv"), Path("/data/2024/a.csv"), Path("/data/b.csv")])
+    ['2023/a.csv', '2024/a.csv', 'b.csv']
+    """
+    routes = [Path(os.path.abspath(path)).parts for path in paths]
+    names = []
+    for route in routes:
+        others, depth = {*routes} - {route}, 1
+        while any(other[-depth:] == route[-depth:] for other in others):
+            depth += 1
+        names.append("/".join(route[-depth:]).lstrip("/"))
+    return names

@@ -4,20 +4,27 @@ import os
 import stat
 import subprocess
 import sys
+import warnings
 
+import pandas as pd
 import platformdirs
 import pytest
 
-from pacpair.cli import _cache
+from pacpair import workflows
 from pacpair.cli._cache import keeping_compiled_code
+from pacpair.estimators import Leaderboard
 
-# Prints a result, and how many programs came from the cache.
+# Prints a result, and how many programs came from the cache. With an argument, no file can grow
+# past 200 bytes, as on a disk that fills up.
 PROGRAM = """
+import resource, sys
 from pacpair.cli._cache import keeping_compiled_code
 with keeping_compiled_code():
     import jax, numpy as np
     events = []
     jax.monitoring.register_event_listener(lambda name, **_: events.append(name))
+    if sys.argv[1:]:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))
     print(jax.jit(lambda x: (x**2).sum())(np.arange(4)))
     print(events.count("/jax/compilation_cache/cache_hits"))
 """
@@ -32,8 +39,10 @@ def folder(tmp_path, monkeypatch):
     return platformdirs.user_cache_path("pacpair") / "compiled"
 
 
-def hits_in_a_new_process():
-    done = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True)
+def hits_in_a_new_process(*arguments):
+    done = subprocess.run(
+        [sys.executable, "-c", PROGRAM, *arguments], capture_output=True, text=True
+    )
     assert (done.returncode, done.stderr) == (0, "")
     result, hits = map(int, done.stdout.split())
     assert result == 14
@@ -84,22 +93,41 @@ def test_a_folder_that_cannot_be_made_means_no_cache(folder):
     assert folder_given_to_jax() is None
 
 
-def test_only_whole_entries_reach_jax(folder):
-    with keeping_compiled_code():
-        for name in ("whole", "changed"):
-            (folder / f"{name}-cache").write_bytes(b"code")
-    (folder / "changed-cache").write_bytes(b"coda")
-    (folder / "unfinished-cache").write_bytes(b"co")  # as a killed run leaves it
-    (folder / "notes.txt").write_text("not an entry")
-    with keeping_compiled_code():
-        assert [entry.name for entry in folder.glob("*-cache")] == ["whole-cache"]
-    assert (folder / "notes.txt").exists()
+@pytest.mark.slow
+def test_a_full_disk_leaves_no_bad_entry(folder):
+    assert hits_in_a_new_process("full") == 0
+    assert not list(folder.glob("*-cache"))
+    assert [hits_in_a_new_process(), hits_in_a_new_process()] == [0, 1]
 
 
-def test_the_oldest_entries_go_when_it_is_full(folder, monkeypatch):
-    monkeypatch.setattr(_cache, "MOST_BYTES", 25)
-    for age in range(4):
-        with keeping_compiled_code():
-            (entry := folder / f"{age}-cache").write_bytes(bytes(10))
-            os.utime(entry, (age, age))
-    assert {path.name.split("-")[0] for path in folder.iterdir()} == {"2", "3"}
+@pytest.mark.slow
+def test_an_entry_that_a_kill_cut_short_does_not_block_others(folder):
+    folder.mkdir(mode=0o700, parents=True)
+    (folder / "another-cache").write_bytes(b"co")
+    assert [hits_in_a_new_process() for _ in range(3)] == [0, 0, 1]
+
+
+@pytest.mark.slow
+def test_old_entries_go_when_it_is_full(folder):
+    folder.mkdir(mode=0o700, parents=True)
+    with (folder / "old-cache").open("wb") as entry:
+        entry.truncate(100_000_000)
+    (folder / "old-atime").write_bytes(bytes(8))
+    assert [hits_in_a_new_process(), hits_in_a_new_process()] == [0, 1]
+    assert not (folder / "old-cache").exists()
+
+
+def test_trouble_during_training_empties_the_cache_and_is_not_reported(folder, monkeypatch):
+    def fit(*arguments, real=Leaderboard.fit, **options):
+        (folder / "cut-cache").write_bytes(b"co")
+        warnings.warn("Error writing persistent compilation cache entry", stacklevel=1)
+        return real(*arguments, **options)
+
+    monkeypatch.setattr(Leaderboard, "fit", fit)
+    votes = pd.DataFrame({"winner": [*"aab"], "loser": [*"bba"]})
+    with pytest.warns(UserWarning) as shown, keeping_compiled_code():  # noqa: PT030, PT031
+        result = workflows.rate(votes)
+        warnings.warn("any other", stacklevel=1)
+    assert not list(folder.iterdir())
+    assert not result.summary["warnings"]
+    assert [str(each.message) for each in shown] == ["any other"]

@@ -8,9 +8,8 @@ from matplotlib.figure import Figure
 from scipy import sparse
 from sklearn.metrics import roc_curve
 
-from pacpair._apps.report import _plots, feature_effects
-from pacpair._apps.report._effects import Effect
-from pacpair._apps.report._reports import certificate_sentence
+from pacpair._apps.report import Effect, _plots, feature_effects
+from pacpair._apps.report._fit import _certificate_sentence
 
 
 @pytest.mark.parametrize(
@@ -19,8 +18,8 @@ from pacpair._apps.report._reports import certificate_sentence
 def test_a_bound_is_rounded_up_and_a_useless_one_is_called_so(bound, said):
     summary = {"task": "ranking", "certificate": {"bound": bound, "delta": 0.025}}
     summary["read"] = dict.fromkeys(["group", "cluster", "time", "unit"])
-    assert certificate_sentence(summary).startswith("With 97.5% confidence")
-    assert said in certificate_sentence(summary)
+    assert _certificate_sentence(summary).startswith("With 97.5% confidence")
+    assert said in _certificate_sentence(summary)
 
 
 def test_the_trust_plot_shows_gibbs_weights():

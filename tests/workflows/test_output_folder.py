@@ -1,13 +1,19 @@
 """A folder holds one run's results, and keeps every file that pacpair did not write."""
 
 import codecs
+import contextlib
 import dataclasses
+import errno
 import hashlib
+import itertools
 import json
 import os
+import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import filelock
 import pandas as pd
 import pytest
 from click.testing import CliRunner
@@ -23,7 +29,9 @@ OF_FIT = {"model.json", "report.html", "summary.json", "suspects.csv"}
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    """Less the lock, which stays."""
+    paths = (path for path in folder.iterdir() if path.name != ".pacpair.lock")
+    return {path.name: path.read_bytes() if path.is_file() else None for path in paths}
 
 
 @pytest.fixture(scope="module")
@@ -87,26 +95,193 @@ def test_a_folder_in_the_way_changes_nothing(rated, fitted, tmp_path):
     assert contents(tmp_path) == before
 
 
-def test_the_results_of_release_0_1_0_are_known_without_hashes(fitted, tmp_path):
-    digest = hashlib.sha256(b"[]").hexdigest()
-    summary = {"pacpair": "0.1.0", "command": "rate", "model_sha256": digest}
-    for name, text in {
-        "summary.json": json.dumps(summary),
-        "model.json": "[]",
-        "report.html": "<!doctype html>\n<title>pacpair rate: votes.csv</title>",
-        "ratings.csv": "name,rating,lower,upper,votes\n",
-        "suspects.csv": "line,first,second,outcome,chance_of_first,suspicion\n",
-        "suspect_voters.csv": "my,own\n",
-    }.items():
-        (tmp_path / name).write_text(text, newline="")
+def test_the_summary_holds_the_hash_of_each_file(rated, tmp_path):
+    rated.write(tmp_path)
+    files = contents(tmp_path)
+    summary = json.loads(files.pop("summary.json"))
+    hashes = summary.pop("sha256")
+    del hashes["summary.json"]
+    assert hashes == {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
+    assert summary == rated.summary
+    assert files["report.html"].decode() == rated.report
+
+
+@pytest.mark.parametrize("moved", ["report.html", "summary.json"])
+def test_notes_in_suspects_are_kept_when_another_file_was_moved_away(rated, tmp_path, moved):
+    rated.write(out := tmp_path / "out")
+    before = contents(out)
+    notes = before["suspects.csv"].replace(b"\n", b",checked\n")
+    (out / "suspects.csv").write_bytes(notes)
+    (out / moved).rename(tmp_path / moved)
+    with pytest.warns(UserWarning, match="kept as suspects.kept-1.csv"):
+        rated.write(out)
+    assert contents(out) == before | {"suspects.kept-1.csv": notes}
+
+
+def test_a_summary_that_was_edited_as_json_is_kept(fitted, tmp_path):
     fitted.write(tmp_path)
-    assert contents(tmp_path).keys() == OF_FIT | {"suspect_voters.csv"}
+    edited = contents(tmp_path)["summary.json"].replace(b'"fit"', b'"fit, checked"')
+    (tmp_path / "summary.json").write_bytes(edited)
+    with pytest.warns(UserWarning, match="kept as summary.kept-1.json"):
+        dataclasses.replace(fitted, report="another").write(tmp_path)
+    assert contents(tmp_path).keys() == OF_FIT | {"summary.kept-1.json"}
+    assert contents(tmp_path)["summary.kept-1.json"] == edited
+
+
+@pytest.mark.parametrize(
+    "summary", [b'{"pacpair": "0.2.0", "command": "rate"}', b"[]", b'{"sha256": 1}', b"\xff"]
+)
+def test_files_without_hashes_are_all_kept(fitted, tmp_path, summary):
+    old = {"summary.json": summary, "report.html": b"<title>pacpair rate", "ratings.csv": b"name"}
+    for name, content in old.items():
+        (tmp_path / name).write_bytes(content)
+    with pytest.warns(UserWarning, match="is kept as"):
+        fitted.write(tmp_path)
+    assert {*old.values()} < {*contents(tmp_path).values()}
+
+
+def test_a_hash_vouches_for_no_file_outside_the_folder(fitted, tmp_path):
+    (tmp_path / "mine").write_bytes(b"mine")
+    (out := tmp_path / "out").mkdir()
+    hashes = {"../mine": hashlib.sha256(b"mine").hexdigest()}
+    (out / "summary.json").write_text(json.dumps({"sha256": hashes}))
+    with pytest.warns(UserWarning, match="is kept as"):
+        fitted.write(out)
+    assert (tmp_path / "mine").exists()
+
+
+def test_an_audits_export_and_its_groups_stay_when_fit_reads_them_into_that_folder(tmp_path):
+    rows = [f"{k % 2} 1:{k % 2 + k / 50} 2:{k * 7 % 11}\n" for k in range(120)]
+    (tmp_path / "rows.txt").write_text("".join(rows))
+    (tmp_path / "rows.txt.query").write_text("4\n" * 30)
+    quiet = {"out": (out := tmp_path / "out"), "on_progress": lambda *_: None}
+    workflows.audit(tmp_path / "rows.txt", embeddings=[[k % 2, k] for k in range(120)], **quiet)
+    kept = {name: contents(out)[name] for name in ("kept.txt", "kept.txt.query")}
+    result = workflows.fit(out / "kept.txt", model="linear", nu=float("inf"), **quiet)
+    assert contents(out).keys() == OF_FIT | kept.keys()
+    result.write(out)
+    assert kept.items() < contents(out).items()
+    assert str(tmp_path) not in str(contents(out))  # the groups are called after their file
+
+
+@contextlib.contextmanager
+def before_each_step(act):
+    """Call `act` before each call to the system that writes, renames or removes."""
+    is_acting = False
+
+    def watched(real):
+        def call(*arguments, **options):
+            nonlocal is_acting
+            if not is_acting:
+                is_acting = True
+                act(real.__name__)
+                is_acting = False
+            return real(*arguments, **options)
+
+        return call
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("mkdir", "fsync", "replace", "unlink", "rmdir"):
+            patch.setattr(os, name, watched(getattr(os, name)))
+        yield
+
+
+def remains_of_kills(result, folder, copies):
+    """A copy of the folder before each step is what a kill there would leave."""
+    remains = []
+    with before_each_step(
+        lambda _: remains.append(shutil.copytree(folder, copies / str(len(remains))))
+    ):
+        result.write(folder)
+    return remains
+
+
+@pytest.fixture
+def annotated(rated, tmp_path):
+    """A folder of `rate`, with the user's notes in suspects.csv."""
+    rated.write(folder := tmp_path / "out")
+    (folder / "suspects.csv").write_bytes(b"notes")
+    return folder
+
+
+def assert_whole_or_marked(folder, *wholes):
+    found = contents(folder)
+    found.pop(".pacpair-staging", None)
+    assert b"notes" in found.values()
+    assert found in wholes or "summary.json.unfinished" in found
+    if "summary.json" in found:  # then no file that it names is of another run, or is missing
+        hashes = json.loads(found["summary.json"])["sha256"]
+        for name in hashes.keys() - {"summary.json", "suspects.csv"}:
+            assert hashlib.sha256(found[name]).hexdigest() == hashes[name]
+
+
+@pytest.mark.usefixtures("recwarn")  # of the notes, in whichever run renames them
+def test_a_kill_at_any_step_is_evident_and_the_next_run_mends_it(
+    rated, fitted, annotated, tmp_path
+):
+    """The run that mends writes other files, and is killed in its turn."""
+    before = contents(annotated)
+    remains = remains_of_kills(fitted, annotated, tmp_path / "first")
+    assert len(remains) > 15
+    for left in remains:
+        assert_whole_or_marked(left, before, contents(annotated))
+    remains += remains_of_kills(rated, remains[-5], tmp_path / "second")
+    last = dataclasses.replace(fitted, report="last", _model_json="[]")
+    last.write(tmp_path / "fresh")
+    for left in remains:
+        last.write(left)
+        assert contents(left) == contents(tmp_path / "fresh") | {"suspects.kept-1.csv": b"notes"}
+
+
+@pytest.mark.usefixtures("recwarn")  # of the notes, in whichever run renames them
+@pytest.mark.parametrize("failure", [OSError(errno.ENOSPC, "No space"), KeyboardInterrupt()])
+def test_a_full_disk_or_an_interrupt_at_any_step_loses_nothing(
+    fitted, annotated, tmp_path, failure
+):
+    before = contents(annotated)
+    fitted.write(after := shutil.copytree(annotated, tmp_path / "after"))
+    for failing in itertools.count():
+        folder, steps = shutil.copytree(annotated, tmp_path / str(failing)), []
+
+        def fail(step, steps=steps, failing=failing):
+            steps.append(step)
+            if len(steps) > failing:
+                raise failure
+
+        with contextlib.suppress(type(failure)), before_each_step(fail):
+            fitted.write(folder)
+        if len(steps) <= failing:
+            break
+        if steps[-1] == "fsync":  # the files did not fit
+            assert contents(folder) == before
+        assert_whole_or_marked(folder, before, contents(after))
+        fitted.write(folder)
+        assert contents(folder) == contents(after)
+    assert failing > 15
+
+
+def test_runs_at_once_take_turns(rated, fitted, tmp_path):
+    results = [
+        dataclasses.replace(each, report=str(k)) for k, each in enumerate([rated, fitted] * 6)
+    ]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda result: result.write(tmp_path / "shared"), results))
+    found = contents(tmp_path / "shared")
+    results[int(found["report.html"])].write(tmp_path / "alone")
+    assert found == contents(tmp_path / "alone")
+
+
+def test_a_folder_that_stays_locked_is_an_error(fitted, annotated, monkeypatch):
+    monkeypatch.setattr("pacpair._apps.tables._output._PATIENCE", 0)
+    before = contents(annotated)
+    with filelock.FileLock(annotated / ".pacpair.lock"), pytest.raises(TimeoutError, match="lock"):
+        fitted.write(annotated)
+    assert contents(annotated) == before
 
 
 def test_reproduce_replaces_only_its_own_files(tmp_path):
     def write(figure):
-        settings = dict.fromkeys(("figures_1_and_2", "figure_3", "versions"))
-        files = dict.fromkeys(_FIGURES, figure) | {"settings.json": json.dumps(settings).encode()}
+        files = dict.fromkeys(_FIGURES, figure)
         workflows.ReproduceResult(learning_curves=VOTES, settings={}, _files=files).write(tmp_path)
 
     (tmp_path / "figure1.png").write_text("mine")
@@ -129,8 +304,9 @@ def test_an_interrupted_reproduce_leaves_the_earlier_figures(tmp_path, monkeypat
     workflows.reproduce(out=tmp_path, seed=1)
     with pytest.raises(KeyboardInterrupt):
         workflows.reproduce(out=tmp_path, seed=2)
-    assert len(contents(tmp_path)) == 8
-    assert set(contents(tmp_path).values()) == {b"1", b"{}"}
+    found = contents(tmp_path)
+    assert json.loads(found.pop("settings.json"))["sha256"].keys() >= found.keys()
+    assert [*found.values()] == [b"1"] * 7
 
 
 def test_the_commands_write_a_bom_on_request_and_say_what_they_renamed(rated, tmp_path):

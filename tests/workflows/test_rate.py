@@ -180,3 +180,14 @@ def test_bad_ballots_are_named(tmp_path, text, message):
     (path := tmp_path / "votes.soi").write_text(text)
     with pytest.raises(ValueError, match=message):
         rate(path)
+
+
+def test_many_small_categories_do_not_crowd_out_the_warning_of_one_with_no_order():
+    swept = [(f"c{k}", "a", "b") for k in range(6)] * 2
+    apart = [("z", *pair) for pair in ("ab", "ba", "cd", "dc")]
+    votes = pd.DataFrame(swept + apart, columns=["topic", "winner", "loser"])
+    said = workflows.rate(votes, by="topic", on_progress=lambda *_: None).summary["warnings"]
+    in_full = [warning.split("'")[1] for warning in said if warning.startswith("in '")]
+    assert in_full == ["c0", "c1", "c2", "z"]
+    assert "3 more categories have other warnings: 'c3', 'c4', 'c5'" in said
+    assert any(warning.startswith("in 'z', the items form 2 disconnected") for warning in said)

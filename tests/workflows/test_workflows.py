@@ -44,6 +44,7 @@ def assert_same_results(result, python, command):
     found, expected = (pd.read_csv(folder / "suspects.csv") for folder in (python, command))
     pd.testing.assert_frame_equal(found.assign(line=found["line"] + 1), expected)
     found, expected = (json.loads((f / "summary.json").read_bytes()) for f in (python, command))
+    assert found.pop("sha256").keys() == expected.pop("sha256").keys()
     assert found == result.summary
     for summary in (found, expected):
         del summary["read"]["files"], summary["read"]["notes"]
@@ -160,7 +161,7 @@ def test_messages_use_the_callers_syntax(tmp_path, content, flags, keywords, in_
         *(("fit", {"holdout": value}) for value in (1, -0.1, np.nan, "half")),
         *(("fit", {"hidden": value}) for value in (0, [4, 2.5])),
         *(("rate", {"nu": value}) for value in (0, np.nan, "warm")),
-        *(("rate", {"seed": value}) for value in (-1, None)),
+        *(("fit", {"seed": value}) for value in (-1, None)),
         ("fit", {"delta": 1}),
         ("fit", {"label": 1}),
         ("fit", {"ignore": ["age", 0]}),
@@ -204,15 +205,16 @@ def test_pandas_own_types_are_read_as_their_values():
     pd.testing.assert_frame_equal(found, expected)
 
 
-def test_bad_input_is_refused_before_jax_is_imported():
+def test_bad_input_is_refused_before_the_slow_imports():
     program = (
-        "import sys; sys.modules['jax'] = None; from pacpair import workflows\n"
-        "for call in (workflows.fit, workflows.rate):\n"
+        "import sys; from pacpair import workflows\n"
+        "for call in (workflows.fit, workflows.rate, workflows.audit):\n"
         "    try: call(sys.argv[1])\n"
-        "    except ValueError: print('refused')"
+        "    except ValueError: print('refused')\n"
+        "print(*{'jax', 'matplotlib', 'sklearn'} & set(sys.modules))"
     )
     output = subprocess.check_output([sys.executable, "-c", program, EXAMPLES / "applicants.csv"])
-    assert output.split() == [b"refused"] * 2
+    assert output.split() == [b"refused"] * 3
 
 
 @pytest.mark.slow
@@ -224,7 +226,9 @@ def test_reproduce_gives_what_the_command_gives(tmp_path):
         {path.name: path.suffix == ".pdf" or path.read_bytes() for path in folder.iterdir()}
         for folder in (tmp_path / "python", tmp_path / "command")
     )
-    assert found == expected  # but for the PDFs' content, which is dated
+    for files in (found, expected):  # the PDFs are dated, and so their hashes differ
+        files["settings.json"] = json.loads(files["settings.json"]) | {"sha256": None}
+    assert found == expected
     assert result.learning_curves.equals(pd.read_csv(tmp_path / "command/learning_curves.csv"))
     assert result.settings["seed"] == 7
 
@@ -237,7 +241,7 @@ def test_the_rival_of_a_large_fit_learns_from_a_sample_and_the_report_says_so(mo
     assert "handicap" not in small.report
 
     monkeypatch.setattr("pacpair._apps.selection.defaults.MOST_VALIDATED", 1000)
-    monkeypatch.setattr("pacpair.workflows._fitting._FEWEST_RIVAL_ROWS", 600)
+    monkeypatch.setattr("pacpair.workflows._fit._FEWEST_RIVAL_ROWS", 600)
     large = workflows.fit(frame, model="linear", nu=2)
     assert 400 < (rows := large.summary["rival"]["training_rows"]) < 700
     assert f"handicap of learning from {rows} rows" in large.report

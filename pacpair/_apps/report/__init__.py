@@ -1,6 +1,6 @@
-"""The workflows' reports, and the look of all figures. Nothing here is public."""
+"""What the commands say: their summaries, and the sentences and pages that are made from those."""
 
 import lazy_loader
 
-# Names load on first use, so that a figure can take the style without the readers of tables.
+# Names load on first use, so that only a command that draws waits for Matplotlib.
 __getattr__, __dir__, _ = lazy_loader.attach_stub(__name__, __file__)

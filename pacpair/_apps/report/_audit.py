@@ -1,14 +1,13 @@
-"""What `audit` prints, and what its report says. The figures come from the run's summary."""
+"""What `audit` prints, and what its report says."""
 
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from pacpair._apps.audit import Verdict
 from pacpair._apps.report import _plots
-from pacpair._apps.report._page import Card, Section, Summary, render
-from pacpair._apps.report._reports import row_title
+from pacpair._apps.report._page import Card, Section, render, row_title
+from pacpair._apps.report._summaries import AuditSummary
 from pacpair._apps.tables import Audited, argument, counted
 
 _CARDS, _LISTED = 20, 15
@@ -28,7 +27,7 @@ _NO_FLAG = (
 )
 
 
-def audit_result(summary: Summary) -> str:
+def audit_result(summary: AuditSummary) -> str:
     flagged, total = summary["flagged_rows"], summary["audited_rows"] - summary["held_out_rows"]
     rows = counted(total, "training row" if summary["held_out_rows"] else "row")
     if summary["is_weak"]:
@@ -38,7 +37,7 @@ def audit_result(summary: Summary) -> str:
     return f"{flagged:,} of {rows} {'is' if flagged == 1 else 'are'} worth checking."
 
 
-def audit_lines(summary: Summary, out: Path) -> list[str]:
+def audit_lines(summary: AuditSummary, out: Path) -> list[str]:
     exports = f"The rows are split, unchanged, into {' and '.join(summary['exports'])}."
     return [
         "",
@@ -54,7 +53,7 @@ def audit_lines(summary: Summary, out: Path) -> list[str]:
 
 
 def audit_report(
-    summary: Summary,
+    summary: AuditSummary,
     data: Audited,
     rows: pd.DataFrame,
     verdict: Verdict,
@@ -85,9 +84,9 @@ def _head(table: pd.DataFrame | None) -> pd.DataFrame | None:
     return None if table is None else table.head(_LISTED)
 
 
-def _suspects(summary: Summary, data: Audited, rows: pd.DataFrame) -> Section:
+def _suspects(summary: AuditSummary, data: Audited, rows: pd.DataFrame) -> Section:
     rows = rows.reset_index(drop=True)
-    flagged: Any = rows.loc[rows["flagged"] & ~rows["held_out"]].nlargest(_CARDS, "suspicion")
+    flagged = rows.loc[rows["flagged"] & ~rows["held_out"]].nlargest(_CARDS, "suspicion")
     if not len(flagged):
         return Section("Rows to check", [f"There are none. {_NO_FLAG}"])
     said = "The label favours" if data.kind in ("replies", "votes", "choices") else "The label is"
@@ -104,7 +103,7 @@ def _suspects(summary: Summary, data: Audited, rows: pd.DataFrame) -> Section:
     return Section("Rows to check", [f"{_CAUTION}{more} suspects.csv lists all rows."], cards=cards)
 
 
-def _values(data: Audited, at: int, row: Any) -> dict[str, str]:
+def _values(data: Audited, at: int, row: pd.Series) -> dict[str, str]:
     if data.kind == "votes":
         return {name: str(row[name]) for name in ("first", "second", "voter") if name in row}
     if data.kind != "replies":
@@ -117,7 +116,7 @@ def _values(data: Audited, at: int, row: Any) -> dict[str, str]:
     }
 
 
-def _evidence(summary: Summary) -> list[str]:
+def _evidence(summary: AuditSummary) -> list[str]:
     text = (
         f"The evidence comes from {summary['evidence']}. Its AUC against the labels is "
         f"{summary['auc']:.2f}, where guessing gives 0.5."
@@ -127,7 +126,7 @@ def _evidence(summary: Summary) -> list[str]:
     return [text]
 
 
-def _conflicts(summary: Summary) -> list[str]:
+def _conflicts(summary: AuditSummary) -> list[str]:
     sentences = []
     for kind, count in summary["conflicts"].items():
         one, several, fault = _CONFLICTS[kind]
@@ -135,16 +134,16 @@ def _conflicts(summary: Summary) -> list[str]:
             sentences.append(f"{counted(count, one, several)} {fault}.")
     if sentences:
         sentences.append("conflicts.csv lists them.")
-    for key, fault in (
-        ("empty_replies", "an empty reply"),
-        ("identical_replies", "identical replies"),
+    for count, fault in (
+        (summary["empty_replies"], "an empty reply"),
+        (summary["identical_replies"], "identical replies"),
     ):
-        if summary[key]:
-            sentences.append(f"{counted(summary[key], 'pair has', 'pairs have')} {fault}.")
+        if count:
+            sentences.append(f"{counted(count, 'pair has', 'pairs have')} {fault}.")
     return [" ".join(sentences)] if sentences else []
 
 
-def _biases(summary: Summary) -> list[str]:
+def _biases(summary: AuditSummary) -> list[str]:
     sentences = []
     for name, bias in summary["biases"].items():
         text = (
@@ -158,14 +157,14 @@ def _biases(summary: Summary) -> list[str]:
     return sentences
 
 
-def _voters(summary: Summary) -> list[str]:
+def _voters(summary: AuditSummary) -> list[str]:
     if (count := summary["flagged_voters"]) is None:
         return []
     who = counted(count, "voter opposes", "voters oppose") if count else "No voter opposes"
     return [f"{who} the evidence far more often than the rest; see suspect_voters.csv."]
 
 
-def _held_out(summary: Summary) -> list[str]:
+def _held_out(summary: AuditSummary) -> list[str]:
     if not (count := summary["held_out_rows"]):
         is_for_fit = summary["task"] in ("grades", "choices", "classes") and summary["flagged_rows"]
         text = "No rows are held out, so a certificate after cleaning needs fresh rows to test on."

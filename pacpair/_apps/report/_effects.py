@@ -1,10 +1,10 @@
 """Which features a scorer's margins depend on, and how."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Shaped
 from scipy import sparse
 
 from pacpair.estimators import Matrix
@@ -17,6 +17,7 @@ _PAIRS = 256
 _MOST_PROBED = 64  # features; each takes a pass over the pairs
 _MOST_SHOWN = 20
 _POINTS = 15  # of a curve
+_SECONDS_PER_DAY = 86_400
 
 
 class Effect(NamedTuple):
@@ -26,19 +27,27 @@ class Effect(NamedTuple):
         importance: the root mean square change of a pair's margin, when one row takes the other's
             value of the feature. For a linear model that is |w| times the feature's difference.
         values, scores: its partial dependence: the mean score with the feature set to each of some
-            values, less the mean score as it is.
+            values, less the mean score as it is. The values of a date are datetime64.
     """
 
     name: str
     importance: float
-    values: Float[np.ndarray, " points"]
+    values: Shaped[np.ndarray, " points"]
     scores: Float[np.ndarray, " points"]
 
 
 def feature_effects(
-    score: Scorer, x: Matrix, pairs: Int[np.ndarray, "2 pairs"], names: Sequence[str]
+    score: Scorer,
+    x: Matrix,
+    pairs: Int[np.ndarray, "2 pairs"],
+    names: Sequence[str],
+    dates: Container[str] = (),
 ) -> list[Effect]:
-    """The most important features, judged on some `pairs` of rows of x."""
+    """The most important features, judged on some `pairs` of rows of x.
+
+    Args:
+        dates: the names of the features that are days since 1970.
+    """
     pairs = np.random.default_rng(0).permutation(pairs, axis=1)[:, :_PAIRS]
     first, second = x[pairs[0]], x[pairs[1]]
     base = score(first)
@@ -60,6 +69,8 @@ def feature_effects(
         levels = np.linspace(0.02, 0.98, _POINTS)
         values = np.unique(np.quantile(common, levels, weights=shares, method="inverted_cdf"))
         scores = [np.mean(score(_set(first, feature, value)) - base) for value in values]
+        if names[feature] in dates:
+            values = (values * _SECONDS_PER_DAY).round().astype("datetime64[s]")
         return Effect(names[feature], size, values, np.array(scores))
 
     return [effect(*each) for each in found[:_MOST_SHOWN] if each[0] > 0]

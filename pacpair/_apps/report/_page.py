@@ -2,14 +2,13 @@
 
 import base64
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jinja2
 import pandas as pd
 
+from pacpair._apps.report._summaries import AuditSummary, FitSummary, RateSummary
 from pacpair._apps.tables import printable
-
-Summary = Mapping[str, Any]  # as in summary.json
 
 _LONGEST_TEXT = 20_000  # characters; a long text scrolls in its box
 _LONGEST_VALUE = 60  # that shares its line with others
@@ -34,6 +33,12 @@ class Card(NamedTuple):
         return text.splitlines()
 
 
+def row_title(row: pd.Series) -> str:
+    """The title of a suspect's card."""
+    parts = [f"{name} {row[name]}" for name in ("file", "line", "id", "group") if row.get(name)]
+    return " · ".join([*parts, f"suspicion {row['suspicion']:.2f}"])
+
+
 class Section(NamedTuple):
     """`plots` maps a caption to SVG. With `in_halves`, the plots and table stand side by side."""
 
@@ -46,7 +51,11 @@ class Section(NamedTuple):
     cards: Sequence[Card] = ()
 
 
-def render(summary: Summary, figures: Mapping[str, str], sections: Sequence[Section]) -> str:
+def render(
+    summary: FitSummary | RateSummary | AuditSummary,
+    figures: Mapping[str, str],
+    sections: Sequence[Section],
+) -> str:
     """The page: the result, a row of key `figures`, the sections, and what was read."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("pacpair._apps.report", "."),
@@ -59,13 +68,13 @@ def render(summary: Summary, figures: Mapping[str, str], sections: Sequence[Sect
     environment.filters["base64"] = lambda text: base64.b64encode(text.encode()).decode()
     sections = [*sections, Section("What was read", bullets=summary["read"]["notes"])]
     template = environment.get_template("_page.html")
-    return template.render(summary=summary, figures=figures, sections=sections, shown=shown)
+    return template.render(summary=summary, figures=figures, sections=sections, as_cells=_as_cells)
 
 
-def shown(table: pd.DataFrame) -> tuple[list[bool], list[list[str]]]:
+def _as_cells(table: pd.DataFrame) -> tuple[list[bool], list[list[str]]]:
     """Which columns are numbers, and every row as text."""
 
-    def as_text(value: Any) -> str:
+    def as_text(value: object) -> str:
         return f"{value:.3f}" if isinstance(value, float) else printable(str(value))
 
     def holds_numbers(column: pd.Series) -> bool:

@@ -1,23 +1,89 @@
-"""The reports' plots, each as SVG."""
+"""The reports' plots, each as SVG in which users' names stay text."""
 
+import functools
+import io
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Concatenate, ParamSpec
 
+import matplotlib
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_svg import FigureCanvasSVG
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.layout_engine import TightLayoutEngine
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from pacpair._apps.ratings import log_likelihoods
 from pacpair._apps.report._effects import Effect
-from pacpair._apps.report._svg import ROW_HEIGHT, WIDTH, as_svg, labels, name_rows, panel
-from pacpair._core.style import BLUE, GREY, RED
+from pacpair._apps.tables import Mask, Numbers, printable, shortened
+from pacpair._core.style import BLUE, GREY, RED, styled
 
+Data = ParamSpec("Data")
+
+_WIDTH, _ROW_HEIGHT = 8.4, 0.2  # inches
+
+# Text stays text: $ opens no formula, and the browser supplies the glyphs of every script.
+_SETTINGS: Any = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "pacpair"}
+_PANEL = (_WIDTH / 2, 2.7)
+_LONGEST_NAME = 40
 _ROC_STEPS = 10_000  # thresholds, evenly spaced from a chance of 1 down to 0
+_CHANCES = LinearSegmentedColormap.from_list("chances", [RED, "white", BLUE])
 
 
-@panel
+def _as_svg(draw: Callable[[Any], None], size: tuple[float, float], **grid: Any) -> str:
+    """What `draw` puts on the axes, or on the array of them that `subplots(**grid)` gives."""
+    with matplotlib.rc_context(_SETTINGS), warnings.catch_warnings(), styled(size) as canvas:
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support|Tight")
+        # A figure that keeps a layout engine measures its text twice, and is drawn twice to save.
+        canvas.set_layout_engine(None)
+        canvas.set_dpi(72)  # SVG's own, so that the sizes of the text are found only once
+        output = FigureCanvasSVG(canvas)
+        draw(canvas.subplots(**grid))
+        TightLayoutEngine(pad=0.5).execute(canvas)
+        output.print_svg(stream := io.StringIO(), metadata={"Date": None})
+    return stream.getvalue()
+
+
+def _panel(draw: Callable[Concatenate[Axes, Data], None]) -> Callable[Data, str]:
+    """A function that draws on axes, as one that returns a half-width plot."""
+
+    @functools.wraps(draw)
+    def plot(*args: Data.args, **kwargs: Data.kwargs) -> str:
+        return _as_svg(lambda axes: draw(axes, *args, **kwargs), _PANEL)
+
+    return plot
+
+
+def _labels(names: Iterable[str], length: int) -> list[str]:
+    return [shortened(printable(name), length) for name in names]
+
+
+def _name_rows(axes: Axes, names: Sequence[str]) -> None:
+    """Label a plot that has one row for each name, the first at the top."""
+    axes.set_yticks(range(len(names)), _labels(names, _LONGEST_NAME))
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.tick_params(axis="y", length=0)
+    axes.spines["left"].set_visible(False)
+    axes.grid(axis="x", alpha=0.3)
+    axes.set_axisbelow(True)
+
+
+def _mark_dates(axes: Axes, most: int | None = None) -> None:
+    """Put round dates along the x axis."""
+    locator = AutoDateLocator() if most is None else AutoDateLocator(minticks=2, maxticks=most)
+    axes.xaxis.set_major_locator(locator)
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+
+
+# Models and audits
+
+
+@_panel
 def validation(axes: Axes, best: pd.Series, chosen: float, measure: str) -> None:
     """`best` is the validation score of each nu, in falling order of nu."""
     places = np.arange(len(best))
@@ -33,8 +99,8 @@ def validation(axes: Axes, best: pd.Series, chosen: float, measure: str) -> None
     axes.margins(x=0.1)
 
 
-@panel
-def training(axes: Axes, history: Mapping[str, Any], nu: float) -> None:
+@_panel
+def training(axes: Axes, history: Mapping[str, np.ndarray], nu: float) -> None:
     epochs = 1 + np.arange(len(history["risk"]))
     axes.plot(epochs, history["risk"], color=GREY, label="all pairs alike")
     if nu < np.inf:
@@ -44,10 +110,10 @@ def training(axes: Axes, history: Mapping[str, Any], nu: float) -> None:
     axes.legend()
 
 
-@panel
+@_panel
 def trust(axes: Axes, margins: Float[np.ndarray, " pairs"], nu: float) -> None:
     """Where the pairs lie, and where q ∝ exp(-ln(1 + exp(-margin))/nu) puts its weight."""
-    losses = np.logaddexp(0, -margins)
+    losses = -log_likelihoods(margins, 1.0)
     q = np.exp((losses.min() - losses) / nu)
     shown = margins.clip(*np.quantile(margins, [0.002, 0.998]))
     edges = np.histogram_bin_edges(shown, 40)
@@ -62,7 +128,7 @@ def trust(axes: Axes, margins: Float[np.ndarray, " pairs"], nu: float) -> None:
     axes.legend(ncols=2, loc="upper left")
 
 
-def forecasts(chances: np.ndarray, outcomes: np.ndarray, *, is_binary: bool) -> dict[str, str]:
+def forecasts(chances: Numbers, outcomes: Mask, *, is_binary: bool) -> dict[str, str]:
     """The ROC curve of two outcomes, and the calibration curve, under their captions."""
     if not len(chances):
         return {}
@@ -73,21 +139,19 @@ def forecasts(chances: np.ndarray, outcomes: np.ndarray, *, is_binary: bool) -> 
     return plots
 
 
-@panel
-def _roc(axes: Axes, chances: np.ndarray, outcomes: np.ndarray) -> None:
+@_panel
+def _roc(axes: Axes, chances: Numbers, outcomes: Mask) -> None:
     steps = np.rint((1 - chances) * _ROC_STEPS).astype(int) + 1  # step 0 is the origin
     false, true = (np.bincount(steps, side).cumsum() for side in (1 - outcomes, outcomes))
     axes.plot(false / false[-1], true / true[-1], color=BLUE)
     _as_unit_square(axes, "false positives", "true positives")
 
 
-@panel
-def _calibration(axes: Axes, chances: np.ndarray, outcomes: np.ndarray) -> None:
+@_panel
+def _calibration(axes: Axes, chances: Numbers, outcomes: Mask) -> None:
     edges = np.quantile(chances, np.arange(1, 10) / 10)
-    bins: Any = pd.DataFrame({"said": chances, "true": outcomes}).groupby(
-        edges.searchsorted(chances)
-    )
-    axes.plot(*bins.mean().to_numpy(float).T, "o", color=BLUE)
+    bins = pd.DataFrame({"said": chances, "true": outcomes}).groupby(edges.searchsorted(chances))
+    axes.plot(*np.array(bins.mean(), float).T, "o", color=BLUE)
     _as_unit_square(axes, "the chance that was given", "how often it came true")
 
 
@@ -109,27 +173,100 @@ def importances(effects: Sequence[Effect]) -> str:
     def draw(axes: Axes) -> None:
         sizes = [effect.importance for effect in effects]
         axes.barh(range(len(effects)), sizes, color=[*map(colour, effects)])
-        name_rows(axes, [effect.name for effect in effects])
+        _name_rows(axes, [effect.name for effect in effects])
         axes.set_xlabel("typical change in a pair's margin")
 
-    return as_svg(draw, (WIDTH, 0.8 + ROW_HEIGHT * len(effects)))
+    return _as_svg(draw, (_WIDTH, 0.8 + _ROW_HEIGHT * len(effects)))
 
 
 def curves(effects: Sequence[Effect]) -> str:
     """Each feature's partial dependence, on one scale of scores."""
     columns = min(len(effects), 3)
     rows = math.ceil(len(effects) / columns)
-    names = labels((effect.name for effect in effects), 30)
+    names = _labels((effect.name for effect in effects), 30)
 
     def draw(panels: np.ndarray) -> None:
         for axes, effect, name in zip(panels.flat, effects, names, strict=False):
             axes.axhline(0, color=GREY, linewidth=0.6)
             axes.plot(effect.values, effect.scores, "o-", color=BLUE, markersize=3)
             axes.set_xlabel(name)
-            axes.xaxis.set_major_locator(MaxNLocator(4))
+            if effect.values.dtype.kind == "M":
+                _mark_dates(axes, most=5)
+            else:
+                axes.xaxis.set_major_locator(MaxNLocator(4))
         for axes in panels[:, 0]:
             axes.set_ylabel("change in score")
         for axes in panels.flat[len(effects) :]:
             axes.remove()
 
-    return as_svg(draw, (WIDTH, 2.0 * rows), nrows=rows, ncols=columns, sharey=True, squeeze=False)
+    return _as_svg(
+        draw, (_WIDTH, 2.0 * rows), nrows=rows, ncols=columns, sharey=True, squeeze=False
+    )
+
+
+# Leaderboards
+
+
+def intervals(ratings: pd.DataFrame, unit: str) -> str:
+    """Provisional items are grey. An interval without ends spans the plot."""
+
+    def draw(axes: Axes) -> None:
+        rows, values = np.arange(len(ratings)), ratings[["rating", "lower", "upper"]].to_numpy()
+        finite = values[np.isfinite(values)]
+        rating, lower, upper = values.clip(finite.min(), finite.max()).T
+        colours = np.where(ratings["provisional"], GREY, BLUE).tolist()
+        axes.hlines(rows, lower, upper, colors=colours, alpha=0.45, linewidth=3)
+        axes.scatter(rating, rows, 16, colours)
+        _name_rows(axes, list(ratings["name"]))
+        axes.set_xlabel(f"rating ({unit})")
+
+    return _as_svg(draw, (_WIDTH, 0.8 + _ROW_HEIGHT * len(ratings)))
+
+
+def matrix(chances: pd.DataFrame) -> str:
+    """A letter beside each row's name heads its column."""
+    count = len(chances)
+
+    def draw(axes: Axes) -> None:
+        values = np.where(np.eye(count), np.nan, chances)
+        edges = np.arange(count + 1) - 0.5
+        axes.pcolormesh(edges, edges, values, cmap=_CHANCES, vmin=-0.25, vmax=1.25)
+        for a, b in np.argwhere(~np.isnan(values)):
+            percent = round(100 * values.item(a, b))
+            text = {0: "<1", 100: ">99"}.get(percent, str(percent))
+            axes.text(b, a, text, ha="center", va="center", fontsize=7.5, in_layout=False)
+        letters = [chr(ord("A") + k) for k in range(count)]
+        names = _labels(chances.index, 18)
+        axes.set_yticks(range(count), [f"{n} · {k}" for n, k in zip(names, letters, strict=True)])
+        axes.set_xticks(range(count), letters)
+        axes.tick_params(length=0, labelsize=8, labeltop=True, labelbottom=False)
+        axes.spines[:].set_visible(False)
+        axes.invert_yaxis()
+
+    return _as_svg(draw, (_WIDTH / 2, 0.5 + 0.26 * count))
+
+
+@_panel
+def board_calibration(axes: Axes, bins: pd.DataFrame) -> None:
+    ends = [0.5, bins.to_numpy().max(initial=0.6)]
+    axes.plot(ends, ends, color=GREY, linewidth=0.8)
+    axes.plot(bins["expected"], bins["observed"], "o", color=BLUE)
+    axes.set(xlabel="the favourite's expected score", ylabel="its score in the votes")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        axis.set_major_formatter(PercentFormatter(1, decimals=0))
+
+
+def history(over_time: pd.DataFrame, names: list[str], unit: str) -> str:
+    def draw(axes: Axes) -> None:
+        paths = (over_time.loc[over_time["name"] == name] for name in names)
+        lines = [axes.plot(path["time"], path["rating"], ".-")[0] for path in paths]
+        # Labels are set afterwards, since a legend drops those that start with an underscore.
+        legend = axes.legend(lines, ["name"] * len(lines), loc="upper left", bbox_to_anchor=(1, 1))
+        for text, label in zip(legend.get_texts(), _labels(names, 30), strict=True):
+            text.set_text(label)
+        if not pd.api.types.is_numeric_dtype(over_time["time"]):
+            _mark_dates(axes)
+        axes.set_ylabel(f"rating ({unit})")
+
+    return _as_svg(draw, (_WIDTH, 3.0))

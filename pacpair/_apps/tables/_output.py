@@ -1,15 +1,26 @@
-"""Writing results: all or nothing, and with users' text kept as text."""
+"""Writing results, so that no file is lost and users' text stays text.
 
+A folder of results has a summary, which holds the SHA-256 of each file. Only a file that a hash
+vouches for is ever replaced or removed. The summary goes first and comes last, so a folder that has
+one is whole. In between, a marker beside it holds the hashes of the earlier files and of the new,
+by which the next run mends a folder that a killed one left.
+"""
+
+import hashlib
 import itertools
-from collections.abc import Callable, Collection, Mapping
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
-import pyarrow as pa
+from filelock import FileLock
 
-from pacpair._apps._swap import Content, swap, take_turn
-from pacpair._apps.tables._cells import TEXT, Arrow, compute
+_LOCK, _STAGING = ".pacpair.lock", ".pacpair-staging"
+_PATIENCE = 60  # seconds; the lock is held only while finished results are written
+_UNFINISHED = "A run stopped while it wrote these results. Run it again to mend the folder."
 
 # The patterns suit both pyarrow's engine and Python's, so wide characters are spelled as they are.
 _BLANK = "\\s\x01-\x1f\xa0\u2000-\u200f\u202f\u2060\u3000\ufeff"
@@ -17,41 +28,109 @@ _SIGN = "[-=+@－＝＋＠﹣﹦﹢﹫]"
 _NUMBER = "[-+][.,]?[0-9](?:[.,'’ \xa0\u202f]?[0-9])*[.,]?(?:[eE][-+]?[0-9]+)?"
 
 
-def write_all(folder: Path, files: Mapping[str, str | bytes | None]) -> None:
-    """Replace these files of `folder` together, or leave them all as they were.
-
-    A file whose content is None is removed.
-    """
-    with take_turn(folder) as scratch:
-        swap(scratch, {name: None if c is None else as_bytes(c) for name, c in files.items()})
+def write_all(folder: Path, files: Mapping[str, str | bytes]) -> None:
+    """Write each file whole or, if the process is killed, not at all."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".pacpair-", dir=folder) as staging:
+        for name, content in files.items():
+            _write(Path(staging, name), as_bytes(content))
+            os.replace(Path(staging, name), folder / name)
 
 
 def replace_results(
-    folder: Path, files: Mapping[str, bytes], earlier: Callable[[Path], Collection[str]]
+    folder: Path,
+    files: Mapping[str, str | bytes],
+    summary_name: str,
+    summary: Mapping[str, object],
+    inputs: Collection[Path] = (),
 ) -> list[str]:
-    """Put `files` in the place of the folder's earlier results, and lose no other file.
+    """Put `files` and their summary in the place of the folder's earlier results.
 
     Args:
-        earlier: names the files of a folder that an earlier run wrote. It is called once no other
-            writer can change them.
+        inputs: the run's data, which stays even if an earlier run wrote it.
 
     Returns:
         A warning for each other file that was in the way, with the name that it now has.
     """
-    with take_turn(folder) as scratch:
-        ours, messages = earlier(folder), []
-        changes: dict[str, Content] = {**dict.fromkeys(ours), **files}
-        for name, content in files.items():
-            path = folder / name
-            if name not in ours and path.exists() and path.read_bytes() != content:
-                names = (path.with_stem(f"{path.stem}.kept-{k}") for k in itertools.count(1))
-                kept = next(each for each in names if not (each.exists() or each.is_symlink()))
-                changes[kept.name] = path
-                messages.append(
-                    f"{path} was not pacpair's, or had been changed, so it is kept as {kept.name}."
-                )
-        swap(scratch, changes)
+    contents = {name: as_bytes(content) for name, content in files.items()}
+    hashes = {name: _sha256(content) for name, content in contents.items()}
+    # The summary vouches for itself too, by the hash that it has while that entry is empty.
+    hashes[summary_name] = _sha256(_as_json({**summary, "sha256": hashes | {summary_name: ""}}))
+    contents[summary_name] = _as_json({**summary, "sha256": hashes})
+
+    folder.mkdir(parents=True, exist_ok=True)
+    marker, staging = folder / f"{summary_name}.unfinished", folder / _STAGING
+    with FileLock(folder / _LOCK, timeout=_PATIENCE):
+        recorded = [*_hashes_in(folder / summary_name, "sha256"), *_hashes_in(marker, "old", "new")]
+        earlier = _vouched_for(folder, recorded, inputs)
+        in_the_way = [
+            path
+            for name, content in contents.items()
+            if name not in earlier and (path := folder / name).exists()
+            if path.read_bytes() != content
+        ]
+        unfinished = _as_json({"note": _UNFINISHED, "old": earlier, "new": hashes})
+        staging.mkdir(exist_ok=True)
+        try:
+            # All is written before anything is renamed, so that a full disk changes nothing.
+            for name, content in {marker.name: unfinished, **contents}.items():
+                _write(staging / name, content)
+            os.replace(staging / marker.name, marker)
+            messages = [_keep(path) for path in in_the_way]
+            for name in [summary_name, *(earlier.keys() - contents.keys())]:
+                (folder / name).unlink(missing_ok=True)
+            for name in contents:
+                os.replace(staging / name, folder / name)
+            marker.unlink()
+        finally:
+            shutil.rmtree(staging)
     return messages
+
+
+def _hashes_in(path: Path, *keys: str) -> list[tuple[str, str]]:
+    """The names and hashes under these keys of a JSON file. Anyone may have written it."""
+    try:
+        record = json.loads(path.read_bytes())
+        return [(name, str(digest)) for key in keys for name, digest in record[key].items()]
+    except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        return []
+
+
+def _vouched_for(
+    folder: Path, hashes: Iterable[tuple[str, str]], inputs: Collection[Path]
+) -> dict[str, str]:
+    """The files of `folder` that still have one of these hashes, and are none of the `inputs`."""
+    inputs = [path for path in inputs if path.exists()]
+    files = {path.name: path for path in folder.iterdir() if path.is_file()}
+    return {
+        name: digest
+        for name, digest in hashes
+        if name in files and not any(map(files[name].samefile, inputs))
+        if _sha256(files[name].read_bytes().replace(as_bytes(digest), b"")) == digest
+    }
+
+
+def _keep(path: Path) -> str:
+    """Give the file a name that is free, and say so."""
+    names = (path.with_stem(f"{path.stem}.kept-{k}") for k in itertools.count(1))
+    kept = next(itertools.filterfalse(os.path.lexists, names))
+    os.replace(path, kept)
+    return f"{path} was not pacpair's, or had been changed, so it is kept as {kept.name}."
+
+
+def _write(path: Path, content: bytes) -> None:
+    with path.open("wb") as stream:
+        stream.write(content)
+        stream.flush()
+        os.fsync(stream.fileno())
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _as_json(record: Mapping[str, object]) -> bytes:
+    return as_bytes(json.dumps(record, indent=2, ensure_ascii=False) + "\n")
 
 
 def as_bytes(content: str | bytes) -> bytes:
@@ -67,47 +146,18 @@ def as_csv(table: pd.DataFrame, *, bom: bool = False) -> str:
     >>> as_csv(pd.DataFrame({"name": ["=1+1", "-1", "a;=1+1"]})).split()
     ['name', "'=1+1", '-1', "a;'=1+1"]
     """
-    header = _as_cells(pd.Series(table.columns, dtype=object))
-    # pandas' own writer gives the same text, but makes an object of every cell.
-    columns = [
-        pa.concat_arrays([header[place : place + 1], _as_cells(cells)])
-        for place, (_, cells) in enumerate(table.items())
-    ]
-    lines = compute.binary_join_element_wise(*columns, pa.scalar(",", TEXT))
-    lines = compute.if_else(compute.equal(lines, ""), pa.scalar('""', TEXT), lines)
-    as_one_list = pa.LargeListArray.from_arrays([0, len(lines)], lines)
-    text = compute.binary_join(as_one_list, pa.scalar("\n", TEXT))[0].as_py() + "\n"
+    columns = {
+        name: cells if pd.api.types.is_numeric_dtype(cells) else _escape_formulas(cells)
+        for name, cells in table.reset_index(drop=True).items()
+    }
+    header = _escape_formulas(table.columns.to_series()).tolist()
+    text = pd.DataFrame(columns).to_csv(index=False, header=header, lineterminator="\n")
     return "\ufeff" + text if bom else text
 
 
-def _as_cells(column: pd.Series) -> Arrow:
-    """Each value's text in the file, which is empty if it is missing."""
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iu":
-        return pa.array(column.to_numpy()).cast(TEXT)
-    if column.dtype in (np.float32, np.float64):
-        return _of_floats(column.to_numpy())
-    codes, distinct = column.astype("string[pyarrow]").fillna("").factorize()
-    text = pd.Series(distinct)
-    if column.dtype.kind not in "iuf":
-        text = _as_text(text)
-        text = text.mask(text.str.contains('[,"\n]'), '"' + text.str.replace('"', '""') + '"')
-    return pa.array(text.to_numpy(object), TEXT).take(codes)
-
-
-def _of_floats(values: np.ndarray) -> Arrow:
-    """The shortest digits that read back exactly, as Python writes them."""
-    # Arrow drops the .0 of a whole number, and has other rules for exponents.
-    is_plain = (abs(values) > 1e-4) & (abs(values) < 1e6) & (values != np.round(values))
-    bits, codes = np.unique(values[~is_plain].view(f"u{values.itemsize}"), return_inverse=True)
-    others = bits.view(values.dtype)  # by their bits, or -0.0 would be 0.0
-    texts = np.where(np.isnan(others), "", others.astype(str))
-    spelled = pa.array(texts.tolist(), TEXT).take(codes)  # Arrow 18 refuses NumPy's text here
-    return compute.replace_with_mask(pa.array(values).cast(TEXT), ~is_plain, spelled)
-
-
-def _as_text(cells: pd.Series) -> pd.Series:
-    """With one kind of line break, and no formula."""
-    text = cells.str.replace("\r\n?", "\n", regex=True)
+def _escape_formulas(cells: pd.Series) -> pd.Series:
+    """As text, with one kind of line break and no formula."""
+    text = cells.astype("string[pyarrow]").fillna("").str.replace("\r\n?", "\n", regex=True)
     is_formula = text.str.match(f"[{_BLANK}]*{_SIGN}") & ~text.str.fullmatch(_NUMBER)
     # Where semicolons or tabs separate cells, a spreadsheet does not see the quotes of CSV, so a
     # new cell begins after each of them, and after each line break.

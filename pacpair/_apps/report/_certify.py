@@ -2,11 +2,15 @@
 
 import math
 from decimal import Decimal
-from typing import Any
 
+from pacpair._apps.report._summaries import (
+    Bounds,
+    CertifyReading,
+    CertifySummary,
+    Comparison,
+    FitReading,
+)
 from pacpair._apps.tables import argument, counted, quoted
-
-Summary = dict[str, Any]
 
 
 def at_most(bound: float) -> str:
@@ -27,25 +31,35 @@ def with_confidence(delta: float) -> str:
     return f"With {(100 - 100 * Decimal(repr(delta))).normalize():f}% confidence"
 
 
-def on_average(read: Summary) -> str:
+def on_average(read: FitReading | CertifyReading) -> str:
     """What weighs the same in a claim, if not the rows."""
     if column := read["cluster"] or read["group"]:
         return f", on average over new values of {quoted(column)}"
     return ", with copies counted once" if read["unit"] == "distinct row" else ""
 
 
-def claim(summary: Summary) -> str:
+def certify_result(summary: CertifySummary) -> str:
     """What the certificate or the difference supports, and no more."""
-    found, scope = summary["certificate"] or summary["difference"], on_average(summary["read"])
+    claim, scope = _claim(summary), on_average(summary["read"])
     if any(summary["skipped"]["no_score"].values()):
         scope += ", among the rows that " + ("both score" if summary["difference"] else "it scores")
-    state = _of_one if summary["certificate"] else _of_two
-    return state(summary, with_confidence(found["delta"]), scope)
+    return _of_one(summary, claim, scope) if "bound" in claim else _of_two(summary, claim, scope)
 
 
-def _of_one(summary: Summary, confidence: str, scope: str) -> str:
-    (name,) = map(quoted, summary["errors"] or summary["means"])
-    lower, bound = summary["certificate"]["lower"], summary["certificate"]["bound"]
+def _claim(summary: CertifySummary) -> Bounds | Comparison:
+    claim = summary["certificate"] or summary["difference"]
+    assert claim is not None
+    return claim
+
+
+def _measured(summary: CertifySummary) -> dict[str, float]:
+    """Each model's error or mean."""
+    return summary["errors"] or summary["means"] or {}
+
+
+def _of_one(summary: CertifySummary, claim: Bounds, scope: str) -> str:
+    (name,), confidence = map(quoted, _measured(summary)), with_confidence(claim["delta"])
+    lower, bound = claim["lower"], claim["bound"]
     share = "at most" if lower is None else f"between {_at_least(lower)} and"
     share = f"{share} {at_most(bound)}"
     if summary["measure"] == "mean":
@@ -59,15 +73,15 @@ def _of_one(summary: Summary, confidence: str, scope: str) -> str:
     return said
 
 
-def _of_two(summary: Summary, confidence: str, scope: str) -> str:
-    names, found = [*map(quoted, summary["errors"] or summary["means"])], summary["difference"]
-    lower, upper, is_higher_better = found["lower"], found["upper"], _is_higher_better(summary)
+def _of_two(summary: CertifySummary, claim: Comparison, scope: str) -> str:
+    names, confidence = [*map(quoted, _measured(summary))], with_confidence(claim["delta"])
+    lower, upper, is_higher_better = claim["lower"], claim["upper"], _is_higher_better(summary)
     rate = {
         "mean": "mean on new rows",
         "misclassification": "share of wrong classes on new rows",
         "misranking": "error in a new group" if summary["read"]["group"] else "error on new pairs",
     }[summary["measure"]]
-    if found["better"] is None:
+    if claim["better"] is None:
         first, second = names[::-1] if is_higher_better else names
         return (
             f"Neither is shown to be better, nor are they shown to be equal. {confidence}, the "
@@ -83,14 +97,14 @@ def _of_two(summary: Summary, confidence: str, scope: str) -> str:
     )
 
 
-def _is_higher_better(summary: Summary) -> bool:
+def _is_higher_better(summary: CertifySummary) -> bool:
     return summary["measure"] == "mean" and summary["read"]["best"] != "lowest"
 
 
-def certify_lines(summary: Summary) -> list[str]:
+def certify_lines(summary: CertifySummary) -> list[str]:
     """The claim, the measurement beside its asymptotic interval, and the assumption."""
-    found, is_mean = summary["certificate"] or summary["difference"], summary["measure"] == "mean"
-    verb, figures = ("averaged", summary["means"]) if is_mean else ("got", summary["errors"])
+    figures, is_mean = _measured(summary), summary["measure"] == "mean"
+    verb = "averaged" if is_mean else "got"
     measured = " and ".join(f"{quoted(name)} {verb} {each:.1%}" for name, each in figures.items())
     if not is_mean:
         measured += " of the pairs wrong" if summary["measure"] == "misranking" else " wrong"
@@ -104,10 +118,10 @@ def certify_lines(summary: Summary) -> list[str]:
             gap = "the second's mean less the first's" if _is_higher_better(summary) else gap
             ends = f"{lower:+.1f} to {upper:+.1f} points, for {gap}"
         lines.append(f"Asymptotic interval, which is no guarantee: {ends}.")
-    return [*lines, f"What it assumes: {found['assumption']}"]
+    return [*lines, f"What it assumes: {_claim(summary)['assumption']}"]
 
 
-def advice(errors: dict[str, float], has_two_grades: bool) -> list[str]:
+def certify_advice(errors: dict[str, float], has_two_grades: bool) -> list[str]:
     """Notes on scores that may run backwards, and on a tighter bound that the user can ask for."""
     notes = [
         f"{quoted(name)} did worse than guessing. Higher scores are taken to rank higher, and no "

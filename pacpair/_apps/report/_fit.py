@@ -1,17 +1,18 @@
-"""What the report of `fit` says. Its figures come from the run's summary."""
+"""What `fit` prints, and what its report says."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
 from pacpair._apps.report import _plots
-from pacpair._apps.report._claims import at_most, on_average, with_confidence
+from pacpair._apps.report._certify import at_most, on_average, with_confidence
 from pacpair._apps.report._effects import Effect
-from pacpair._apps.report._page import Card, Section, Summary, render
-from pacpair._apps.tables import Shown, counted
+from pacpair._apps.report._page import Card, Section, render, row_title
+from pacpair._apps.report._summaries import Coefficient, FitSummary
+from pacpair._apps.tables import Mask, Numbers, Shown, counted, quoted
 
 _SUSPECTS, _FEATURES, _CURVES = 8, 20, 6
 _METRICS = {
@@ -23,14 +24,46 @@ _METRICS = {
 }
 
 
+def fit_result(summary: FitSummary, *, are_units_new: bool) -> str:
+    read, found = summary["read"], summary["held_out"]
+    if not found:
+        return "The model is trained, but untested: no rows were held out."
+    seen = ""
+    if not are_units_new:
+        seen = f", but most of those rows have {seen_in_training(read['cluster'] or read['group'])}"
+    if "accuracy" in found:
+        which = "the latest" if read["time"] else "the held-out"
+        return f"The model predicts {found['accuracy']:.1%} of {which} choices{seen}."
+    pairs = "the latest pairs" if read["time"] else "held-out pairs"
+    within = " within a group" if read["group"] else ""
+    share = found["pairs_in_order"]
+    return f"The model puts {share:.1%} of {pairs}{within} in the right order{seen}."
+
+
+def seen_in_training(column: str | None) -> str:
+    """What held-out rows have if their unit, which `column` may name, was trained on."""
+    return f"{f'their {quoted(column)}' if column else 'a copy'} among the training rows"
+
+
+def fit_lines(summary: FitSummary, out: Path) -> list[str]:
+    return [
+        f"Trained {_model_name(summary)} on {counted(summary['training_rows'], 'row')} with "
+        f"{_sampling_name(float(summary['nu']))}, and held out {summary['held_out_rows']:,}.",
+        "",
+        summary["result"],
+        _certificate_sentence(summary),
+        f"See {out / 'report.html'}, and {out / 'suspects.csv'} for the labels to check.",
+    ]
+
+
 def fit_report(
-    summary: Summary,
-    history: Mapping[str, Any],
+    summary: FitSummary,
+    history: Mapping[str, np.ndarray],
     margins: Float[np.ndarray, " pairs"],
     effects: Sequence[Effect],
     rows: pd.DataFrame,
     shown: Shown,
-    forecasts: tuple[np.ndarray, np.ndarray],
+    forecasts: tuple[Numbers, Mask],
 ) -> str:
     """The page.
 
@@ -66,22 +99,17 @@ def _suspects(rows: pd.DataFrame, shown: Shown) -> Section:
         "Suspicion is that chance; below a half, luck explains the label better. suspects.csv "
         "lists all rows, and an audit gives reasons."
     )
-    top: Any = rows.nlargest(_SUSPECTS, "suspicion")
+    top = rows.nlargest(_SUSPECTS, "suspicion")
     cards = [
         Card(
             row_title(row), f"Labelled '{row['label']}'; scored {row['score']:.2f}.", shown.row(at)
         )
-        for at, row in top.iterrows()
+        for at, (_, row) in zip(top.index.tolist(), top.iterrows(), strict=True)
     ]
     return Section("Labels to check", [text], cards=cards)
 
 
-def row_title(row: Any) -> str:
-    parts = [f"{name} {row[name]}" for name in ("file", "line", "id", "group") if row.get(name)]
-    return " · ".join([*parts, f"suspicion {row['suspicion']:.2f}"])
-
-
-def certificate_sentence(summary: Summary) -> str:
+def _certificate_sentence(summary: FitSummary) -> str:
     """The certificate in plain words."""
     if (certificate := summary["certificate"]) is None:
         return f"There is no certificate, because {summary['no_certificate']}."
@@ -100,13 +128,13 @@ def certificate_sentence(summary: Summary) -> str:
     return f"{sentence}, if new data is like the held-out data."
 
 
-def _certificate(summary: Summary) -> list[str]:
+def _certificate(summary: FitSummary) -> list[str]:
     if (certificate := summary["certificate"]) is None:
-        return [certificate_sentence(summary)]
-    others = [*summary["held_out"].items()][1:]
+        return [_certificate_sentence(summary)]
+    others = [*(summary["held_out"] or {}).items()][1:]
     measures = [f"{_METRICS[name]} is {value:.3f}" for name, value in others if name in _METRICS]
     return [
-        f"{certificate_sentence(summary)} It got {certificate['estimate']:.1%} wrong on "
+        f"{_certificate_sentence(summary)} It got {certificate['estimate']:.1%} wrong on "
         f"{counted(summary['held_out_rows'], 'held-out row')}, which are worth "
         f"{counted(certificate['effective_size'], 'independent observation')}; "
         "more of them would narrow the gap. Errors are counted against the labels as they are, "
@@ -115,26 +143,26 @@ def _certificate(summary: Summary) -> list[str]:
     ]
 
 
-def _against_uniform(summary: Summary) -> Section:
-    nu = float(summary["nu"])
-    candidates: Any = pd.DataFrame(summary["validation"], dtype=float)
+def _against_uniform(summary: FitSummary) -> Section:
+    nu, rival = float(summary["nu"]), summary["rival"]
+    candidates = pd.DataFrame(summary["validation"], dtype=float)
     text = (
         "Uniform sampling trusts every training pair alike. q gives less weight to pairs that the "
-        f"model gets wrong, the more so the lower nu is. The saved model uses {sampling_name(nu)}."
+        f"model gets wrong, the more so the lower nu is. The saved model uses {_sampling_name(nu)}."
     )
     plots, table = {}, None
-    best = candidates.groupby("nu")["score"].max().dropna().iloc[::-1]
-    is_mixed = summary["network_share"] and not (summary["rival"] or {}).get("network_share")
+    best = pd.Series(candidates.groupby("nu")["score"].max()).dropna().iloc[::-1]
+    is_mixed = summary["network_share"] and not (rival and rival["network_share"])
     if len(best) > 1 and not is_mixed:  # the other candidates are linear, so q is not the cause
         text += " q is chosen only if it leads in validation by more than noise."
         measure = "log-likelihood" if summary["task"] == "preference" else "pairs in order"
         caption = "Validation within the training rows, at each nu's best penalty."
         plots[caption] = _plots.validation(best, nu, measure)
     if summary["held_out"]:
-        columns = {f"{sampling_name(nu)} (saved)": summary["held_out"]}
-        if rival := summary["rival"]:
+        columns = {f"{_sampling_name(nu)} (saved)": summary["held_out"]}
+        if rival:
             kind = "" if rival["network_share"] == summary["network_share"] else "linear, "
-            columns[kind + sampling_name(float(rival["nu"]))] = rival["held_out"]
+            columns[kind + _sampling_name(float(rival["nu"]))] = rival["held_out"]
             text += " Small differences on the held-out rows may be chance."
             if (rows := rival["training_rows"]) < summary["training_rows"]:
                 text += f" The second model had the handicap of learning from {rows:,} rows only."
@@ -144,7 +172,7 @@ def _against_uniform(summary: Summary) -> Section:
 
 
 def _training(
-    history: Mapping[str, Any], margins: Float[np.ndarray, " pairs"], nu: float
+    history: Mapping[str, np.ndarray], margins: Float[np.ndarray, " pairs"], nu: float
 ) -> dict[str, str]:
     epochs = 1 + np.argmax(history["risk"] == history["risk"][-1])  # later ones repeat the last
     plots = {}
@@ -157,8 +185,8 @@ def _training(
     return plots
 
 
-def _features(summary: Summary, effects: Sequence[Effect]) -> Section:
-    text = [f"This is {model_name(summary)}. Its features' effects are not causes."]
+def _features(summary: FitSummary, effects: Sequence[Effect]) -> Section:
+    text = [f"This is {_model_name(summary)}. Its features' effects are not causes."]
     if not effects:
         return Section("Features", [*text, "No feature changes its scores."])
     some = len(effects) < summary["features"]
@@ -184,16 +212,16 @@ def _features(summary: Summary, effects: Sequence[Effect]) -> Section:
     return Section("Features", text, plots, table)
 
 
-def _with_error(row: Mapping[str, Any]) -> list[str]:
+def _with_error(row: Coefficient) -> list[str]:
     error = row["standard_error"]
     return [f"{row['estimate']:.3g}", f"{error:.2g}" if error and error > 0 else "unknown"]
 
 
-def model_name(summary: Summary) -> str:
+def _model_name(summary: FitSummary) -> str:
     if 0 < (share := summary["network_share"]) < 1:
         return f"a blend of a network ({share:.0%}) and a linear model"
     return "a network" if share else "a linear model"
 
 
-def sampling_name(nu: float) -> str:
+def _sampling_name(nu: float) -> str:
     return "uniform sampling" if nu == np.inf else f"q at nu = {nu:g}"
