@@ -12,7 +12,7 @@ from pacpair import workflows
 from pacpair._core.style import BLUE, GREY, RED, figure
 
 ROOT = Path(__file__).resolve().parent.parent
-FIGURES = ROOT / "docs" / "figures"
+EXAMPLES, FIGURES = ROOT / "examples", ROOT / "docs" / "figures"
 SCALE = 1.5
 UNDRAWN = 200  # CSS pixels; Chromium may leave the bottom of its window blank
 
@@ -32,6 +32,8 @@ def picture(browser: str, page: str, name: str, *, width: int, height: int) -> N
         (file := Path(folder, "page.html")).write_text(page, encoding="utf-8")
         flags = [
             "--headless",
+            "--disable-background-networking",
+            "--disable-component-update",
             "--hide-scrollbars",
             f"--force-device-scale-factor={SCALE}",
             f"--window-size={width},{height + UNDRAWN}",
@@ -46,7 +48,7 @@ def picture(browser: str, page: str, name: str, *, width: int, height: int) -> N
     top.save(FIGURES / name, optimize=True)
 
 
-def draw_certificates(file: str) -> None:
+def draw_certificates(file: Path) -> None:
     """`certify` writes no report, so its three answers on the example are drawn here."""
     old, new = (
         workflows.certify(file, label="repaid", score=name, two_sided=True).certificate
@@ -75,14 +77,13 @@ def main() -> None:
     browser = shutil.which("chromium") or shutil.which("google-chrome")
     if browser is None:
         raise SystemExit("there is no chromium or google-chrome on the PATH")
-    os.chdir(ROOT)  # a report names its input as it was given
-    fit = workflows.fit("examples/loans.csv").report
+    fit = workflows.fit(EXAMPLES / "loans.csv").report
     picture(browser, fit + TWO_COLUMNS + NO_PLOTS, "report.png", width=1400, height=500)
-    rate = workflows.rate("examples/votes.csv", repair=True).report
+    rate = workflows.rate(EXAMPLES / "votes.csv", repair=True).report
     picture(browser, rate, "rate_report.png", width=900, height=680)
-    audit = workflows.audit("examples/replies.jsonl").report
+    audit = workflows.audit(EXAMPLES / "replies.jsonl").report
     picture(browser, audit + NO_PLOTS, "audit_report.png", width=900, height=705)
-    draw_certificates("examples/scores.csv")
+    draw_certificates(EXAMPLES / "scores.csv")
 
 
 if __name__ == "__main__":

@@ -63,9 +63,8 @@ def refusing(command: Callable[..., None]) -> Callable[..., None]:
             raise  # click ends quietly, as `| head` expects
         except OSError as error:
             file = error.filename2 or error.filename
-            raise _Refusal(
-                tables.printable(f"{file}: {error.strerror}" if file else str(error))
-            ) from None
+            message = f"{file}: {error.strerror}" if file else str(error)
+            raise _Refusal(tables.printable(message)) from None
         except ValueError as error:
             raise _Refusal(tables.printable(str(error))) from None
         except RuntimeError as error:

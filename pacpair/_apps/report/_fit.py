@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -102,9 +103,11 @@ def _suspects(rows: pd.DataFrame, shown: Shown) -> Section:
     top = rows.nlargest(_SUSPECTS, "suspicion")
     cards = [
         Card(
-            row_title(row), f"Labelled '{row['label']}'; scored {row['score']:.2f}.", shown.row(at)
+            row_title(row),
+            f"Labelled '{row['label']}'; scored {row['score']:.3g}.",
+            shown.row(cast(int, at)),
         )
-        for at, (_, row) in zip(top.index.tolist(), top.iterrows(), strict=True)
+        for at, row in top.iterrows()
     ]
     return Section("Labels to check", [text], cards=cards)
 

@@ -12,10 +12,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-from matplotlib.layout_engine import TightLayoutEngine
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from pacpair._apps.ratings import log_likelihoods
@@ -38,14 +36,9 @@ _CHANCES = LinearSegmentedColormap.from_list("chances", [RED, "white", BLUE])
 def _as_svg(draw: Callable[[Any], None], size: tuple[float, float], **grid: Any) -> str:
     """What `draw` puts on the axes, or on the array of them that `subplots(**grid)` gives."""
     with matplotlib.rc_context(_SETTINGS), warnings.catch_warnings(), styled(size) as canvas:
-        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support|Tight")
-        # A figure that keeps a layout engine measures its text twice, and is drawn twice to save.
-        canvas.set_layout_engine(None)
-        canvas.set_dpi(72)  # SVG's own, so that the sizes of the text are found only once
-        output = FigureCanvasSVG(canvas)
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support|constrained")
         draw(canvas.subplots(**grid))
-        TightLayoutEngine(pad=0.5).execute(canvas)
-        output.print_svg(stream := io.StringIO(), metadata={"Date": None})
+        canvas.savefig(stream := io.StringIO(), format="svg", metadata={"Date": None})
     return stream.getvalue()
 
 
