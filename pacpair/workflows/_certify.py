@@ -14,10 +14,10 @@ from pacpair import theory
 from pacpair._apps import report
 from pacpair._apps.report import (
     Asymptotic,
-    Bounds,
     CertifyReading,
     CertifySummary,
     Comparison,
+    ScoreBound,
     Skipped,
 )
 from pacpair._apps.tables import (
@@ -162,7 +162,7 @@ def certify(
         measure=rows.measure,
         errors=None if rows.measure == "mean" else means,
         means=means if rows.measure == "mean" else None,
-        certificate=None if certificate is None else _bounds(certificate),
+        certificate=None if certificate is None else _score_bound(certificate),
         difference=None if difference is None else _comparison(difference, [*rows.values]),
         asymptotic=_asymptotic(rows, estimates, delta),
     )
@@ -269,8 +269,8 @@ def _bound(rows: Scored, delta: float, two_sided: bool) -> theory.Certificate | 
     return theory.Difference(*theory.compare_means(*values[::-1], **design))
 
 
-def _bounds(certificate: theory.Certificate) -> Bounds:
-    return Bounds(
+def _score_bound(certificate: theory.Certificate) -> ScoreBound:
+    return ScoreBound(
         estimate=certificate.estimate,
         lower=certificate.lower,
         bound=certificate.bound,

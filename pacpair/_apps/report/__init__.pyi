@@ -19,7 +19,6 @@ from ._summaries import AuditReading as AuditReading
 from ._summaries import AuditSummary as AuditSummary
 from ._summaries import Bias as Bias
 from ._summaries import Bound as Bound
-from ._summaries import Bounds as Bounds
 from ._summaries import CertifyReading as CertifyReading
 from ._summaries import CertifySummary as CertifySummary
 from ._summaries import Coefficient as Coefficient
@@ -33,4 +32,5 @@ from ._summaries import RateReading as RateReading
 from ._summaries import RateSummary as RateSummary
 from ._summaries import Reading as Reading
 from ._summaries import Rival as Rival
+from ._summaries import ScoreBound as ScoreBound
 from ._summaries import Skipped as Skipped

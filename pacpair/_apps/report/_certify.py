@@ -4,11 +4,11 @@ import math
 from decimal import Decimal
 
 from pacpair._apps.report._summaries import (
-    Bounds,
     CertifyReading,
     CertifySummary,
     Comparison,
     FitReading,
+    ScoreBound,
 )
 from pacpair._apps.tables import argument, counted, quoted
 
@@ -46,7 +46,7 @@ def certify_result(summary: CertifySummary) -> str:
     return _of_one(summary, claim, scope) if "bound" in claim else _of_two(summary, claim, scope)
 
 
-def _claim(summary: CertifySummary) -> Bounds | Comparison:
+def _claim(summary: CertifySummary) -> ScoreBound | Comparison:
     claim = summary["certificate"] or summary["difference"]
     assert claim is not None
     return claim
@@ -57,7 +57,7 @@ def _measured(summary: CertifySummary) -> dict[str, float]:
     return summary["errors"] or summary["means"] or {}
 
 
-def _of_one(summary: CertifySummary, claim: Bounds, scope: str) -> str:
+def _of_one(summary: CertifySummary, claim: ScoreBound, scope: str) -> str:
     (name,), confidence = map(quoted, _measured(summary)), with_confidence(claim["delta"])
     lower, bound = claim["lower"], claim["bound"]
     share = "at most" if lower is None else f"between {_at_least(lower)} and"

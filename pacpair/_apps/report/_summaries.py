@@ -200,7 +200,7 @@ class Skipped(TypedDict):
 
 
 @final
-class Bounds(Bound):
+class ScoreBound(Bound):
     """`lower` is None if the claim has one side."""
 
     lower: float | None
@@ -238,6 +238,6 @@ class CertifySummary(TypedDict):
     measure: str
     errors: dict[str, float] | None
     means: dict[str, float] | None
-    certificate: Bounds | None
+    certificate: ScoreBound | None
     difference: Comparison | None
     asymptotic: Asymptotic | None
