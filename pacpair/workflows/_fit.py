@@ -399,7 +399,7 @@ def _certify(
             f"assumes no further drift, or {argument('time', '')} if new rows will not be later"
         )
     y, order = held.y, dataset.roles.order
-    if not dataset.is_preference and says_two_classes(held.rows["label"], order):
+    if not dataset.is_preference and says_two_classes(held.rows.loc[:, "label"], order):
         y = y > y.min()
     try:
         certificate = model.certify(held.x, y, delta, **_design(model, held))
