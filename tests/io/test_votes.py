@@ -212,6 +212,7 @@ def test_copies_are_pointed_out_only_where_an_id_shows_them(read):
         ),
         (votes("left,right,winner", "1.2", "1.9", "1.5"), {}, "unknown outcome"),
         ("x,a,b,c\na,,0.6,0.7\nb,,,0.2\nc,,,\n", {}, "half of the matrix is empty"),
+        ("x,a,b\na,,2-1\nb,0-0,\nc,1-0,3-1\n", {}, "fit no known layout"),
         ("a,b,c\nx,y,left\n", {}, "fit no known layout"),
         ("a,b,c\nx,y,left\n", {"first": "a", "second": "b"}, "; name the outcome with `winner`"),
         ("left,right,winner\na,b,left\n", {"winner": "winer"}, "the nearest: 'winner'"),

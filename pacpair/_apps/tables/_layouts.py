@@ -438,8 +438,8 @@ def _unfold_matrix(table: Table) -> tuple[Table, VoteColumns] | None:
             "each column's, or its chances, and write 0 where it never won"
         )
     are_losers = normalise(corner) == "loser"  # as pandas.crosstab(loser, winner) writes it
-    counted = "losses of its row's item to" if are_losers else "wins of its row's item over"
-    table.notes.append(f"Each cell counts the {counted} its column's.")
+    meaning = "losses of its row's item to" if are_losers else "wins of its row's item over"
+    table.notes.append(f"Each cell counts the {meaning} its column's.")
     winners = of_text(["second" if are_losers else "first"] * len(pairs))
     pairs.set_columns(pairs.cells | {"winner": winners})
     return pairs, VoteColumns("first", "second", "winner", counts="cell")
@@ -459,7 +459,7 @@ def _size_of_matrix(table: Table) -> int | None:
         # The last name is an item's unless two signs agree. No item beats itself.
         signs = [down[-1] in _TOTALS, cells[-1, -1] > 0, _are_totals(cells, size - 1)]
         size -= sum(signs) >= 2
-    elif {*down} != {*across}:
+    elif {*down} != {*across}:  # totals on one side only, or under two names
         size -= len(down) == len(across)
         if not _are_totals(cells, size):
             return None
@@ -470,4 +470,5 @@ def _size_of_matrix(table: Table) -> int | None:
 def _are_totals(cells: Float[np.ndarray, "rows columns"], size: int) -> bool:
     """Whether the row and the column after the first `size`, if there are any, hold their sums."""
     inner, right, below = cells[:size, :size], cells[:size, size:].T, cells[size:, :size]
-    return np.allclose(right, inner.sum(axis=1)) and np.allclose(below, inner.sum(axis=0))
+    add_up = np.allclose(right, inner.sum(axis=1)) and np.allclose(below, inner.sum(axis=0))
+    return add_up and bool(inner.any())  # scores such as 2-1 have no sums
