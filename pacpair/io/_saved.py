@@ -243,7 +243,7 @@ class _Ratings(SavedModel):
         groups = {name: self.groups.get(self._key(name), np.nan) for name in names}
         first, second = ([groups[name] for name in rows[side]] for side in ("first", "second"))
         is_linked = np.equal(first, second)
-        if apart := np.sum(is_known & ~is_linked):
+        if apart := int(np.sum(is_known & ~is_linked)):
             count = counted(apart, "row")
             table.notes.append(f"In {count}, there is no chance: the items' groups never met.")
         return pd.Series(is_linked)

@@ -127,7 +127,7 @@ class OwnModel(NamedTuple):
         if np.nanmin(scores) < 0 or np.nanmax(scores) > 1:  # logits, or logarithms
             scores = softmax(scores, axis=1)
         order = [*found, *np.setdiff1d(range(scores.shape[1]), found)]
-        titles = [self.titles[k] for k in order] if self.titles else []
+        titles = [self.titles[int(k)] for k in order] if self.titles else []
         _require_matching_columns(scores[:, order], labels, [*classes, *titles[len(classes) :]])
         return self._replace(scores=scores[:, order], titles=titles)
 
@@ -249,7 +249,8 @@ def _of_features(table: Table, request: Request) -> Audited:
     if own.has_a_score_per_class and not roles.options:
         sort_as_text = own.is_of_frame and table.cells[label].is_text
         own = own.by_class([*names.values()], y, sort_as_text=sort_as_text)
-        names = dict(enumerate([*names.values(), *own.titles[len(names) :]]))
+        for k in range(len(names), len(own.titles)):  # the classes that have no rows
+            names[k] = own.titles[k]
 
     voter = request.voter or (roles.group if roles.options else None)
     # A class that is held out whole could not be told from a wrong label.

@@ -348,7 +348,10 @@ def _leak_warnings(
         return []
     gaps = sparse.csr_array(x[higher]) - sparse.csr_array(x[lower])
     # The share of the pairs that each feature orders, in its better direction.
-    shares = np.maximum((gaps > 0).sum(axis=0), (gaps < 0).sum(axis=0)) / len(higher)
+    ahead, behind = (
+        np.bincount(gaps.indices, sign * gaps.data > 0, x.shape[1]) for sign in (1, -1)
+    )
+    shares = np.maximum(ahead, behind) / len(higher)
     start, found = 0, {}
     for column in encoder.columns:
         name, width = column.sources[0], len(column.features)
