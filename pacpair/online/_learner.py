@@ -1,19 +1,27 @@
-"""The one online step: pair an item with the buffer, update the model, then the buffer."""
+"""The online learner: pair an item with the buffer, update the model, then update the buffer."""
 
+import math
 import warnings
+from collections.abc import Iterator
 from dataclasses import KW_ONLY
-from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, PyTree, Real
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, Real
 
 from pacpair._core.arrays import select, take_rows
-from pacpair._core.checks import as_array, is_traced, require, require_positive
+from pacpair._core.checks import (
+    as_array,
+    is_traced,
+    require,
+    require_finite,
+    require_positive,
+    require_shape,
+)
 from pacpair._core.descent import (
     Slope,
     descend,
@@ -24,18 +32,24 @@ from pacpair._core.descent import (
 from pacpair._core.draws import Words, as_words, key_of
 from pacpair._core.settings import all_finite, as_float, check_all
 from pacpair._core.status import Status, describe_failures, first_failure, unless
-from pacpair._core.types import Flag, Model, Scalar
+from pacpair._core.types import Flag, Item, Items, Model, Scalar
 from pacpair.losses import MarginLoss
-from pacpair.losses._objective import weighted_sum
-from pacpair.models import has_random_layers, needs_batches
+from pacpair.losses._objective import evaluate, weighted_sum
+from pacpair.models import has_random_layers, margins_against, needs_batches
 from pacpair.models._frozen import frozen_mask, held
-from pacpair.online._buffers import Buffer, FullHistory, Slots
-from pacpair.online._chunks import blocks, read_chunk
-from pacpair.online._instant import Pairing, has_weight, pair_losses, pair_weights
-from pacpair.online._kernel import COMPILER_OPTIONS, fits_one_kernel, in_one_kernel, is_on_one_cpu
+from pacpair.online._buffers import Buffer, Count, FullHistory, Slots
 from pacpair.online._leader import Leader
+from pacpair.pairs import Example
 from pacpair.pairs._inputs import read_arrays
 from pacpair.training._settings import DescentSettings, optimizer_of
+
+Pairing = Literal["ranked", "same_class"]
+Labels = Float[Array, " items"]
+PerSlot = Float[Array, " slots"]
+
+# On the host, a chunk is learned in blocks of at most this many rows, and this many numbers.
+_BLOCK_ROWS = 2**12
+_BLOCK_VALUES = 2**17
 
 
 class State(NamedTuple):
@@ -160,19 +174,11 @@ class Learner(DescentSettings):
         x, y, is_valid = self._read(state, items, labels)
         if len(y) == 0:
             return state
-        # A new array shows what the arguments may not: an enclosing `jit`, and the default device.
-        inputs = (self, state, x, y, jax.device_put(0))
-        if is_traced(inputs):
+        if is_traced((self, state, x, y)):
             return self._feed(state, x, y, len(y), is_valid)
-        is_one_kernel = is_on_one_cpu(inputs) and fits_one_kernel(
-            self, self.buffer, state.model, state.buffer
-        )
         moved = state
-        for block in blocks(x, y):
-            if is_one_kernel:
-                moved, _ = _feed_in_one_kernel(self, moved, *block, is_valid)
-            else:
-                moved = self._feed(moved, *block, is_valid)
+        for block in _blocks(x, y):
+            moved = self._feed(moved, *block, is_valid)
         if is_traced(moved):  # a loss or a schedule has closed over a traced value
             return self._commit(state, moved, is_valid)
         if failures := _describe_failures(moved.status):
@@ -180,13 +186,13 @@ class Learner(DescentSettings):
             return state._replace(status=moved.status)
         return moved
 
-    def _read(self, state: State, items: PyTree, labels: Any) -> tuple[PyTree, Any, Flag]:
+    def _read(self, state: State, items: Items, labels: ArrayLike) -> tuple[Items, Labels, Flag]:
         if state.buffer.labels.shape != (self.buffer.size,):
             raise ValueError(
                 f"the state must be one run's, with {self.buffer.size} slots; "
                 f"got slots of shape {state.buffer.labels.shape}"
             )
-        items, labels, is_valid = read_chunk(items, labels, state.buffer)
+        items, labels, is_valid = _read_chunk(items, labels, state.buffer)
         remaining = self.buffer._capacity - as_array(state.seen)
         is_valid &= require(
             len(labels) <= remaining,
@@ -219,40 +225,43 @@ class Learner(DescentSettings):
     def _step(
         self, state: State, items: PyTree, labels: Array, is_valid: Flag
     ) -> tuple[State, Scalar]:
-        item, label = jax.tree.map(lambda leaf: leaf[0], (items, labels))
-        moved, loss = self._advance(state, item, label, self._admissions(state, 1)[0])
+        new = Slots(*jax.tree.map(lambda leaf: leaf[0], (items, labels)), state.seen + 1)
+        moved, loss = self._learn(state, new)
+        moved = self._remember(moved, new, self._admits(state, new.arrival))
         return self._commit(state, moved, is_valid), loss
 
     @eqx.filter_jit
     def _feed(
-        self, state: State, items: PyTree, labels: Array, count: Any, is_valid: Flag
+        self, state: State, items: PyTree, labels: Labels, count: int | np.int32, is_valid: Flag
     ) -> State:
         """Learn from the first `count` rows."""
-        rows = (items, labels, self._admissions(state, len(labels)))
+        chunk = Slots(items, labels, state.seen + 1 + jnp.arange(len(labels), dtype=jnp.int32))
+        is_admitted = jax.vmap(lambda t: self._admits(state, t))(chunk.arrival)
         start, structure = eqx.partition(state, eqx.is_array)
 
-        def advance(row: Int[Array, ""], arrays: State) -> State:
-            moved, _ = self._advance(eqx.combine(arrays, structure), *take_rows(rows, row))
+        def remember_before(row: Int[ArrayLike, ""], state: State) -> State:
+            new, admitted = take_rows((chunk, is_admitted), jnp.maximum(row - 1, 0))
+            return self._remember(state, new, admitted & (row > 0))
+
+        # A turn stores the previous item and then learns from this one. In the other order, the
+        # buffer would be copied for every item, to be read while it is written.
+        def turn(row: Count, arrays: State) -> State:
+            current = remember_before(row, eqx.combine(arrays, structure))
+            moved, _ = self._learn(current, take_rows(chunk, row))
             return eqx.filter(moved, eqx.is_array)
 
-        end = jax.lax.fori_loop(0, count, advance, start)
-        return self._commit(state, eqx.combine(end, structure), is_valid)
+        end = eqx.combine(jax.lax.fori_loop(0, count, turn, start), structure)
+        return self._commit(state, remember_before(count, end), is_valid)
 
-    def _admissions(self, state: State, count: int) -> Bool[Array, " count"]:
-        """Which of the next items enter the buffer.
+    def _admits(self, state: State, t: Count) -> Bool[Array, ""]:
+        """Each item's key comes from its place t in the stream, so chunking changes no draw."""
+        return self.buffer._admits(key_of(state.key, t), t)
 
-        Each item's key comes from its place in the stream, so chunking changes no draw.
-        """
-        times = state.seen + 1 + jnp.arange(count, dtype=jnp.int32)
-        return jax.vmap(lambda t: self.buffer._admits(key_of(state.key, t), t))(times)
+    def _remember(self, state: State, new: Slots, is_admitted: Flag) -> State:
+        def admit() -> Slots:
+            return self.buffer._admit(key_of(state.key, new.arrival), state.buffer, new)
 
-    def _admit(self, key: Words, slots: Slots, new: Slots, is_admitted: Flag) -> Slots:
-        def admit(carry: tuple[Flag, Slots]) -> tuple[Flag, Slots]:
-            return jnp.array(False), self.buffer._admit(key_of(key, new.arrival), carry[1], new)
-
-        # An `if`, as a loop of at most one turn. `cond` would copy the buffer for every item, and
-        # under `vmap` would run both branches even when no run admits the item.
-        return jax.lax.while_loop(lambda carry: carry[0], admit, (is_admitted, slots))[1]
+        return state._replace(buffer=jax.lax.cond(is_admitted, admit, lambda: state.buffer))
 
     def _commit(self, state: State, moved: State, is_valid: Flag) -> State:
         """`moved` or, if anything has failed, `state` with the failure as its status."""
@@ -264,11 +273,9 @@ class Learner(DescentSettings):
         )
         return select(status == Status.OK, moved, state)._replace(status=status)
 
-    def _advance(
-        self, state: State, item: PyTree, label: Scalar, is_admitted: Flag | None
-    ) -> tuple[State, Scalar]:
-        """The state after one item, and its loss. `is_admitted=None` only reads the buffer."""
-        new, slots = Slots(item, label, state.seen + 1), state.buffer
+    def _learn(self, state: State, new: Slots) -> tuple[State, Scalar]:
+        """The state after the update on one item, and that item's loss. The buffer is only read."""
+        slots = state.buffer
         w, structure = eqx.partition(state.model, eqx.is_inexact_array)
         is_frozen = self._frozen(state.model, slots)
 
@@ -277,15 +284,9 @@ class Learner(DescentSettings):
             return self._instant(model, new, slots, weighed_by=state.model)
 
         loss, gradient = jax.value_and_grad(objective)(w)
-        has_pairs = has_weight(pair_weights(self.pairing, new, slots))
+        has_pairs = self._pair_weights(new, slots).any()
 
         state = state._replace(seen=new.arrival)
-        if is_admitted is not None:
-            # This makes the write depend on the gradient, and so follow every read of the buffer.
-            # XLA then overwrites the buffer in place, where it would copy it twice.
-            is_admitted &= ~has_pairs | all_finite(gradient)
-            state = state._replace(buffer=self._admit(state.key, slots, new, is_admitted))
-
         moved = self._averaged(state._replace(updates=state.updates + 1))
         if self.leader is None:
             slope = Slope(loss, gradient, objective)
@@ -294,8 +295,9 @@ class Learner(DescentSettings):
             )
             moved = moved._replace(optimizer_state=optimizer_state)
         else:
+            history = self.buffer._admit(key_of(state.key, new.arrival), slots, new)
             w, status = self.leader._follow(
-                lambda w: self._total(eqx.combine(w, structure), state.buffer),
+                lambda w: self._total(eqx.combine(w, structure), history),
                 moved.updates,
                 w,
                 self.projection,
@@ -305,12 +307,32 @@ class Learner(DescentSettings):
         moved = moved._replace(model=eqx.combine(w, structure))
         return select(has_pairs, moved, state), loss
 
+    def _pair_weights(self, new: Slots, slots: Slots) -> PerSlot:
+        """1/m for each of the m items that came before `new`, but 0 where ranked labels tie."""
+        is_paired = (slots.arrival > 0) & (slots.arrival < new.arrival)
+        if self.pairing == "ranked":
+            is_paired &= slots.labels != new.labels
+        return is_paired / jnp.clip(new.arrival - 1, 1, len(slots.labels))
+
+    def _pair_losses(self, model: Model, new: Slots, slots: Slots) -> PerSlot:
+        """The loss of `new`, as the first item, against each slot."""
+        is_ranked = self.pairing == "ranked"
+        is_target = new.labels > slots.labels if is_ranked else new.labels == slots.labels
+        targets = is_target.astype(slots.labels.dtype)
+        if isinstance(self.loss, MarginLoss):
+            return self.loss(margins_against(model, new.items, slots.items), targets)
+
+        def against(item: Item, target: Scalar) -> Scalar:
+            return evaluate(self.loss, model, None, Example((new.items, item), target))
+
+        return jax.vmap(against)(slots.items, targets)
+
     def _frozen(self, model: Model, slots: Slots) -> PyTree[bool]:
         """Which arrays must not move. Only shapes are read, so a slot stands in for a new item."""
         (w, structure), new = split_model(model), take_rows(slots, jnp.int32(0))
 
         def loss(w: PyTree) -> Scalar:
-            return pair_losses(self.loss, self.pairing, eqx.combine(w, structure), new, slots).sum()
+            return self._pair_losses(eqx.combine(w, structure), new, slots).sum()
 
         return frozen_mask(loss, w)
 
@@ -318,12 +340,12 @@ class Learner(DescentSettings):
         self, model: Model, new: Slots, slots: Slots, weighed_by: Model | None = None
     ) -> Scalar:
         """l_t(model). With `nu`, it is the losses of `weighed_by` that weigh the pairs."""
-        weights = pair_weights(self.pairing, new, slots)
-        penalty = 0 if self.penalty is None else has_weight(weights) * self.penalty(model)
+        weights = self._pair_weights(new, slots)
+        penalty = 0 if self.penalty is None else weights.any() * self.penalty(model)
         if self.nu is not None and weighed_by is not None:
-            fixed_losses = pair_losses(self.loss, self.pairing, weighed_by, new, slots)
+            fixed_losses = self._pair_losses(weighed_by, new, slots)
             weights = jnp.where(weights > 0, weights * jnp.exp(-fixed_losses / self.nu), 0)
-        losses = pair_losses(self.loss, self.pairing, model, new, slots)
+        losses = self._pair_losses(model, new, slots)
         return weighted_sum(losses, weights) + penalty
 
     def _total(self, model: Model, history: Slots) -> Scalar:
@@ -339,46 +361,6 @@ class Learner(DescentSettings):
         return state._replace(average=eqx.combine(moved, state.average), rounding=rounding)
 
 
-# Unlike `filter_jit`, `jit` does not wait for its result, so the host prepares the next block.
-@partial(jax.jit, compiler_options=COMPILER_OPTIONS)
-def _feed_in_one_kernel(
-    learner: Learner, state: State, items: Array, labels: Array, count: Array, is_valid: Flag
-) -> tuple[State, list[Array]]:
-    """`Learner._feed`, and the outputs that `in_one_kernel` needs a program to return."""
-    rows = (items, labels, learner._admissions(state, len(labels)))
-    end, throwaway = in_one_kernel(_learn_between_admissions, learner, state, rows, count)
-    return learner._commit(state, end, is_valid), throwaway
-
-
-def _learn_between_admissions(
-    learner: Learner, start: State, rows: tuple[Array, Array, Array], count: Int[Array, ""]
-) -> State:
-    """Learn from the first `count` rows of (items, labels, admissions), in two nested loops.
-
-    The inner loop reads a fixed buffer, up to the next item that is admitted, and the outer one
-    writes that item. So the buffer is not copied for the many items that a reservoir passes over.
-    """
-
-    def through_next_admission(state: State) -> State:
-        slots = state.buffer
-
-        def learn(carry: tuple[State, Flag]) -> tuple[State, Flag]:
-            state, row = carry[0]._replace(buffer=slots), carry[0].seen - start.seen
-            item, label, is_admitted = take_rows(rows, row)
-            state, _ = learner._advance(state, item, label, is_admitted=None)
-            return state._replace(buffer=None), ~is_admitted & (row + 1 < count)
-
-        first = state._replace(buffer=None), jnp.array(True)
-        state, _ = jax.lax.while_loop(lambda carry: carry[1], learn, first)
-        item, label, is_admitted = take_rows(rows, state.seen - start.seen - 1)
-        new = Slots(item, label, state.seen)
-        return state._replace(buffer=learner._admit(state.key, slots, new, is_admitted))
-
-    return jax.lax.while_loop(
-        lambda state: state.seen - start.seen < count, through_next_admission, start
-    )
-
-
 def _describe_failures(status: Int[Array, "*runs"]) -> str:
     """As in the batch loop, except that here only a leader's search can stall."""
     has_stalled = np.asarray(status) == Status.STALLED
@@ -386,3 +368,49 @@ def _describe_failures(status: Int[Array, "*runs"]) -> str:
     if has_stalled.any():
         lines.append("a search for the leader STALLED: raise its sigma, tolerance or max_steps")
     return "\n".join(filter(None, lines))
+
+
+def _read_chunk(items: Items, given: ArrayLike, slots: Slots) -> tuple[Items, Labels, Flag]:
+    """Finite items and labels, in the shapes and types that `slots` holds."""
+    items, labels = read_arrays("items", items), as_array(given)
+    if jax.tree.structure(items) != (expected := jax.tree.structure(slots.items)):
+        raise ValueError(f"items must form {expected}; got {jax.tree.structure(items)}")
+    for leaf, stored in zip(jax.tree.leaves(items), jax.tree.leaves(slots.items), strict=True):
+        if leaf.shape == labels.shape == (0,):  # an empty list has no width to check
+            continue
+        if leaf.ndim != stored.ndim or leaf.shape[1:] != stored.shape[1:]:
+            raise ValueError(
+                f"items must be rows of shape {stored.shape[1:]}; got an array of {leaf.shape}"
+            )
+        if not jnp.can_cast(leaf.dtype, stored.dtype, "same_kind"):
+            raise ValueError(f"the stream began with {stored.dtype} items; got {leaf.dtype}")
+        require_shape("labels", labels, len(leaf), "item")
+    if labels.dtype.kind not in "biuf":
+        raise ValueError(f"labels must be numbers; got dtype {labels.dtype}")
+    items = jax.tree.map(
+        lambda leaf, stored: leaf.astype(stored.dtype, copy=False), items, slots.items
+    )
+    with np.errstate(over="ignore"):  # the check for finite values reports it
+        float_labels = as_float(labels)
+    is_valid = require_finite("items", items) & require_finite("labels", float_labels)
+    if labels.dtype.kind in "iu" and not is_traced(labels):
+        require(
+            float_labels == labels, f"integer labels must be exact in {float_labels.dtype}", labels
+        )
+    return items, float_labels, is_valid
+
+
+def _blocks(items: Items, labels: Labels) -> Iterator[tuple[Items, Labels, np.int32]]:
+    """On the host: (items, labels, rows in use), padded so that all chunks share a compilation."""
+    width = sum(math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(items))
+    size = min(max(_BLOCK_VALUES // width, 1), _BLOCK_ROWS)
+
+    def cut(leaf: np.ndarray, start: int) -> np.ndarray:
+        part = leaf[start : start + size]
+        if len(part) == size:
+            return part
+        return np.concatenate([part, np.zeros((size - len(part), *part.shape[1:]), part.dtype)])
+
+    for start in range(0, len(labels), size):
+        block = jax.tree.map(lambda leaf, start=start: cut(leaf, start), (items, labels))
+        yield *block, np.int32(min(size, len(labels) - start))

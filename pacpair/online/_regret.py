@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -95,7 +95,7 @@ def regret(
     def measure(horizon: int, on_buffer: bool) -> tuple[Values, Values, Point]:
         """The regret, the largest gradient norm, and the best parameters in hindsight."""
 
-        def losses_and_gradients(points: Any) -> list[np.ndarray]:
+        def losses_and_gradients(points: Float[np.ndarray, "... parameters"]) -> list[np.ndarray]:
             points = np.broadcast_to(points.astype(iterates.dtype), iterates.shape)
             found = _losses(learner, model, record, points, np.int32(horizon), on_buffer)
             return [np.asarray(part, float)[:horizon] for part in found]
@@ -121,7 +121,7 @@ def regret(
     return found._replace(best=eqx.combine(found.best, model))
 
 
-def _flatten(model: Model) -> tuple[Float[Array, " parameters"], Callable[[Any], PyTree]]:
+def _flatten(model: Model) -> tuple[Float[Array, " parameters"], Callable[[Array], PyTree]]:
     return ravel_pytree(eqx.filter(model, eqx.is_inexact_array))
 
 
@@ -159,7 +159,7 @@ def _losses(
         slots = slots._replace(arrival=row.partners)
         return learner._instant(build(point), row.stream, slots, weighed_by=build(row.iterates))
 
-    def fill(t: Int[Array, ""], found: Any) -> Any:
+    def fill(t: Int[Array, ""], found: tuple[Array, Array]) -> tuple[Array, Array]:
         values = jax.value_and_grad(loss)(*take_rows((points, record), t))
         return jax.tree.map(lambda rows, value: rows.at[t].set(value), found, values)
 
@@ -167,7 +167,9 @@ def _losses(
     return jax.lax.fori_loop(0, horizon, fill, (empty[:, 0], empty))
 
 
-def _minimise(value_and_gradient: Callable[[Point], Any], start: Point, radius: float) -> Point:
+def _minimise(
+    value_and_gradient: Callable[[Point], list[np.ndarray]], start: Point, radius: float
+) -> Point:
     """The minimiser within ‖w‖ ≤ radius.
 
     The search is unconstrained, over w = radius·sin(‖u‖/radius)·u/‖u‖, which covers the ball
@@ -178,7 +180,7 @@ def _minimise(value_and_gradient: Callable[[Point], Any], start: Point, radius: 
     def shrinkage(u: Point) -> float:
         return np.sinc(np.linalg.norm(u) / radius / np.pi).item()
 
-    def objective(u: Point) -> tuple[float, Point]:
+    def objective(u: Point) -> tuple[np.ndarray, Point]:
         value, gradient = value_and_gradient(shrinkage(u) * u)
         radial = u * (u @ gradient) / (u @ u or 1)
         across = shrinkage(u) * (gradient - radial)
@@ -237,8 +239,8 @@ def regret_bound(
     if learner.leader is not None:
         require(squared_norm(model) == 0, "the leader's bound needs a model that starts at zero")
         return _leader_bound(learner.leader, radius, *np.broadcast_arrays(t, g))
-    scale: Any = step.scale if isinstance(step, InverseSqrt) else step
-    if callable(scale) or scale == 0:
+    scale = step.scale if isinstance(step, InverseSqrt) else step
+    if scale is None or callable(scale) or scale == 0:
         raise ValueError("the bounds need a positive step: a constant, InverseSqrt or InverseTime")
     scale = float(scale)
     if isinstance(step, InverseSqrt):

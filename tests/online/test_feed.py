@@ -1,25 +1,19 @@
-"""`feed` outside `jit` has a faster loop for small linear learners. It must change no result."""
+"""`feed` gives the state of one `step` for each item, under every transformation."""
 
 import os
-import pickle
 import subprocess
 import sys
 
 import chex
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
-from jax.sharding import NamedSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from pacpair import losses, models, online
-from pacpair._core.parallel import BY_DEVICE, all_devices
 from pacpair.constraints import Ball
-from pacpair.online import _kernel, _learner
 
-COMPILED = _learner._feed_in_one_kernel
 COUNT = 1100
 LOSSES = ("logistic", "hinge", "squared", "squared_hinge", "exponential", "sigmoid")
 SHAPES = ((1, 1), (100, 32), (1, 1024), (1024, 16), (16, 1024), (7, 1), (128, 128))
@@ -48,73 +42,32 @@ def case(number):
     return learner, width
 
 
-def assert_both_loops_agree(learner, width):
+def assert_feed_agrees_with_steps(learner, width):
     x, y = stream(width)
     start = learner.init(jax.random.key(0), models.Linear(width), x[0])
-    found, expected = learner.feed(start, x, y), eqx.filter_jit(learner.feed)(start, x, y)
+    found = learner.feed(start, x, y)
+    expected, _ = jax.lax.scan(lambda s, row: (learner.step(s, *row)[0], None), start, (x, y))
     assert (found.seen, found.status) == (COUNT, 0)
     assert found.model.weights.any()
     chex.assert_trees_all_equal(found.buffer, expected.buffer)
     chex.assert_trees_all_close(found, expected, rtol=1e-4, atol=1e-6)
 
 
-@pytest.fixture
-def kernel_calls(monkeypatch):
-    calls = []
-
-    def counted(*arguments):
-        calls.append(arguments)
-        return COMPILED(*arguments)
-
-    monkeypatch.setattr(_learner, "_feed_in_one_kernel", counted)
-    return calls
-
-
-@pytest.mark.parametrize("number", [0, 1, 5])
-def test_the_kernel_agrees_with_the_general_loop(number, kernel_calls):
-    assert_both_loops_agree(*case(number))
-    assert kernel_calls
+@pytest.mark.parametrize("number", [0, 1, 2, 5])
+def test_feed_agrees_with_single_steps(number):
+    assert_feed_agrees_with_steps(*case(number))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("x64", ["0", "1"])
-def test_the_kernel_agrees_for_every_part_under_the_optimisations_that_users_have(x64):
-    """In its own process, since the tests turn optimisations off, and XLA fails by aborting."""
+def test_they_agree_for_every_part_under_the_optimisations_that_users_have(x64):
+    """In its own process, since the tests turn optimisations off."""
     program = (
-        "from tests.online.test_kernel import assert_both_loops_agree, case\n"
-        "for number in range(14): assert_both_loops_agree(*case(number))"
+        "from tests.online.test_feed import assert_feed_agrees_with_steps, case\n"
+        "for number in range(9): assert_feed_agrees_with_steps(*case(number))"
     )
     variables = os.environ | {"XLA_FLAGS": "", "JAX_ENABLE_X64": x64}
     subprocess.run([sys.executable, "-c", program], env=variables, check=True)
-
-
-@pytest.mark.skipif(not _kernel.SETS_ATTRIBUTE, reason="this release of XLA is left to choose")
-def test_the_attribute_reaches_the_compiled_loop(kernel_calls):
-    learner, width = case(1)
-    x, y = stream(width)
-    learner.feed(learner.init(jax.random.key(0), models.Linear(width), x[0]), x, y)
-    text = COMPILED.lower(*kernel_calls[0]).compile().as_text()
-    kernels = [line for line in text.splitlines() if 'xla_cpu_small_call="true"' in line]
-    assert any(f"f32[{width}]" in line for line in kernels)
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"optimizer": optax.adam},
-        {"loss": losses.MarginLoss(lambda m: jnp.sort(jnp.stack([m, -m]), axis=0)[1] - m + 1)},
-        {"step_size": optax.constant_schedule(0.1)},
-        {"projection": lambda w: optax.projections.projection_l1_ball(w, 1.0)},
-        {"penalty": lambda model: jnp.sort(model.weights)[0] ** 2},
-        {"buffer": online.RSx(2000)},
-    ],
-    ids=lambda settings: next(iter(settings)),
-)
-def test_unknown_parts_and_large_buffers_take_the_general_loop(settings, kernel_calls):
-    learner = online.Learner(**{"buffer": online.RSx(4), "step_size": 0.1} | settings)
-    x, y = stream(3, 20)
-    state = learner.feed(learner.init(jax.random.key(0), models.Linear(3), x[0]), x, y)
-    assert (state.seen, kernel_calls) == (20, [])
 
 
 @pytest.fixture
@@ -124,17 +77,10 @@ def small():
     return learner, learner.init(jax.random.key(0), models.Linear(2), x[0]), x, y
 
 
-def test_an_unpickled_learner_takes_the_kernel_too(small, kernel_calls):
-    learner, *arguments = pickle.loads(pickle.dumps(jax.device_get(small)))
-    assert learner.feed(*arguments).seen == 20
-    assert kernel_calls
-
-
-def test_a_state_on_several_devices_takes_the_general_loop(small, kernel_calls):
+def test_the_buffer_may_lie_on_several_devices(small):
     learner, start, x, y = small
-    spread = jax.device_put(start.buffer, NamedSharding(all_devices(), BY_DEVICE))
-    found = learner.feed(start._replace(buffer=spread), x, y)
-    assert not kernel_calls
+    by_slot = NamedSharding(Mesh(jax.devices(), "devices"), PartitionSpec("devices"))
+    found = learner.feed(start._replace(buffer=jax.device_put(start.buffer, by_slot)), x, y)
     chex.assert_trees_all_close(jax.device_get(found), learner.feed(start, x, y), atol=1e-6)
 
 
@@ -144,7 +90,7 @@ def test_feed_works_inside_a_jit_that_closes_over_everything(small):
     chex.assert_trees_all_close(jax.jit(lambda: learner.feed(*arguments))(), expected, atol=1e-6)
 
 
-def test_the_gradient_through_feed_matches_the_kernels_finite_differences(small):
+def test_the_gradient_through_feed_matches_finite_differences(small):
     _, start, x, y = small
 
     def weight(step_size):
