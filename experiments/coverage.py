@@ -19,7 +19,7 @@ from experiments.certificate_designs import SIMULATIONS
 from experiments.pages import publish, publish_figure
 from pacpair import models, pairs, sampling, theory
 from pacpair._core.style import BLUE, GREY, ORANGE, RED, figure
-from pacpair.theory._certificate import chernoff_bound
+from pacpair.theory._inequalities import chernoff_bound
 
 DELTA = 0.05
 

@@ -1,8 +1,14 @@
 from ._pairs import alignment as alignment
+from ._pairs import auc as auc
 from ._pairs import input_attack_error as input_attack_error
 from ._pairs import pair_error as pair_error
+from ._pairs import partial_auc as partial_auc
 from ._pairs import risk as risk
 from ._pairs import weight_attack_error as weight_attack_error
+from ._ranks import NO_RELEVANT_ITEM as NO_RELEVANT_ITEM
+from ._ranks import Codes as Codes
+from ._ranks import Ids as Ids
+from ._ranks import Values as Values
 from ._ranks import count_pairs as count_pairs
 from ._ranks import item_misrankings as item_misrankings
 from ._ranks import kendall_tau as kendall_tau
@@ -13,5 +19,3 @@ from ._ranks import weighted_misrankings as weighted_misrankings
 from ._retrieval import map_at_r as map_at_r
 from ._retrieval import read_points as read_points
 from ._retrieval import recall_at_k as recall_at_k
-from ._roc import auc as auc
-from ._roc import partial_auc as partial_auc

@@ -1,9 +1,10 @@
 """Metrics of scores against graded labels, on the host."""
 
 import math
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 import numpy as np
+import numpy.typing as npt
 from jaxtyping import Float, Int, Real
 
 from pacpair._core.checks import require_count, require_non_negative
@@ -18,14 +19,17 @@ from pacpair._core.labels import (
 )
 
 Values = Real[ArrayLike, " items"]
-Codes = Int[np.ndarray, " items"]
+Ids = npt.ArrayLike | Sequence[Hashable]  # each item's class, group or cluster
+Codes = Int[np.ndarray, " items"]  # values or ids, numbered from 0
+
+NO_RELEVANT_ITEM = "no group has a relevant item: every label is zero"
 
 
 def misranking_rate(
     scores: Values,
     labels: Values,
     *,
-    groups: Any = None,
+    groups: Ids | None = None,
     equal: Equal = "pairs",
     weights: Values | None = None,
 ) -> float:
@@ -50,7 +54,7 @@ def misranking_rate(
 
 
 def item_misrankings(
-    scores: Values, labels: Values, *, groups: Any = None
+    scores: Values, labels: Values, *, groups: Ids | None = None
 ) -> tuple[Float[np.ndarray, " items"], Int[np.ndarray, " items"]]:
     """For each item, how many of its pairs are misranked, and how many are comparable.
 
@@ -133,7 +137,7 @@ def ndcg(
     scores: Values,
     labels: Values,
     *,
-    groups: Any = None,
+    groups: Ids | None = None,
     k: int | None = None,
     if_irrelevant: float | None = None,
 ) -> float:
@@ -147,12 +151,12 @@ def ndcg(
     if if_irrelevant is not None:
         return float(np.where(is_irrelevant, if_irrelevant, values).mean())
     if is_irrelevant.all():
-        raise ValueError("no group has a relevant item: every label is zero")
+        raise ValueError(NO_RELEVANT_ITEM)
     return float(values[~is_irrelevant].mean())
 
 
 def ndcg_by_group(
-    scores: Values, labels: Values, groups: Any, k: int | None
+    scores: Values, labels: Values, groups: Ids | None, k: int | None
 ) -> Float[np.ndarray, " groups"]:
     """The terms of `ndcg`, with NaN for a group that has no relevant item."""
     score_codes, label_codes, groups = _read(scores, labels, groups)
@@ -180,7 +184,7 @@ def _dcg(
     return np.bincount(groups, shared_gain[ties] * discount)
 
 
-def _read(scores: Any, labels: Any, groups: Any) -> tuple[Codes, Codes, Codes]:
+def _read(scores: Values, labels: Values, groups: Ids | None) -> tuple[Codes, Codes, Codes]:
     count = np.size(scores)
     if count == 0:
         raise ValueError("there is no comparable pair: scores is empty")

@@ -2,21 +2,23 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Real
 
 from pacpair._core.checks import require, require_count
 from pacpair._core.labels import ArrayLike, read_codes, require_known
+from pacpair.metrics._ranks import Codes, Ids
 
 Embeddings = Real[ArrayLike, "items dimensions"]
+Points = Float[np.ndarray, "items dimensions"]
 ByRank = Int[np.ndarray, "queries ranks"]
 
 _BLOCK = 2**17  # distances held at once, or one query's if those are more
 
 
-def map_at_r(embeddings: Embeddings, labels: Any) -> float:
+def map_at_r(embeddings: Embeddings, labels: Ids) -> float:
     """Musgrave et al.'s MAP@R: each item is a query against all others, by Euclidean distance.
 
     With R the number of others in the query's class, it is the mean over queries of
@@ -41,7 +43,7 @@ def map_at_r(embeddings: Embeddings, labels: Any) -> float:
     return math.fsum(values) / len(values)
 
 
-def recall_at_k(embeddings: Embeddings, labels: Any, k: int = 1) -> float:
+def recall_at_k(embeddings: Embeddings, labels: Ids, k: int = 1) -> float:
     """The share of queries with an item of their class among their k nearest neighbours.
 
     Queries, distances, ties and labels are as in `map_at_r`.
@@ -73,8 +75,8 @@ class _Ties(NamedTuple):
 
 
 def _neighbours(
-    points: Float[np.ndarray, "items dimensions"],
-    classes: Int[np.ndarray, " items"],
+    points: Points,
+    classes: Codes,
     queries: Int[np.ndarray, " queries"],
     depth: int,
 ) -> Iterator[tuple[Int[np.ndarray, " block"], _Ties]]:
@@ -115,11 +117,7 @@ def _ties(
     )
 
 
-def _read(
-    embeddings: Any, labels: Any
-) -> tuple[
-    Float[np.ndarray, "items dimensions"], Int[np.ndarray, " items"], Int[np.ndarray, " items"]
-]:
+def _read(embeddings: Embeddings, labels: Ids) -> tuple[Points, Codes, Codes]:
     """The points, each one's class, and the number of others in that class."""
     points = read_points(embeddings)[0]
     classes = read_codes("labels", labels, len(points))
@@ -129,7 +127,7 @@ def _read(
     return points, classes, class_mates
 
 
-def read_points(embeddings: Any) -> tuple[Float[np.ndarray, "items dimensions"], float]:
+def read_points(embeddings: Embeddings) -> tuple[Points, float]:
     """The points in a unit near their largest coordinate, and that unit."""
     require_known("embeddings", embeddings)
     try:

@@ -1,9 +1,7 @@
-"""The result that every certificate returns, and the inequality behind most of them."""
+"""What the certificates return, and how their bounds are printed."""
 
 import math
-from typing import Any, NamedTuple
-
-from scipy.special import rel_entr
+from typing import NamedTuple
 
 from pacpair._core.checks import require
 
@@ -35,17 +33,83 @@ class Certificate(NamedTuple):
         return self.bound >= 1
 
     def __str__(self) -> str:
-        claim = f"error ≤ {round_up(self.bound):g} with probability {confidence(self.delta)}"
+        claim = f"error ≤ {round_up(self.bound):g} {_evidence(self)}"
         if self.lower is not None:
             claim = f"{round_down(self.lower):g} ≤ {claim}"
         if self.is_asymptotic:
             claim = f"asymptotically, not as a guarantee: {claim}"
         if self.is_vacuous and not self.lower:
             claim = f"vacuous: {claim}"
-        return (
-            f"{claim} (estimate {self.estimate:.4g}, effective size {self.effective_size:,.0f}). "
-            f"{self.assumption}"
-        )
+        return claim
+
+
+class MeanCertificate(Certificate):
+    """A `Certificate` whose `lower` and `bound` enclose a mean, which need not be an error."""
+
+    __slots__ = ()
+
+    @property
+    def is_vacuous(self) -> bool:
+        """Whether it allows every mean from 0 to 1."""
+        return not self.lower and self.bound >= 1
+
+    def __str__(self) -> str:
+        claim = f"{round_down(self.lower or 0):g} ≤ mean ≤ {round_up(self.bound):g}"
+        return f"{'vacuous: ' if self.is_vacuous else ''}{claim} {_evidence(self)}"
+
+
+class Difference(NamedTuple):
+    """With probability at least 1 - `delta`, A's error less B's lies in [`lower`, `upper`].
+
+    From `compare_means` it is B's mean less A's, which has the same sign.
+
+    Attributes:
+        estimate: the same difference, measured on the data. Below 0, A did better.
+        effective_size, assumption: as for a `Certificate`.
+    """
+
+    estimate: float
+    lower: float
+    upper: float
+    delta: float
+    effective_size: float
+    assumption: str
+
+    _QUANTITY = "A's error less B's"
+
+    @property
+    def better(self) -> str | None:
+        """The better model, "A" or "B". None does not mean that they are equally good."""
+        return "A" if self.upper < 0 else "B" if self.lower > 0 else None
+
+    def __str__(self) -> str:
+        verdict = f"{self.better} is better" if self.better else "neither is shown to be better"
+        claim = f"{round_down(self.lower):g} ≤ {self._QUANTITY} ≤ {round_up(self.upper):g}"
+        return f"{verdict}: {claim} {_evidence(self)}"
+
+
+class MeanDifference(Difference):
+    """A `Difference` on B's mean less A's, where the higher mean is the better."""
+
+    __slots__ = ()
+    _QUANTITY = "B's mean less A's"
+
+
+def difference_of(halved: Certificate) -> Difference:
+    """From a two-sided certificate for (1 + the difference)/2."""
+    assert halved.lower is not None
+    estimate, lower, upper = (2 * end - 1 for end in (halved.estimate, halved.lower, halved.bound))
+    return Difference(
+        estimate, lower, upper, halved.delta, halved.effective_size, halved.assumption
+    )
+
+
+def _evidence(result: Certificate | Difference) -> str:
+    """What every printed claim ends with."""
+    return (
+        f"with probability {confidence(result.delta)} (estimate {result.estimate:.4g}, "
+        f"effective size {result.effective_size:,.0f}). {result.assumption}"
+    )
 
 
 def confidence(delta: float) -> str:
@@ -68,44 +132,3 @@ def round_down(bound: float) -> float:
 
 def require_delta(delta: float) -> None:
     require(0 < delta < 1, "delta is a probability of failure, so it must lie in (0, 1)", delta)
-
-
-def kl_inverse(mean: float, divergence: float) -> float:
-    """The largest x with mean·ln(mean/x) + (1 - mean)·ln((1 - mean)/(1 - x)) ≤ divergence.
-
-    >>> round(kl_inverse(0.0, math.log(20) / 100), 6)
-    0.029513
-    """
-    low = mean = min(mean, 1.0)
-    high = 1.0
-    # Unlike a general root finder, bisection can promise to end above the root.
-    while low < (middle := (low + high) / 2) < high:
-        if rel_entr(mean, middle) + rel_entr(1 - mean, 1 - middle) <= divergence:
-            low = middle
-        else:
-            high = middle
-    return high
-
-
-def chernoff_bound(mean: float, size: float, delta: float) -> float:
-    """An upper bound on the expectation of a mean of `size` independent terms in [0, 1]."""
-    return kl_inverse(mean, -math.log(delta) / size)
-
-
-def sampled_bound(mean: float, draws: int, size: float, delta: float) -> float:
-    """The same, where `mean` is that of `draws` terms drawn with replacement from the data's.
-
-    For a sample sum S, the data's mean U and any x in (0, 1], E[(1 - x)^S] ≤ E[exp(-x·draws·U)],
-    and Chernoff's bound for U continues from there. Near a mean of 1, a union of two bounds is
-    tighter. Both only put a threshold on S, so the smaller is valid.
-    """
-    from scipy.optimize import minimize_scalar  # slow to import
-
-    def bound_at(log_tilt: float) -> float:
-        tilt = math.exp(log_tilt) * size / draws  # -ln(1 - x)
-        gain = (math.log(delta) - tilt * draws * mean) / size
-        return math.expm1(gain) / math.expm1(math.expm1(-tilt) * draws / size)
-
-    joint: Any = minimize_scalar(bound_at, bounds=(-12, 4 + max(math.log(draws / size), 0)))
-    union = chernoff_bound(chernoff_bound(mean, draws, delta / 2), size, delta / 2)
-    return min(float(joint.fun), union)

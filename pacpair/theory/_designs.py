@@ -1,27 +1,30 @@
-"""How the data was gathered, which decides how many independent observations it is worth."""
+"""How the data was gathered, which decides how many independent observations it is worth.
 
+The independent units are items, query groups or clusters. A cluster holds rows that are alike,
+such as one patient's. Clusters weigh the same, and a cluster's n rows weigh 1/n each.
+"""
+
+import hashlib
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
-from jaxtyping import Bool, Float, Int, Real
+from jaxtyping import Bool, Float, Int
 
 from pacpair._core.checks import require
-from pacpair._core.labels import ALL_TIED, ArrayLike, read_grades, read_groups
-from pacpair.metrics import item_misrankings
-from pacpair.theory._certificate import Certificate, chernoff_bound, require_delta
-from pacpair.theory._clusters import read_clusters
+from pacpair._core.labels import ALL_TIED, read_codes, read_grades, read_groups
+from pacpair.metrics import Codes, Ids, Values, item_misrankings
+from pacpair.theory._certificate import Certificate, require_delta
+from pacpair.theory._inequalities import chernoff_bound
 
-Values = Real[ArrayLike, " items"]
-UpperBound = Callable[[float], float]  # of delta
-LossBound = Callable[[Any, float], float]  # of losses and delta
-Codes = Int[np.ndarray, " items"]
+PerItem = Float[np.ndarray, " items"]
+Losses = TypeVar("Losses", np.ndarray, float)
 
 HELD_OUT = "Neither the model nor its preprocessing was fitted or chosen on this data."
 BOTH_HELD_OUT = "Neither model, nor any preprocessing, was fitted or chosen on this data."
 
 
-class Design(NamedTuple):
+class StudyDesign(NamedTuple):
     """What a sample is worth, and on what assumption.
 
     Attributes:
@@ -33,8 +36,10 @@ class Design(NamedTuple):
     assumption: str
     ties: float | None = None
 
-    def certificate(self, mean: float, bound: UpperBound, delta: float) -> Certificate:
-        """The certificate for comparable pairs, from a `bound` on the expectation of `mean`."""
+    def certificate(
+        self, mean: float, bound: Callable[[float], float], delta: float
+    ) -> Certificate:
+        """The certificate for comparable pairs. `bound(delta)` bounds the mean's expectation."""
         require_delta(delta)
         if self.ties is None:
             upper = bound(delta)
@@ -50,12 +55,12 @@ class Design(NamedTuple):
     def bounded(
         self,
         estimate: float | np.floating,
-        losses: Any,
-        bound: LossBound,
+        losses: Losses,
+        bound: Callable[[Losses, float], float],
         delta: float,
         two_sided: bool,
     ) -> Certificate:
-        """The certificate from an upper `bound` on the expected loss.
+        """The certificate from an upper `bound(losses, delta)` on the expected loss.
 
         The same bound on 1 - `losses` gives the lower side.
         """
@@ -65,26 +70,11 @@ class Design(NamedTuple):
         lower = min(1 - bound(1 - losses, spent), estimate) if two_sided else None
         return Certificate(estimate, upper, delta, self.size, self.assumption, lower=lower)
 
-    def given(self, condition: str) -> "Design":
+    def given(self, condition: str) -> "StudyDesign":
         return self._replace(assumption=f"{self.assumption} {condition}")
 
 
-class Ranking(NamedTuple):
-    """Scored items. Each of an item's comparable pairs has weight `pair_weights` in the mean."""
-
-    errors: Float[np.ndarray, " items"]
-    comparable: Int[np.ndarray, " items"]
-    labels: Int[np.ndarray, " items"]
-    groups: Int[np.ndarray, " items"]
-    pair_weights: Float[np.ndarray, " items"]
-    design: Design
-
-    @property
-    def mean(self) -> float:
-        return float(self.errors @ self.pair_weights / 2)
-
-
-class Labels(NamedTuple):
+class LabelledItems(NamedTuple):
     """Labelled items, and their design: query groups, else clusters, two classes or all pairs.
 
     The arguments and the labels' type choose it, and their values do not. Labels that happen to
@@ -99,7 +89,7 @@ class Labels(NamedTuple):
     grades: Codes
     groups: Codes | None
     has_two_classes: bool
-    design: Design
+    design: StudyDesign
     clusters: Codes | None = None
 
     @property
@@ -114,12 +104,12 @@ class Labels(NamedTuple):
 def read_labels(
     labels: Values,
     count: int,
-    groups: Any,
-    clusters: Any = None,
+    groups: Ids | None,
+    clusters: Ids | None = None,
     *,
     continuous: bool = False,
     all_pairs: bool = False,
-) -> Labels:
+) -> LabelledItems:
     require(count > 0, "there is no comparable pair: scores is empty")
     grades, codes = read_grades(labels, count), read_groups(groups, count)
     # A group has a comparable pair if a grade in it differs from any one of its grades.
@@ -130,24 +120,26 @@ def read_labels(
     clusters = read_clusters(clusters, count, None if groups is None else codes)
     if groups is not None:
         error = "the misranking rate within a new group that has a comparable pair"
-        return Labels(grades, codes, False, group_design(is_useful, clusters, error), clusters)
+        return LabelledItems(
+            grades, codes, False, group_design(is_useful, clusters, error), clusters
+        )
     if clusters is not None:
         require(clusters.any(), "there is no pair of clusters: every item is in the same one")
-        design = Design(
+        design = StudyDesign(
             int(clusters.max() + 1) // 2,
             "The clusters are independent draws from one distribution. The error is the chance of "
             "misranking two items whose labels differ, each drawn from a new cluster; clusters "
             "weigh the same.",
         )
-        return Labels(grades, None, False, design, clusters)
+        return LabelledItems(grades, None, False, design, clusters)
     sizes = np.bincount(grades)
     if _is_boolean(labels) and not (all_pairs or continuous):
         assumption = (
             "The items of each of the two labels are independent draws from that label's "
             "distribution. The error is 1 - AUC on new items with these labels."
         )
-        return Labels(grades, None, True, Design(int(sizes.min()), assumption))
-    design = Design(
+        return LabelledItems(grades, None, True, StudyDesign(int(sizes.min()), assumption))
+    design = StudyDesign(
         count // 2,
         "The items are independent draws from one distribution. The error is the chance of "
         "misranking two new items whose labels differ.",
@@ -156,19 +148,7 @@ def read_labels(
     if continuous:
         require(design.ties == 0, "continuous=True says that labels never tie, but some do")
         design = design._replace(ties=None).given("Labels never tie.")
-    return Labels(grades, None, False, design)
-
-
-def group_design(
-    is_useful: Bool[np.ndarray, " groups"], clusters: Codes | None, error: str
-) -> Design:
-    """Given which groups have an error at all, those groups or their clusters are independent."""
-    units, size, weights = "groups", int(is_useful.sum()), "groups weigh the same"
-    if clusters is not None:
-        units, size = "clusters", len(np.unique(clusters[is_useful]))
-        weights = "the group is one of a new cluster's, and clusters weigh the same"
-    independent = f"The {units} are independent draws from one distribution."
-    return Design(size, f"{independent} The error is {error}; {weights}.")
+    return LabelledItems(grades, None, False, design)
 
 
 def _is_boolean(labels: Values) -> bool:
@@ -178,9 +158,24 @@ def _is_boolean(labels: Values) -> bool:
     return values.dtype == bool
 
 
+class ScoredItems(NamedTuple):
+    """Scored items. Each of an item's comparable pairs has weight `pair_weights` in the mean."""
+
+    errors: Float[np.ndarray, " items"]
+    comparable: Int[np.ndarray, " items"]
+    labels: Int[np.ndarray, " items"]
+    groups: Int[np.ndarray, " items"]
+    pair_weights: Float[np.ndarray, " items"]
+    design: StudyDesign
+
+    @property
+    def mean(self) -> float:
+        return float(self.errors @ self.pair_weights / 2)
+
+
 def read_ranking(
-    scores: Values, labels: Values, groups: Any, *, continuous: bool, all_pairs: bool = False
-) -> Ranking:
+    scores: Values, labels: Values, groups: Ids | None, *, continuous: bool, all_pairs: bool = False
+) -> ScoredItems:
     """Each item's errors, and their weights under the design of `read_labels`."""
     errors, comparable = item_misrankings(scores, labels, groups=groups)
     count = len(errors)
@@ -192,12 +187,24 @@ def read_ranking(
     else:
         pairs = group_pairs[0] if read.has_two_classes else count * (count - 1) / 2
         weights = np.full(count, 1 / pairs)
-    return Ranking(errors, comparable, read.grades, codes, weights, read.design)
+    return ScoredItems(errors, comparable, read.grades, codes, weights, read.design)
+
+
+def group_design(
+    is_useful: Bool[np.ndarray, " groups"], clusters: Codes | None, error: str
+) -> StudyDesign:
+    """Given which groups have an error at all, those groups or their clusters are independent."""
+    units, size, weights = "groups", int(is_useful.sum()), "groups weigh the same"
+    if clusters is not None:
+        units, size = "clusters", len(np.unique(clusters[is_useful]))
+        weights = "the group is one of a new cluster's, and clusters weigh the same"
+    independent = f"The {units} are independent draws from one distribution."
+    return StudyDesign(size, f"{independent} The error is {error}; {weights}.")
 
 
 def comparison_design(
-    count: int, groups: Any, *, fixed_items: bool
-) -> tuple[Design, Float[np.ndarray, " comparisons"]]:
+    count: int, groups: Ids | None, *, fixed_items: bool
+) -> tuple[StudyDesign, Float[np.ndarray, " comparisons"]]:
     """The design of comparisons that are given one by one, and their weights in the mean."""
     if groups is None:
         size, weights = count, np.full(count, 1 / count)
@@ -218,4 +225,37 @@ def comparison_design(
             f"The {units} are independent draws from one distribution, and share no items. "
             f"The error is that on {target}."
         )
-    return Design(size, assumption), weights
+    return StudyDesign(size, assumption), weights
+
+
+def read_clusters(clusters: Ids | None, count: int, groups: Codes | None = None) -> Codes | None:
+    """The cluster of each item or, given `groups`, of each group. None if each is its own."""
+    if clusters is None:
+        return None
+    codes = read_codes("clusters", clusters, count)
+    if groups is not None:
+        of_items, codes = codes, np.zeros(groups.max() + 1, codes.dtype)
+        codes[groups] = of_items
+        require(codes[groups] == of_items, "each group must lie within one cluster")
+    return None if codes.max() + 1 == len(codes) else codes
+
+
+def cluster_means(values: PerItem, clusters: Codes | None) -> Float[np.ndarray, " clusters"]:
+    """Each cluster's mean, without its NaNs. A cluster with nothing else is left out."""
+    is_known = ~np.isnan(values)
+    if clusters is None:
+        return values[is_known]
+    sizes = np.bincount(clusters[is_known])
+    return np.bincount(clusters[is_known], values[is_known])[sizes > 0] / sizes[sizes > 0]
+
+
+def seeded_by(*arrays: np.ndarray) -> np.random.Generator:
+    """A generator whose seed is a hash of the data, so that a rerun gives the same bound.
+
+    A bound that shuffles its items holds with a probability that is over the shuffle too. One
+    fixed seed would treat every sorted file of a size alike.
+    """
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array).tobytes())
+    return np.random.default_rng(int.from_bytes(digest.digest()))

@@ -5,18 +5,16 @@ item carries more than 1/m of the weight, Finner's inequality gives it the Chern
 independent terms, even though the terms' own means differ from class to class.
 """
 
-from typing import Any
-
 import numpy as np
 from jaxtyping import Float, Int, Real
 from scipy.spatial.distance import cdist
 
 from pacpair._core.checks import require
 from pacpair._core.labels import ArrayLike, read_classes
-from pacpair.metrics import read_points
-from pacpair.theory._certificate import Certificate, chernoff_bound, sampled_bound
-from pacpair.theory._designs import HELD_OUT, Codes, Design
-from pacpair.theory._shuffles import seeded_by
+from pacpair.metrics import Codes, Ids, read_points
+from pacpair.theory._certificate import Certificate
+from pacpair.theory._designs import HELD_OUT, StudyDesign, seeded_by
+from pacpair.theory._inequalities import chernoff_bound, sampled_bound
 
 Points = Float[np.ndarray, "items dimensions"]
 
@@ -27,7 +25,7 @@ _BLOCK = 2**20  # numbers held at once
 
 def certify_metric(
     embeddings: Real[ArrayLike, "items dimensions"],
-    labels: Any,
+    labels: Ids,
     *,
     threshold: float | None = None,
     delta: float = 0.05,
@@ -83,7 +81,7 @@ def certify_metric(
         if threshold is None
         else "the mean of the threshold's error rates on new same-class and other-class pairs"
     )
-    design = Design(
+    design = StudyDesign(
         size,
         "The items of each class are independent draws from that class's distribution. The error "
         f"is {meaning}, for these classes in these proportions. It says nothing about new classes.",
@@ -114,7 +112,9 @@ def _sampled_error(
     order, starts = np.argsort(classes, kind="stable"), np.cumsum(sizes) - sizes
     places = np.argsort(order)
 
-    def distances(anchor: Int[np.ndarray, " draws"], place: Int[np.ndarray, " draws"]) -> Any:
+    def distances(
+        anchor: Int[np.ndarray, " draws"], place: Int[np.ndarray, " draws"]
+    ) -> np.ndarray:
         return np.linalg.norm(points[anchor] - points[order[place]], axis=1)
 
     total, block = 0.0, max(_BLOCK // points.shape[1], 1)

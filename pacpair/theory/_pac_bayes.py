@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -12,8 +11,10 @@ from scipy.special import ndtr
 
 from pacpair._core.checks import require, require_finite, require_shape
 from pacpair._core.labels import ArrayLike, as_ids, read_targets
-from pacpair.theory._certificate import Certificate, kl_inverse, require_delta
-from pacpair.theory._designs import Design, Ranking, Values, comparison_design, read_ranking
+from pacpair.metrics import Ids, Values
+from pacpair.theory._certificate import Certificate, require_delta
+from pacpair.theory._designs import ScoredItems, StudyDesign, comparison_design, read_ranking
+from pacpair.theory._inequalities import kl_inverse
 
 Vector = Float[np.ndarray, " features"]
 Matrix = Float[np.ndarray, "rows features"]
@@ -31,7 +32,7 @@ def certify_linear_ranking(
     x: Float[ArrayLike, "items features"],
     labels: Values,
     *,
-    groups: Any = None,
+    groups: Ids | None = None,
     delta: float = 0.05,
     continuous: bool = False,
     randomised: bool = False,
@@ -64,7 +65,7 @@ def certify_linear_comparisons(
     differences: Float[ArrayLike, "comparisons features"],
     targets: Float[ArrayLike, " comparisons"],
     *,
-    groups: Any = None,
+    groups: Ids | None = None,
     fixed_items: bool = False,
     delta: float = 0.05,
     randomised: bool = False,
@@ -101,9 +102,9 @@ def gibbs_bound(error: float, mu: float, size: float, delta: float) -> float:
 
 
 def _certify(
-    blocks: Iterable[tuple[Margins, Any]],
+    blocks: Iterable[tuple[Margins, Margins | float]],
     error: float,
-    design: Design,
+    design: StudyDesign,
     delta: float,
     randomised: bool,
 ) -> Certificate:
@@ -128,7 +129,7 @@ def _certify(
 
 
 def _ranking_margins(
-    scores: Float[np.ndarray, " items"], x: Matrix, ranking: Ranking
+    scores: Float[np.ndarray, " items"], x: Matrix, ranking: ScoredItems
 ) -> Iterator[tuple[Margins, float]]:
     """The normalised margins of the comparable pairs, in blocks of pairs that weigh the same."""
     labels = ranking.labels
@@ -149,7 +150,7 @@ def _normalised(gaps: np.ndarray, distances: np.ndarray) -> np.ndarray:
     return np.divide(gaps, distances, out=np.zeros_like(gaps), where=distances > 0).clip(-1, 1)
 
 
-def _read_linear(weights: Any, name: str, rows: Any) -> tuple[Vector, Matrix]:
+def _read_linear(weights: ArrayLike, name: str, rows: ArrayLike) -> tuple[Vector, Matrix]:
     """w/‖w‖ and the rows that it scores, in 64 bits."""
     weights, rows = np.asarray(weights, np.float64), np.asarray(rows, np.float64)
     if rows.ndim != 2:

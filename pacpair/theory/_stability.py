@@ -1,8 +1,8 @@
-"""The paper's theory: uniform stability (Lemmas 2 and 3), its rates, and Table 1's schedules."""
+"""The paper's theory as formulas: uniform stability, the bounds and rates from it, and Table 1."""
 
 import math
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int
@@ -98,18 +98,86 @@ class Stability:
             as_stated: the constants in the statements of Lemmas 2 and 3. It implies `as_printed`,
                 and gives Lemma 2's c2 the factor 1 + 2√(T/n), where its proof has 1 + √(2T/n).
         """
-        require(n >= 3, "n must be at least 3", n)
+        _require_three_items(n)
         case = replace(self, as_printed=True) if as_stated else self
         visits = 2 * self.steps / n
         spread = math.sqrt(2 * visits if as_stated and not self.minimax else visits)
         return case.scale * (case.offset + visits), 2 * case.scale * (1 + spread)
 
 
+class RunConstants(NamedTuple):
+    """What a bound needs of a run: its n items, its loss's range M, and its stability."""
+
+    n: int
+    loss_range: float
+    stability: Stability
+
+
+def single_run_bound(
+    constants: RunConstants, betas: Float[np.ndarray, " items"], log_ratio: float, delta: float
+) -> float:
+    """One run's gap, from each item's β and the run's ln(Q/P)."""
+    n, loss_range, stability = constants
+    # A typical uniform run decides between the two forms, so the data has no say.
+    typical = _capped_moments(stability, n, math.sqrt(2 * stability.steps))
+    form = min(tree_bound, mcdiarmid_bound, key=lambda f: f(*typical, 0, n, loss_range, delta))
+    return form(float(betas.mean()), math.sqrt(np.mean(betas**2)), log_ratio, n, loss_range, delta)
+
+
+def averaged_bound(constants: RunConstants, kl: float, delta: float) -> float:
+    """The least over u of `tree_bound` at caps that fail with probability e^-u, plus that event.
+
+    Nothing here depends on the data, so the search is free.
+    """
+    n, loss_range, stability = constants
+
+    def bound(u: float) -> float:
+        escape = min((kl + math.log(2)) / u, 1) if kl > 0 else math.exp(-u)
+        return tree_bound(*caps(stability, n, u), kl, n, loss_range, delta) + loss_range * escape
+
+    return min(map(bound, (2 ** (k / 8) for k in range(8 * 40))))
+
+
+def caps(stability: Stability, n: int, u: float) -> tuple[float, float]:
+    """Bounds on b1 and b2 that uniform draws exceed with probability at most e^-u (Bousquet)."""
+    steps = stability.steps
+    return _capped_moments(stability, n, math.sqrt(8 * steps) + (8 * u * steps / n) ** 0.5 + 2 * u)
+
+
+def _capped_moments(stability: Stability, n: int, deviation: float) -> tuple[float, float]:
+    """b1, and a bound on b2, if the item counts are within `deviation` of their mean in norm."""
+    visits = 2 * stability.steps / n
+    b1, b2 = stability.per_item(np.array([visits, math.hypot(visits, deviation / math.sqrt(n))]))
+    return float(b1), float(b2)
+
+
+def tree_bound(b1: float, b2: float, k: float, n: int, loss_range: float, delta: float) -> float:
+    """4·b1 + M·√(c/1.8m) + ⌈log₂ m⌉·b2·√(1.25n/m)·c, with c = k + ln(2√10/delta), m = ⌊n/2⌋.
+
+    b1 is the mean of the items' β, b2 its root mean square, and k the divergence.
+    """
+    m = n // 2
+    c = max(k + math.log(2 * math.sqrt(10) / delta), 0)
+    depth = (m - 1).bit_length()
+    return 4 * b1 + loss_range * math.sqrt(c / (1.8 * m)) + depth * b2 * math.sqrt(1.25 * n / m) * c
+
+
+def mcdiarmid_bound(
+    b1: float, b2: float, k: float, n: int, loss_range: float, delta: float
+) -> float:
+    """2·b1 + (b2 + M/n)·√(n·c/0.45), with c = k + ln(√10/delta).
+
+    It beats `tree_bound` for a few hundred items or fewer.
+    """
+    c = max(k + math.log(math.sqrt(10) / delta), 0)
+    return 2 * b1 + (b2 + loss_range / n) * math.sqrt(n * c / 0.45)
+
+
 def lemma_rate(
     c1: float, c2: float, n: int, *, loss_range: float, kl: float = 0.0, delta: float = 0.05
 ) -> float:
     """Lemma 1's (KL + ln(1/delta))·max(c1·ln n + c2·ln²n, M/√n). Not a bound: it hides a factor."""
-    require(n >= 3, "n must be at least 3", n)
+    _require_three_items(n)
     return _rate(c1 * math.log(n) + c2 * math.log(n) ** 2, n, loss_range, kl, delta)
 
 
@@ -120,7 +188,7 @@ def theorem_rate(
 
     It is (KL + ln(1/delta))·max(L²η·F·ln²n, M/√n), where F depends on T/n and the case.
     """
-    require(n >= 3, "n must be at least 3", n)
+    _require_three_items(n)
     passes = stability.steps / n
     if stability.is_smooth:
         factor = passes + 1 + math.sqrt(passes)
@@ -137,6 +205,10 @@ def _rate(stability_term: float, n: int, loss_range: float, kl: float, delta: fl
     require_non_negative("kl", kl)
     require_non_negative("loss_range", loss_range)
     return (kl - math.log(delta)) * max(stability_term, loss_range / math.sqrt(n))
+
+
+def _require_three_items(n: int) -> None:
+    require(n >= 3, "n must be at least 3", n)
 
 
 def schedule(n: int, *, smooth: bool, epochs: int = 1, scale: float = 1.0) -> dict[str, Any]:

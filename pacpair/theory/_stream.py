@@ -1,8 +1,8 @@
-"""An online learner that is tested on each block of its stream before it learns from it."""
+"""Guarantees for an online learner: a bound from its own stream, and the rates of Kar's slides."""
 
 import copy
 import math
-from typing import Any, Self
+from typing import Literal, Self, cast, get_args
 
 import equinox as eqx
 import jax
@@ -11,14 +11,29 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PyTree, Real
 
 from pacpair._core.arrays import length
-from pacpair._core.checks import is_traced, require_non_negative, require_shape
+from pacpair._core.checks import (
+    is_traced,
+    require,
+    require_non_negative,
+    require_positive,
+    require_shape,
+)
 from pacpair._core.types import Model
 from pacpair.losses import MarginLoss
 from pacpair.models import Bilinear, Linear, margins_against
 from pacpair.online import Learner, State
 from pacpair.pairs._inputs import read_arrays
-from pacpair.theory._premises import Checklist, check_inputs, largest_margin, norm_of, radius_of
+from pacpair.theory._assumptions import (
+    Checklist,
+    check_convex_model,
+    check_inputs,
+    largest_margin,
+    norm_of,
+    radius_of,
+)
 from pacpair.theory._tally import Labels, Losses, StreamBound, Tally, equal_labels
+
+Case = Literal["convex", "strongly convex", "realisable"]
 
 _BLOCKS_AT_ONCE = 64
 
@@ -113,7 +128,7 @@ class CertifiedStream:
     def _losses(self, items: PyTree, labels: Labels) -> Losses:
         is_ranked = self._learner.pairing == "ranked"
         wins = labels[:, :, None] > labels[:, None] if is_ranked else equal_labels(labels)
-        loss: Any = None if self._input_norm is None else self._learner.loss
+        loss = None if self._input_norm is None else cast(MarginLoss, self._learner.loss)
         parts = []
         for start in range(0, len(labels), _BLOCKS_AT_ONCE):
             # The last part wraps round, so that all share one compilation.
@@ -160,11 +175,7 @@ def _loss_range(learner: Learner, state: State, input_norm: float) -> float:
         "convex loss",
         "use a `MarginLoss` whose constants say that it is convex",
     )
-    checks.assume(
-        type(model) in (Linear, Bilinear),
-        "convex loss",
-        f"it is known to be convex only for Linear and Bilinear, not {type(model).__name__}",
-    )
+    check_convex_model(checks, model, (Linear, Bilinear))
     checks.assume(
         math.isfinite(radius) and norm_of(model, state.model) <= radius,
         "projection",
@@ -174,3 +185,55 @@ def _loss_range(learner: Learner, state: State, input_norm: float) -> float:
     checks.raise_if_failed()
     assert constants is not None
     return constants(largest_margin(model, radius, float(input_norm))).bound
+
+
+def regret_rate(
+    regret: float,
+    items: int,
+    slots: int,
+    *,
+    case: Case = "convex",
+    best_loss: float = 0.0,
+    epsilon: float = 1.0,
+) -> float:
+    """The all-pairs regret per item with s RS-x slots. Not a bound: it hides a factor.
+
+    With R the regret on the buffer's losses after T items, such as `online.regret_bound` gives:
+
+    - convex losses: R/T + 1/√s;
+    - strongly convex ones: R/T + ε·(best_loss + R/T) + 1/(εs), for any ε > 0;
+    - realisable ones, for which some model has no loss: R/T + √R/s.
+
+    Args:
+        best_loss: the mean all-pairs loss of the best model in hindsight.
+
+    >>> regret_rate(25, 100, 16), regret_rate(25, 100, 20, case="realisable")
+    (0.5, 0.5)
+    """
+    require(case in get_args(Case), f"case must be one of {get_args(Case)}; got {case!r}")
+    require_positive("slots", slots)
+    require_positive("epsilon", epsilon)
+    require_non_negative("best_loss", best_loss)
+    mean = _per_item(regret, items)
+    if case == "strongly convex":
+        return mean + epsilon * (best_loss + mean) + 1 / (epsilon * slots)
+    return mean + (1 / math.sqrt(slots) if case == "convex" else math.sqrt(regret) / slots)
+
+
+def excess_risk_rate(regret: float, items: int, *, strongly_convex: bool = False) -> float:
+    """The iterates' mean risk less the best model's. Not a bound: it hides a factor.
+
+    For an all-pairs regret of R after T items it is R/T + 1/√T, and for strongly convex losses
+    R/T + √R/T.
+
+    >>> excess_risk_rate(4, 16), excess_risk_rate(4, 16, strongly_convex=True)
+    (0.5, 0.375)
+    """
+    mean = _per_item(regret, items)
+    return mean + (math.sqrt(regret) / items if strongly_convex else 1 / math.sqrt(items))
+
+
+def _per_item(regret: float, items: int) -> float:
+    require_non_negative("regret", regret)
+    require_positive("items", items)
+    return regret / items

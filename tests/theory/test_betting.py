@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 from pacpair import theory
-from pacpair.theory import _matchings
+from pacpair.theory import _betting
 from pacpair.theory._betting import (
     STAKES,
     Outcomes,
@@ -19,7 +19,7 @@ from pacpair.theory._betting import (
     mean_bound,
     smallest_rejected,
 )
-from pacpair.theory._certificate import chernoff_bound, sampled_bound
+from pacpair.theory._inequalities import chernoff_bound, sampled_bound
 
 
 def plain_bound(comparable, wrong):
@@ -74,10 +74,10 @@ def test_failures_are_rare_over_all_samples_of_seven(chances, kind):
 @pytest.mark.parametrize("bet", [0.3, 0.999])
 @pytest.mark.parametrize("scalings", [0, 6])
 def test_a_plan_never_claims_more_than_the_mean_over_all_matchings(bet, scalings, monkeypatch):
-    monkeypatch.setattr(_matchings, "_SCALINGS", scalings)
+    monkeypatch.setattr(_betting, "_SCALINGS", scalings)
     losses = np.random.default_rng(1).choice([0, 0, 0.5, 1, np.nan], (30, 5, 5))
     factors = np.where(np.isnan(losses), 1, 1 + bet * (0.4 - losses) / 0.6)
-    plans = _matchings.doubly_stochastic(factors)
+    plans = _betting.doubly_stochastic(factors)
     assert (plans > 0).all()
     np.testing.assert_allclose([plans.sum(axis=1), plans.sum(axis=2)], 1, rtol=1e-13)
     exact = np.log(factors[:, range(5), [*itertools.permutations(range(5))]].prod(2).mean(1))
@@ -99,7 +99,7 @@ def test_every_item_is_in_one_place_of_a_shuffle(items, others):
             return 0.5 * is_marked[rows] + 0.5 * is_marked[columns], 1 + 0 * (rows + columns)
 
         rng = np.random.default_rng(0)
-        blocks = _matchings.pair_blocks(rng, shares, np.arange(items), rest, 2**22)
+        blocks = _betting.pair_blocks(rng, shares, np.arange(items), rest, 2**22)
         return (
             2 * sum(blocks.losses[s].sum() / s.shape[1] for s in blocks.squares) / blocks.shuffles
         )

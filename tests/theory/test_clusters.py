@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from pacpair import theory
-from pacpair.theory._clusters import between
+from pacpair.theory._rankings import between
 
 
 def clustered(count=12, seed=0):

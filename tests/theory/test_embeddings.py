@@ -5,7 +5,7 @@ import pytest
 
 from pacpair import theory
 from pacpair.theory import _embeddings
-from pacpair.theory._certificate import chernoff_bound
+from pacpair.theory._inequalities import chernoff_bound
 
 
 def brute_force(points, classes, threshold):

@@ -11,7 +11,7 @@ from scipy.special import expit, logsumexp
 import pacpair
 from pacpair import adversary, losses, models, pairs, sampling, theory
 from pacpair.constraints import Ball
-from pacpair.theory._gap import mcdiarmid_bound
+from pacpair.theory._stability import mcdiarmid_bound
 
 N, EPOCHS, STEPS, STEP_SIZE, RADIUS, NU = 12, 3, 20, 0.5, 2.0, 0.25
 LOSS_RANGE = math.log1p(math.exp(RADIUS))

@@ -10,9 +10,8 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 from pacpair import metrics, theory
-from pacpair.theory._certificate import chernoff_bound, kl_inverse
-from pacpair.theory._designs import Design
-from pacpair.theory._held_out import bernstein_bound
+from pacpair.theory._designs import StudyDesign
+from pacpair.theory._inequalities import bernstein_bound, chernoff_bound, kl_inverse
 
 
 def share(count, total):
@@ -49,7 +48,9 @@ def test_no_bound_prints_as_certain(delta, printed):
 
 
 def test_other_designs_match_the_worked_values():
-    with_ties = Design(250, "", ties=0.3).certificate(0.1, partial(chernoff_bound, 0.1, 250), 0.05)
+    with_ties = StudyDesign(250, "", ties=0.3).certificate(
+        0.1, partial(chernoff_bound, 0.1, 250), 0.05
+    )
     assert with_ties.bound == six_figures(0.257709)
     indices = np.arange(2000).reshape(1000, 2)
     indices[:48, 0] = -1

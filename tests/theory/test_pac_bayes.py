@@ -6,7 +6,7 @@ from scipy import stats
 
 from pacpair import metrics, theory
 from pacpair.theory import _pac_bayes
-from pacpair.theory._certificate import chernoff_bound
+from pacpair.theory._inequalities import chernoff_bound
 from pacpair.theory._pac_bayes import gibbs_bound, gibbs_error
 
 WEIGHTS = np.array([2.0, -1.0, 0.5])

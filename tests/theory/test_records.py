@@ -16,7 +16,6 @@ import pacpair
 from pacpair import losses, models, pairs, sampling, theory
 from pacpair.constraints import Ball
 from pacpair.training import Trainer
-from pacpair.training._seal import _static_text
 
 X = np.random.default_rng(0).uniform(-0.35, 0.35, (12, 2))
 PAIRS = pairs.all_pairs(X, X[:, 0])
@@ -98,28 +97,40 @@ def test_a_trajectory_allows_a_temperature_that_was_changed_by_hand():
     assert theory.trajectory(run).kl == pytest.approx(10 * float(run.history.kl.sum()))
 
 
-def test_a_schedule_may_name_a_variable_that_was_never_assigned():
-    def temperature(halving_epochs=None):
-        if halving_epochs:
-            rate = 0.5 ** (1 / halving_epochs)
-        return lambda epoch: rate**epoch if halving_epochs else 1.0
-
-    constant, halving = (changed(sampler=sampling.Gibbs(temperature(n))) for n in (None, 2))
-    assert _static_text(constant) != _static_text(halving)
+def temperature(halving_epochs=None):
+    """Without `halving_epochs`, the schedule names a variable that was never assigned."""
+    if halving_epochs:
+        rate = 0.5 ** (1 / halving_epochs)
+    return lambda epoch: rate**epoch if halving_epochs else 1.0
 
 
-def test_settings_that_hold_no_array_are_told_apart():
-    trainers = [
-        changed(steps=11),
-        changed(optimizer=optax.adam),
-        changed(sampler=sampling.Gibbs(1.0, method="rejection")),
-        *(changed(sampler=sampling.Gibbs(optax.linear_schedule(nu, 1, 3))) for nu in (2, 3)),
-        changed(sampler=sampling.Gibbs(lambda epoch: 1.0)),
-        changed(sampler=sampling.Gibbs(lambda epoch: 2.0)),
-        changed(loss=losses.squared),
-        changed(loss=losses.squared_hinge),
-    ]
-    assert len({_static_text(each) for each in (TRAINER, *trainers)}) == len(trainers) + 1
+def gibbs(nu, **options):
+    return {"sampler": sampling.Gibbs(nu, **options)}
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (gibbs(temperature()), gibbs(temperature(2))),
+        *(
+            pytest.param(*settings, marks=pytest.mark.slow)
+            for settings in [
+                ({}, {"steps": 11}),
+                ({}, {"optimizer": optax.adam}),
+                ({}, gibbs(1.0, method="rejection")),
+                (gibbs(optax.linear_schedule(2, 1, 3)), gibbs(optax.linear_schedule(3, 1, 3))),
+                (gibbs(lambda epoch: 1.0), gibbs(lambda epoch: 2.0)),
+                ({"loss": losses.squared}, {"loss": losses.squared_hinge}),
+            ]
+        ),
+    ],
+)
+def test_settings_that_hold_no_array_are_told_apart(first, second, key):
+    trainer = changed(**first)
+    state, row = trainer.step(trainer.init(key, models.Linear(2), PAIRS), PAIRS)
+    history = jax.tree.map(lambda leaf: leaf[None], row)
+    assert not trainer.finish(state, PAIRS, history).has_changed
+    assert changed(**second).finish(state, PAIRS, history).has_changed
 
 
 @pytest.mark.slow

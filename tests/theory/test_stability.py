@@ -4,8 +4,14 @@ import numpy as np
 import pytest
 
 from pacpair import theory
-from pacpair.theory._assumptions import Problem
-from pacpair.theory._gap import averaged_bound, caps, mcdiarmid_bound, single_run_bound, tree_bound
+from pacpair.theory._stability import (
+    RunConstants,
+    averaged_bound,
+    caps,
+    mcdiarmid_bound,
+    single_run_bound,
+    tree_bound,
+)
 
 CASES = [(False, False), (True, False), (False, True), (True, True)]  # smooth, minimax
 
@@ -68,7 +74,7 @@ def test_explicit_bounds_match_the_worked_values():
 
 def unit_problem(n):
     stability = theory.Stability(steps=n, step_size=n**-0.5, lipschitz=1, smoothness=0.25)
-    return Problem(n, 1.0, stability)
+    return RunConstants(n, 1.0, stability)
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,7 @@ def test_items_needed_gives_about_the_slack_on_fresh_data(design):
 
 
 def test_items_needed_extrapolates_past_what_it_draws(monkeypatch):
-    monkeypatch.setattr("pacpair.theory._sizes._MOST_DRAWN", 2000)
+    monkeypatch.setattr("pacpair.theory._approximations._MOST_DRAWN", 2000)
     scores, groups = np.tile([0, 1, 1, 0], 10), np.arange(40) // 2
     count = theory.items_needed(0.002, scores, np.arange(40) % 2, groups=groups)
     assert count == pytest.approx(2 * np.log(20) / (2 * 0.002**2), rel=0.05)
