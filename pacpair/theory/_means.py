@@ -30,6 +30,8 @@ Results = Real[ArrayLike, " examples"]
 Errors = Float[ArrayLike, " pairs"]
 Tied = Bool[ArrayLike, " pairs"]
 
+_RESCALE = "; rescale them by the range that they could take"
+
 
 def certify_mean(
     values: Results, *, clusters: Ids | None = None, delta: float = 0.05, anytime: bool = False
@@ -51,7 +53,7 @@ def certify_mean(
     >>> round(found.lower, 3), round(found.bound, 3)
     (0.872, 0.924)
     """
-    values = _read_results("values", values, "example")
+    values = _read_results("values", values, "example", _RESCALE)
     return MeanCertificate(*_enclose_mean(values, clusters, delta, anytime, HELD_OUT))
 
 
@@ -70,7 +72,8 @@ def compare_means(
     >>> compare_means(np.arange(1000) < 850, np.arange(1000) < 900).better
     'B'
     """
-    a, b = _read_results("a", a, "example"), _read_results("b", b, "example")
+    a = _read_results("a", a, "example", _RESCALE)
+    b = _read_results("b", b, "example", _RESCALE)
     require_shape("b", b, len(a), "example")
     halved = _enclose_mean((1 + b - a) / 2, clusters, delta, anytime, BOTH_HELD_OUT)
     return MeanDifference(*difference_of(halved))
@@ -208,15 +211,13 @@ def certify_sampled_pairs(
     return design.given(HELD_OUT).bounded(np.nanmean(losses), losses, bound, delta, two_sided)
 
 
-def _read_results(name: str, values: Results, unit: str) -> Float[np.ndarray, " examples"]:
+def _read_results(
+    name: str, values: Results, unit: str, advice: str = ""
+) -> Float[np.ndarray, " examples"]:
     results = np.asarray(read_numbers(name, values), np.float64)
     require(results.size > 0, f"there is nothing to certify: {name} is empty")
     require_shape(name, results, results.size, unit)
-    require(
-        (results >= 0) & (results <= 1),
-        f"{name} must lie in [0, 1]; rescale them by the range that they could take",
-        results,
-    )
+    require((results >= 0) & (results <= 1), f"{name} must lie in [0, 1]{advice}", results)
     return results
 
 
