@@ -1,26 +1,29 @@
-"""The user's grid, split into traced axes and static ones."""
+"""The user's grid, split into traced axes and static ones, with a label for each static value."""
 
-import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
-import jax
-import numpy as np
-from jaxtyping import Int, Real
-from pacpair._core.checks import require, require_count
-from pacpair.sweeps._store import Axes
 import dataclasses
 import functools
+import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, cast
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, ArrayLike, Int, Real
+
 from pacpair import losses
+from pacpair._core.checks import require, require_count
+
+Axes = dict[str, np.ndarray]  # each hyperparameter's numbers or labels, and last the seeds
+Axis = Sequence[object] | Mapping[Any, object] | ArrayLike  # as the user gives one
 
 _MOST_RUNS = 10**7
+_LONGEST = 80  # characters; a longer description gives way to the name of the class
+_DEEPEST = 4  # which also ends the description of an object that holds itself
+_MOST_ENTRIES = 8  # of an array that is written out
 
 
 class Combination(NamedTuple):
@@ -31,7 +34,7 @@ class Combination(NamedTuple):
         runs: where its runs lie in the whole flattened grid.
     """
 
-    values: dict[str, Any]
+    values: dict[str, object]
     name: str
     runs: Int[np.ndarray, " runs"]
 
@@ -40,7 +43,7 @@ class Grid(NamedTuple):
     """Every axis's numbers or labels, with the seeds last; and the values of the static axes."""
 
     axes: Axes
-    static: dict[str, list[Any]]
+    static: dict[str, list[object]]
 
     @property
     def size(self) -> int:
@@ -62,7 +65,13 @@ class Grid(NamedTuple):
             )
 
 
-def read_grid(given: Mapping[str, Any], static: Iterable[str], seeds: int) -> Grid:
+def points(axes: Axes) -> dict[str, np.ndarray]:
+    """Every combination of the axes' values, the last varying fastest."""
+    grids = np.meshgrid(*axes.values(), indexing="ij")
+    return {name: grid.ravel() for name, grid in zip(axes, grids, strict=True)}
+
+
+def read_grid(given: Mapping[str, Axis], static: Iterable[str], seeds: int) -> Grid:
     require_count("seeds", seeds)
     marked = [static] if isinstance(static, str) else list(static)
     if unknown := [name for name in marked if name not in given]:
@@ -80,7 +89,7 @@ def read_grid(given: Mapping[str, Any], static: Iterable[str], seeds: int) -> Gr
     return grid
 
 
-def _read_axis(name: str, given: Any, is_marked: bool) -> tuple[np.ndarray, list[Any] | None]:
+def _read_axis(name: str, given: Axis, is_marked: bool) -> tuple[np.ndarray, list[object] | None]:
     """The axis's numbers or labels and, if it is static, what the function gets."""
     entries = _entries(name, given)
     numbers = _as_numbers(entries)
@@ -90,7 +99,7 @@ def _read_axis(name: str, given: Any, is_marked: bool) -> tuple[np.ndarray, list
         axis = _distinct(name, map(str, entries)) if numbers is None else numbers
         return axis, list(given.values())
     if numbers is None:
-        return _distinct(name, labels(entries)), list(entries)
+        return _distinct(name, _labels(entries)), list(entries)
     if is_marked:  # one by one, so that the 1 of [1, 2.5] stays an int
         return numbers, [np.asarray(entry).item() for entry in entries]
     if numbers.dtype.kind in "iu":
@@ -99,13 +108,13 @@ def _read_axis(name: str, given: Any, is_marked: bool) -> tuple[np.ndarray, list
     return numbers, None
 
 
-def _entries(name: str, given: Any) -> Any:
+def _entries(name: str, given: Axis) -> Sequence[object] | np.ndarray:
     """The values in order, or a mapping's labels. A set has no order that would last."""
     if hasattr(given, "__array__") and (array := np.asarray(given)).dtype.kind in "biuf":
         entries = array if array.ndim else []
     else:
         is_list = np.iterable(given) and not isinstance(given, str | bytes | set | frozenset)
-        entries = list(given) if is_list else []
+        entries = list(cast(Iterable[object], given)) if is_list else []
     if len(entries) == 0:
         raise ValueError(
             f"{name} must be a list of numbers or other values, or a mapping from labels to "
@@ -114,7 +123,7 @@ def _entries(name: str, given: Any) -> Any:
     return entries
 
 
-def _as_numbers(entries: Sequence[Any]) -> Real[np.ndarray, " values"] | None:
+def _as_numbers(entries: Sequence[object] | np.ndarray) -> Real[np.ndarray, " values"] | None:
     try:
         array = np.asarray(entries)
     except (TypeError, ValueError):  # such as tuples of several lengths
@@ -129,15 +138,10 @@ def _distinct(name: str, texts: Iterable[str]) -> np.ndarray:
     return axis
 
 
-_LONGEST = 80  # characters; a longer description gives way to the name of the class
-_DEEPEST = 4  # which also ends the description of an object that holds itself
-_MOST_ENTRIES = 8  # of an array that is written out
+def _labels(values: Iterable[object]) -> list[str]:
+    """Each value's description, numbered where several share one. Every process gets the same.
 
-
-def labels(values: Sequence[Any]) -> list[str]:
-    """Each value's description, numbered where several share one.
-
-    >>> labels(["relu", losses.hinge, None, (8, 8), lambda x: x, lambda x: -x])
+    >>> _labels(["relu", losses.hinge, None, (8, 8), lambda x: x, lambda x: -x])
     ['relu', 'hinge', 'None', '(8, 8)', '<lambda> #1', '<lambda> #2']
     """
     texts = [str(value) if isinstance(value, str) else describe(value) for value in values]
@@ -148,17 +152,17 @@ def labels(values: Sequence[Any]) -> list[str]:
     ]
 
 
-def describe(value: Any, depth: int = 0) -> str:
+def describe(value: object, depth: int = 0) -> str:
     """Much as the value would be written in code, such as `Gibbs(nu=0.5)`."""
     text = _spell(value, depth) if depth <= _DEEPEST else "..."
     has_address = re.search(r"0x[0-9a-fA-F]{6}", text)
     return type(value).__name__ if len(text) > _LONGEST or "\n" in text or has_address else text
 
 
-def _spell(value: Any, depth: int) -> str:
+def _spell(value: object, depth: int) -> str:
     inner = functools.partial(describe, depth=depth + 1)
 
-    def call(name: str, keywords: Mapping[str, Any], positional: Iterable[Any] = ()) -> str:
+    def call(name: str, keywords: Mapping[str, object], positional: Iterable[object] = ()) -> str:
         named = (f"{key}={inner(each)}" for key, each in keywords.items() if key[0] != "_")
         return f"{name}({', '.join([*map(inner, positional), *named])})"
 
@@ -171,7 +175,7 @@ def _spell(value: Any, depth: int) -> str:
     if isinstance(name := getattr(value, "__name__", None), str):
         return name
     if eqx.is_array(value):
-        return _spell_array(value)
+        return _spell_array(cast(Array, value))
     if dataclasses.is_dataclass(value):
         return call(kind.__name__, _arguments(value, depth))
     if isinstance(value, tuple) and hasattr(value, "_fields"):
@@ -189,7 +193,7 @@ def _spell(value: Any, depth: int) -> str:
     return repr(value)
 
 
-def _arguments(value: Any, depth: int) -> dict[str, Any]:
+def _arguments(value: Any, depth: int) -> dict[str, object]:
     """A dataclass's positional fields, and then the keyword-only ones that left their default."""
     arguments = {}
     for field in sorted(dataclasses.fields(value), key=lambda field: bool(field.kw_only)):
@@ -201,7 +205,7 @@ def _arguments(value: Any, depth: int) -> dict[str, Any]:
     return arguments
 
 
-def _spell_array(array: Any) -> str:
+def _spell_array(array: Array | np.ndarray) -> str:
     if array.size > _MOST_ENTRIES or jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
         return f"{array.dtype}{list(array.shape)}"
     array = np.asarray(array)

@@ -1,31 +1,26 @@
-"""The user's function, traced once and compiled for chunks of runs on every device."""
+"""The user's function, traced for each static combination and compiled for chunks of runs."""
 
+import functools
 import hashlib
 import math
-from collections.abc import Callable
-from typing import Any
+import re
+from collections.abc import Callable, Iterator
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun
 from jax.sharding import NamedSharding, PartitionSpec
-from jaxtyping import Array, Int, PyTree
+from jaxtyping import Array, ArrayLike, Bool, Int, PyTree
+
 from pacpair._core.arrays import asks_python, equations, fetch_from_host
 from pacpair._core.parallel import BY_DEVICE, all_devices, equal_parts, sharded, slots
 from pacpair._core.status import Status, first_failure, unless
-from pacpair.sweeps._result import points
-from pacpair.sweeps._store import Axes, Columns
+from pacpair.sweeps._grid import Axes, Combination, Grid, describe, points
+from pacpair.sweeps._result import Columns
 from pacpair.training import Run, run_epochs
-import functools
-import hashlib
-import re
-from collections.abc import Callable, Iterator
-import numpy as np
-from jaxtyping import Bool, Int, PyTree
-from pacpair.sweeps._grid import Combination, Grid, describe
-from pacpair.sweeps._store import Columns
 
 Tiles = Int[np.ndarray, "*chunks devices seeds points"]  # numbers of runs
 
@@ -57,10 +52,12 @@ class Program:
 
     @property
     def hides_failures(self) -> bool:
+        """Whether it calls `train` and returns no status."""
         return not self._has_status and _calls(self._jaxpr, run_epochs)
 
     @property
     def asks_python(self) -> bool:
+        """Whether it takes values from a callback, which `fingerprint` cannot cover."""
         return asks_python(self._jaxpr)
 
     def fingerprint(self) -> str:
@@ -123,7 +120,10 @@ class Program:
         """Made when needed, so that a sweep's many programs do not each hold a copy."""
         return jax.tree.map(jnp.asarray, self._consts)
 
-    def _inputs(self, seed_runs: Any, point_runs: Any) -> tuple[Any, dict[str, Any]]:
+    def _inputs(
+        self, seed_runs: np.ndarray | int, point_runs: np.ndarray | int
+    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The seeds of some runs, and the hyperparameters of others."""
         hyperparameters = {name: values[point_runs] for name, values in self._points.items()}
         del hyperparameters["seed"]
         return self._points["seed"][seed_runs], hyperparameters
@@ -133,70 +133,11 @@ class Program:
         return dict(zip(self._names, results, strict=True))
 
 
-def _abstract(array: Any) -> jax.ShapeDtypeStruct:
-    """All that the lowered text shows of an argument, so that saved fingerprints still match."""
-    return jax.ShapeDtypeStruct(
-        array.shape,
-        array.dtype,
-        weak_type=getattr(array, "weak_type", False),
-        sharding=array.sharding if getattr(array, "committed", False) else None,
-    )
+class GridPrograms:
+    """A `Program` for each combination of a grid's static values.
 
-
-def _tile(runs: int, seeds: int, lanes: int) -> Tiles:
-    """Cover seeds × points with equal tiles of at most `lanes` runs. Spare slots repeat runs."""
-    devices = jax.device_count()
-    lanes = min(lanes, math.ceil(runs / devices))
-    point_parts = equal_parts(runs // seeds, lanes)
-    seed_parts = equal_parts(seeds, lanes // point_parts.shape[1])
-    tiles = seed_parts[:, None, :, None] + seeds * point_parts[None, :, None, :]
-    tiles = tiles.reshape(-1, *tiles.shape[2:])
-    return tiles[slots(len(tiles), math.ceil(len(tiles) / devices), devices)]
-
-
-def _place(tree: PyTree, layout: PartitionSpec) -> PyTree:
-    """Every host holds the whole of `tree`, and hands each of its devices their part."""
-    sharding = NamedSharding(all_devices(), layout)
-    return jax.tree.map(
-        lambda leaf: jax.make_array_from_callback(leaf.shape, sharding, leaf.__getitem__), tree
-    )
-
-
-def _flatten(result: PyTree) -> tuple[dict[str, Array], bool]:
-    """Each array by its path, with the run's status; and whether the function gave a status."""
-    result = jax.tree.map(_without_settings, result, is_leaf=lambda node: isinstance(node, Run))
-    leaves = jax.tree.leaves_with_path(eqx.filter(result, eqx.is_array_like))
-    names = [jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in leaves]
-    arrays = {name or "result": _plain(leaf) for name, (_, leaf) in zip(names, leaves, strict=True)}
-    if len(arrays) < len(names):
-        raise ValueError(f"two results have the same name, among {', '.join(names)}")
-    if not arrays:
-        raise ValueError("the function must return arrays, such as {'error': ..., 'status': ...}")
-    reported = [a.max() for name, a in arrays.items() if name.split(".")[-1] == "status"]
-    has_nan = jnp.array([jnp.isnan(array).any() for array in arrays.values()]).any()
-    status = first_failure(*reported, unless(~has_nan, Status.DIVERGED))
-    return arrays | {"status": status}, bool(reported)
-
-
-def _calls(jaxpr: Any, function: Any) -> bool:
-    """Whether the code calls a jitted function, at any depth."""
-    return any(each.params.get("name") == function.__name__ for each in equations(jaxpr))
-
-
-def _without_settings(node: Any) -> Any:
-    return node._replace(trainer=None) if isinstance(node, Run) else node
-
-
-def _plain(array: Any) -> Array:
-    """In a type that NumPy can save."""
-    array = jnp.asarray(array)
-    if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
-        return jax.random.key_data(array)
-    return array.astype(jnp.float32) if array.dtype.kind == "V" else array  # such as bfloat16
-
-
-class Plan:
-    """Every program is traced at once, so that a mistake in the last costs no runs of the first."""
+    All are traced at once, so that a mistake in the last costs no runs of the first.
+    """
 
     def __init__(self, function: Callable[..., PyTree], grid: Grid) -> None:
         self._grid, self._combinations = grid, list(grid.combinations())
@@ -224,7 +165,7 @@ class Plan:
         """A hash of every program, and of the static axes' places, labels and values."""
         hashes = [program.fingerprint() for program in self._programs]
         if not self._grid.static:
-            return hashes[0]  # as in the directories of release 0.1.0
+            return hashes[0]
         static = [
             (self._grid.axes[name].tolist(), list(map(describe, values)))
             for name, values in self._grid.static.items()
@@ -283,3 +224,65 @@ def _suggest_static(error: Exception, traced: list[str]) -> None:
             f"{error}\n\nsweep traces the numbers of {', '.join(traced)}. If one fixes a shape or "
             f"steers Python code, pass static=[{example}] to get it as a Python number",
         )
+
+
+def _abstract(array: Array) -> jax.ShapeDtypeStruct:
+    """All that the lowered code shows of an argument."""
+    return jax.ShapeDtypeStruct(
+        array.shape,
+        array.dtype,
+        weak_type=getattr(array, "weak_type", False),
+        sharding=array.sharding if getattr(array, "committed", False) else None,
+    )
+
+
+def _tile(runs: int, seeds: int, lanes: int) -> Tiles:
+    """Cover seeds × points with equal tiles of at most `lanes` runs. Spare slots repeat runs."""
+    devices = jax.device_count()
+    lanes = min(lanes, math.ceil(runs / devices))
+    point_parts = equal_parts(runs // seeds, lanes)
+    seed_parts = equal_parts(seeds, lanes // point_parts.shape[1])
+    tiles = seed_parts[:, None, :, None] + seeds * point_parts[None, :, None, :]
+    tiles = tiles.reshape(-1, *tiles.shape[2:])
+    return tiles[slots(len(tiles), math.ceil(len(tiles) / devices), devices)]
+
+
+def _place(tree: PyTree, layout: PartitionSpec) -> PyTree:
+    """Every host holds the whole of `tree`, and hands each of its devices their part."""
+    sharding = NamedSharding(all_devices(), layout)
+    return jax.tree.map(
+        lambda leaf: jax.make_array_from_callback(leaf.shape, sharding, leaf.__getitem__), tree
+    )
+
+
+def _flatten(result: PyTree) -> tuple[dict[str, Array], bool]:
+    """Each array by its path, with the run's status; and whether the function gave a status."""
+    result = jax.tree.map(_without_settings, result, is_leaf=lambda node: isinstance(node, Run))
+    leaves = jax.tree.leaves_with_path(eqx.filter(result, eqx.is_array_like))
+    names = [jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in leaves]
+    arrays = {name or "result": _plain(leaf) for name, (_, leaf) in zip(names, leaves, strict=True)}
+    if len(arrays) < len(names):
+        raise ValueError(f"two results have the same name, among {', '.join(names)}")
+    if not arrays:
+        raise ValueError("the function must return arrays, such as {'error': ..., 'status': ...}")
+    reported = [a.max() for name, a in arrays.items() if name.split(".")[-1] == "status"]
+    has_nan = jnp.array([jnp.isnan(array).any() for array in arrays.values()]).any()
+    status = first_failure(*reported, unless(~has_nan, Status.DIVERGED))
+    return arrays | {"status": status}, bool(reported)
+
+
+def _calls(jaxpr: Jaxpr, function: Callable[..., object]) -> bool:
+    """Whether the code calls a jitted function, at any depth."""
+    return any(each.params.get("name") == function.__name__ for each in equations(jaxpr))
+
+
+def _without_settings(node: PyTree) -> PyTree:
+    return node._replace(trainer=None) if isinstance(node, Run) else node
+
+
+def _plain(array: ArrayLike) -> Array:
+    """In a type that NumPy can save."""
+    array = jnp.asarray(array)
+    if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
+        return jax.random.key_data(array)
+    return array.astype(jnp.float32) if array.dtype.kind == "V" else array  # such as bfloat16

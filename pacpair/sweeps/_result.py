@@ -1,22 +1,34 @@
-"""A sweep's labelled results."""
+"""A sweep's labelled results, and the directory that saves them.
 
+In a directory, `sweep.npz` says which sweep it is, and each finished chunk is one more file.
+"""
+
+import itertools
 import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
+
 import numpy as np
-from pacpair._core.status import Status
-import itertools
-import math
-from pathlib import Path
-from typing import NamedTuple
-import numpy as np
+from filelock import FileLock, Timeout
 from jaxtyping import Bool, Int
+
 from pacpair._core.archives import DamagedArchive, read_archive, write_archive
+from pacpair._core.status import Status
+from pacpair.sweeps._grid import Axes, points
 
 if TYPE_CHECKING:
     import pandas as pd
+
+Columns = dict[str, np.ndarray]  # one row per run
+
+FORMAT_VERSION = 1
+_CHUNKS = f"chunk-{9 * '[0-9]'}.npz"
+_LOCK = "sweep.lock"
 
 
 @dataclass(frozen=True)
@@ -26,7 +38,7 @@ class Sweep:
     Attributes:
         axes: each hyperparameter's numbers or labels, and last the seeds, under "seed".
         arrays: each result by its path in what the function returned, such as "history.kl".
-            "status" is always there, and holds each run's `Status`.
+            "status" is always there, and holds each run's `Status`. See `load` for missing runs.
     """
 
     axes: Axes
@@ -39,15 +51,26 @@ class Sweep:
 
     @classmethod
     def load(cls, directory: str | PathLike[str]) -> Self:
-        """Read a finished sweep's directory, without the function that made it."""
+        """Read a sweep's directory, without the function that made it.
+
+        An unfinished sweep gives a warning. All its results are then floats, and a missing run is
+        NaN in each of them, "status" too. In `to_frame` such a run has the status "MISSING".
+        """
         axes, is_done, columns, rejected = Store(Path(directory)).read()
-        if not is_done.all():
-            causes = "".join(f"{path.name} {fault}; " for path, fault in rejected.items())
-            raise ValueError(
-                f"{directory} holds {is_done.sum()} of {is_done.size} runs; "
-                f"{causes}call `sweep` again to finish it"
-            )
-        return cls._of(axes, columns)
+        if is_done.all():
+            return cls._of(axes, columns)
+        causes = "".join(f"{path.name} {fault}; " for path, fault in rejected.items())
+        message = (
+            f"{directory} holds {is_done.sum()} of {is_done.size} runs; "
+            f"{causes}call `sweep` again to finish it"
+        )
+        if not is_done.any():
+            raise ValueError(message)
+        warnings.warn(f"{message}. Each missing run is NaN in every result", stacklevel=2)
+        floats = {name: c.astype(np.result_type(c, np.float32)) for name, c in columns.items()}
+        for column in floats.values():
+            column[~is_done] = np.nan
+        return cls._of(axes, floats)
 
     def to_frame(self, *names: str) -> "pd.DataFrame":
         """One row per run: its hyperparameters, seed, status and every one-number result.
@@ -68,9 +91,10 @@ class Sweep:
         # As objects the rows share their labels, where NumPy would pad a copy for each.
         axes = {n: a.astype(object) if a.dtype.kind == "U" else a for n, a in self.axes.items()}
         axes |= {f"index_{k}": np.arange(size) for k, size in enumerate(shape)}
-        statuses = pd.Categorical.from_codes(
-            np.repeat(self["status"].ravel(), math.prod(shape)), pd.Index(Status.__members__)
-        )
+        codes, kinds = np.repeat(self["status"].ravel(), math.prod(shape)), [*Status.__members__]
+        if np.isnan(codes).any():
+            codes, kinds = np.nan_to_num(codes, nan=len(kinds)), [*kinds, "MISSING"]
+        statuses = pd.Categorical.from_codes(codes.astype(int), pd.Index(kinds))
         values = {name: each.ravel() for name, each in chosen.items()}
         return pd.DataFrame(points(axes) | values | {"status": statuses})
 
@@ -80,30 +104,33 @@ class Sweep:
         return cls(axes, {name: c.reshape(shape + c.shape[1:]) for name, c in columns.items()})
 
 
-def points(axes: Axes) -> Columns:
-    """Every combination of the axes' values, the last varying fastest."""
-    grids = np.meshgrid(*axes.values(), indexing="ij")
-    return {name: grid.ravel() for name, grid in zip(axes, grids, strict=True)}
+class Progress(NamedTuple):
+    """The runs that a sweep has so far. A row of `columns` means nothing until it `is_done`.
 
-
-Axes = dict[str, np.ndarray]
-Columns = dict[str, np.ndarray]  # one row per run
-
-FORMAT_VERSION = 1
-_CHUNKS = f"chunk-{9 * '[0-9]'}.npz"
-
-
-class Saved(NamedTuple):
-    """What a directory holds. `rejected` says what is wrong with each chunk that was left out."""
+    Attributes:
+        rejected: what is wrong with each saved chunk that was left out.
+    """
 
     axes: Axes
     is_done: Bool[np.ndarray, " runs"]
     columns: Columns
     rejected: dict[Path, str]
 
+    @classmethod
+    def empty(cls, axes: Axes) -> Self:
+        return cls(axes, np.zeros(math.prod(map(len, axes.values())), bool), {}, {})
+
+    def add(self, runs: Int[np.ndarray, " chunk"], chunk: Columns) -> None:
+        """Copy a chunk's rows to their places."""
+        for name, values in chunk.items():
+            if name not in self.columns:
+                self.columns[name] = np.zeros((len(self.is_done), *values.shape[1:]), values.dtype)
+            self.columns[name][runs] = values
+        self.is_done[runs] = True
+
 
 class Store:
-    """Reading needs no `fingerprint`, which is that of the sweep to be written."""
+    """A sweep's directory. `fingerprint` is that of the sweep to write; reading needs none."""
 
     def __init__(self, directory: Path, fingerprint: str = "") -> None:
         self._directory, self._manifest = directory, directory / "sweep.npz"
@@ -112,37 +139,50 @@ class Store:
     def holds_this_sweep(self) -> bool:
         """False for a new directory. One that holds anything else is refused."""
         if self._manifest.exists():
-            if self._describe()["fingerprint"] != self._fingerprint:
+            if self._read_manifest()["fingerprint"] != self._fingerprint:
                 raise self.refusal(
                     "the function, its data, the grid, the seeds or a library's version differs"
                 )
             return True
-        if any(path.suffix != ".partial" for path in self._directory.glob("*")):
+        if any(p.suffix != ".partial" and p.name != _LOCK for p in self._directory.glob("*")):
             raise ValueError(f"{self._directory} holds other files; give a new or empty directory")
         return False
 
     def refusal(self, cause: str) -> ValueError:
         return ValueError(
             f"{self._directory} was made by a different sweep: {cause}. Use another directory; "
-            "`Sweep.load` still reads this one if it is finished"
+            "`Sweep.load` still reads this one's finished runs"
         )
 
-    def create(self, axes: Axes) -> None:
+    @contextmanager
+    def writing(self, axes: Axes) -> Iterator[None]:
+        """Keep other writers out, and start the directory if it is new. A kill frees the lock."""
         self._directory.mkdir(parents=True, exist_ok=True)
-        header = {"version": FORMAT_VERSION, "fingerprint": self._fingerprint, "stamped": True}
-        write_archive(
-            self._manifest, header | {f"axes/{name}": values for name, values in axes.items()}
-        )
+        try:
+            lock = FileLock(self._directory / _LOCK).acquire(timeout=0)
+        except Timeout:
+            raise ValueError(
+                f"another sweep is writing to {self._directory}; wait for it or use another "
+                "directory. `Sweep.load` reads the runs that it has finished"
+            ) from None
+        with lock:
+            if not self.holds_this_sweep():
+                header = {
+                    "version": FORMAT_VERSION,
+                    "fingerprint": self._fingerprint,
+                    "stamped": True,
+                }
+                write_archive(self._manifest, header | {f"axes/{n}": a for n, a in axes.items()})
+            yield
 
     def add(self, runs: Int[np.ndarray, " chunk"], columns: Columns) -> None:
         arrays = {f"results/{name}": values for name, values in columns.items()}
         header = {"runs": runs, "fingerprint": self._fingerprint}
         write_archive(self._directory / f"chunk-{runs[0]:09d}.npz", header | arrays)
 
-    def read(self) -> Saved:
-        manifest = self._describe()
-        axes = _section(manifest, "axes/")
-        saved = Saved(axes, np.zeros(math.prod(map(len, axes.values())), bool), {}, {})
+    def read(self) -> Progress:
+        manifest = self._read_manifest()
+        saved = Progress.empty(_section(manifest, "axes/"))
         # The chunks of release 0.1.0 do not say whose they are.
         unstamped = None if "stamped" in manifest else manifest["fingerprint"]
         for path in sorted(self._directory.glob(_CHUNKS)):
@@ -153,12 +193,12 @@ class Store:
                 continue
             owner = chunk.get("fingerprint", unstamped)
             if owner == manifest["fingerprint"] and _fits(chunk, saved):
-                fill(saved.columns, saved.is_done, chunk["runs"], _section(chunk, "results/"))
+                saved.add(chunk["runs"], _section(chunk, "results/"))
             else:
                 saved.rejected[path] = "belongs to another sweep"
         return saved
 
-    def _describe(self) -> Columns:
+    def _read_manifest(self) -> Columns:
         advice = "it is damaged, or this is not the directory of a sweep"
         manifest = read_archive(self._manifest, advice)
         if "version" in manifest and manifest["version"] != FORMAT_VERSION:
@@ -177,7 +217,7 @@ def set_aside(path: Path) -> Path:
     return path.rename(next(name for name in names if not name.exists()))
 
 
-def _fits(chunk: Columns, saved: Saved) -> bool:
+def _fits(chunk: Columns, saved: Progress) -> bool:
     """Whether its runs lie in the grid, and it has a row for each in every column so far."""
     runs, results = chunk.get("runs"), _section(chunk, "results/")
     if runs is None or runs.dtype.kind != "i" or "status" not in results:
@@ -185,17 +225,6 @@ def _fits(chunk: Columns, saved: Saved) -> bool:
     expected = {name: (runs.size, *c.shape[1:]) for name, c in (saved.columns or results).items()}
     is_in_grid = np.all((runs >= 0) & (runs < len(saved.is_done)))
     return bool(is_in_grid) and expected == {name: c.shape for name, c in results.items()}
-
-
-def fill(
-    columns: Columns, is_done: Bool[np.ndarray, " runs"], runs: np.ndarray, chunk: Columns
-) -> None:
-    """Copy a chunk's rows to their places."""
-    for name, values in chunk.items():
-        if name not in columns:
-            columns[name] = np.zeros((len(is_done), *values.shape[1:]), values.dtype)
-        columns[name][runs] = values
-    is_done[runs] = True
 
 
 def _section(arrays: Columns, prefix: str) -> Columns:

@@ -1,28 +1,27 @@
-"""`sweep`."""
+"""`sweep`: read the grid, trace its programs, resume from a directory, and run what is left."""
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
-from jaxtyping import ArrayLike, Bool, PyTree
+from jaxtyping import PyTree
 from tqdm import tqdm
 
 from pacpair._core.checks import require_positive
 from pacpair._core.status import describe_failures
-from pacpair.sweeps._grid import read_grid
-from pacpair.sweeps._plan import Plan
-from pacpair.sweeps._result import Sweep
-from pacpair.sweeps._store import Axes, Columns, Saved, Store, fill, set_aside
+from pacpair.sweeps._grid import Axes, Axis, read_grid
+from pacpair.sweeps._program import GridPrograms
+from pacpair.sweeps._result import Progress, Store, Sweep, set_aside
 
 
 def sweep(
     function: Callable[..., PyTree],
-    grid: Mapping[str, Sequence[Any] | Mapping[Any, Any] | ArrayLike],
+    grid: Mapping[str, Axis],
     *,
     seeds: int = 1,
     memory: float = 1e9,
@@ -47,7 +46,7 @@ def sweep(
         seeds: how many seeds to run.
         memory: the bytes that a chunk may use on each device, apart from the function's data.
         directory: where to save finished chunks. Calling again resumes from them, and computes
-            any that are damaged again.
+            any that are damaged again. One sweep at a time may write to it.
         progress: whether to show a progress bar.
         static: the axes of numbers that fix a shape. They reach the function as Python numbers.
 
@@ -62,63 +61,69 @@ def sweep(
     """
     require_positive("memory", memory)
     layout = read_grid(grid, static, seeds)
-    plan = Plan(function, layout)
-    if plan.hides_failures:
+    programs = GridPrograms(function, layout)
+    if programs.hides_failures:
         warnings.warn(
             "the function calls train but returns no 'status', so failed runs will go unreported; "
             "return a dict with 'status': run.status",
             stacklevel=2,
         )
-    store = None if directory is None else Store(Path(directory), plan.fingerprint())
-    saved = store and _resume(store, layout.axes, plan, memory)
-    is_done, columns = saved or (np.zeros(layout.size, bool), {})
+    store = None if directory is None else Store(Path(directory), programs.fingerprint())
+    found = _resume(store, layout.axes, programs, memory) if store else Progress.empty(layout.axes)
 
     is_leader = jax.process_index() == 0
-    is_quiet = not (progress and is_leader)
-    with tqdm(total=len(is_done), initial=is_done.sum(), unit="run", disable=is_quiet) as bar:
-        for runs, results in plan.run(is_done, memory):
-            if store and is_leader:
-                store.add(runs, results)
-            fill(columns, is_done, runs, results)
+    # Only the first host writes. A finished directory is only read, so it may be read-only.
+    writer = store if is_leader and (found.rejected or not found.is_done.all()) else None
+    with ExitStack() as stack:
+        if writer:
+            stack.enter_context(writer.writing(layout.axes))
+            _set_aside_rejected(found)
+        is_quiet = not (progress and is_leader)
+        bar = stack.enter_context(
+            tqdm(total=layout.size, initial=found.is_done.sum(), unit="run", disable=is_quiet)
+        )
+        for runs, results in programs.run(found.is_done, memory):
+            if writer:
+                writer.add(runs, results)
+            found.add(runs, results)
             bar.update(len(runs))
 
-    if failures := describe_failures(columns["status"]):
+    if failures := describe_failures(found.columns["status"]):
         warnings.warn(failures, RuntimeWarning, stacklevel=2)
-    return Sweep._of(layout.axes, columns)
+    return Sweep._of(layout.axes, found.columns)
 
 
-def _resume(
-    store: Store, axes: Axes, plan: Plan, memory: float
-) -> tuple[Bool[np.ndarray, " runs"], Columns] | None:
-    """What the directory has finished, or None after starting a new one."""
-    is_leader = jax.process_index() == 0
-    saved = store.read() if store.holds_this_sweep() else None
+def _resume(store: Store, axes: Axes, programs: GridPrograms, memory: float) -> Progress:
+    """What the directory has finished."""
+    is_started = store.holds_this_sweep()
+    saved = store.read() if is_started else Progress.empty(axes)
     if jax.process_count() > 1:  # which also keeps the leader from writing before all have read
-        finished = np.int32(-1 if saved is None else saved.is_done.sum())
+        finished = np.int32(saved.is_done.sum() if is_started else -1)
         multihost_utils.assert_equal(finished, "every host must see the same directory")
-    if saved is None:
-        if is_leader:
-            store.create(axes)
-        return None
-    if plan.asks_python and saved.is_done.any():
-        _require_same_results(store, saved, plan, memory)
-    for path, fault in saved.rejected.items() if is_leader else ():
+    if programs.asks_python and saved.is_done.any():
+        _require_same_results(store, saved, programs, memory)
+    return saved
+
+
+def _set_aside_rejected(saved: Progress) -> None:
+    for path, fault in saved.rejected.items():
         warnings.warn(
             f"{path} {fault}, so it is kept as {set_aside(path).name}, and any missing runs are "
             "computed again",
             stacklevel=3,
         )
-    return saved.is_done, saved.columns
 
 
-def _require_same_results(store: Store, saved: Saved, plan: Plan, memory: float) -> None:
+def _require_same_results(
+    store: Store, saved: Progress, programs: GridPrograms, memory: float
+) -> None:
     """Compute every saved run again, since a callback may have changed for only one of them."""
     warnings.warn(
         "the function takes values from a Python callback, and a sweep cannot see whether that "
         "has changed, so the saved runs are computed again and compared",
         stacklevel=4,
     )
-    for runs, results in plan.run(~saved.is_done, memory):
+    for runs, results in programs.run(~saved.is_done, memory):
         for name, values in results.items():
             if not np.array_equal(values, saved.columns[name][runs], equal_nan=True):
                 raise store.refusal(f"its callback now gives another {name!r}")

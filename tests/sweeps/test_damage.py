@@ -17,6 +17,7 @@ from pacpair.sweeps import Sweep
 sweep = functools.partial(sweeps.sweep, progress=False)
 
 VERSION_1 = Path(__file__).parent / "version-1"
+RELEASE_0_2_0 = Path(__file__).parents[1] / "releases" / "0.2.0" / "sweep"
 CHUNK = "chunk-000000000.npz"
 GRID = {"a": [2, 3]}
 
@@ -65,6 +66,31 @@ def test_a_damaged_chunk_is_kept_aside_and_computed_again(tmp_path, damage):
     assert Sweep.load(tmp_path)["result"].tolist() == [[4], [6]]
     assert (tmp_path / f"{CHUNK}.rejected-1").read_bytes() == damaged
     assert (tmp_path / "chunk-notes.npz").read_text() == "mine"
+
+
+@pytest.mark.parametrize("lose", [Path.unlink, lambda path: path.write_bytes(b"")])
+def test_an_unfinished_sweep_of_release_0_2_0_gives_its_runs_and_nan_for_the_rest(tmp_path, lose):
+    shutil.copytree(RELEASE_0_2_0, tmp_path, dirs_exist_ok=True)
+    lose(tmp_path / "chunk-000000002.npz")
+    with pytest.warns(UserWarning, match="holds 6 of 8 runs"):
+        part = Sweep.load(tmp_path)
+    for name, expected in Sweep.load(RELEASE_0_2_0).arrays.items():
+        expected = expected.astype(float)
+        expected[0, 1] = np.nan
+        np.testing.assert_array_equal(part[name], expected)
+    assert part.to_frame()["status"].tolist() == 2 * ["OK"] + 2 * ["MISSING"] + 4 * ["OK"]
+    assert part.to_frame("powers").query("status == 'MISSING'")["powers"].isna().sum() == 4
+
+
+def test_a_missing_integer_of_release_0_1_0_does_not_look_like_a_result(tmp_path):
+    shutil.copytree(VERSION_1, tmp_path, dirs_exist_ok=True)
+    with np.load(tmp_path / CHUNK) as chunk:
+        first_run = {name: array[:1] for name, array in chunk.items()}
+    np.savez(tmp_path / CHUNK, **first_run)
+    with pytest.warns(UserWarning, match="holds 1 of 2 runs"):
+        part = Sweep.load(tmp_path)
+    np.testing.assert_array_equal(part["powers"][:, 0], [[1, 2, 4], 3 * [np.nan]])
+    np.testing.assert_array_equal(part["status"][:, 0], [0, np.nan])
 
 
 def test_a_chunk_of_another_sweep_is_computed_again(tmp_path):

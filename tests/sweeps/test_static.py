@@ -12,8 +12,6 @@ from numpy.testing import assert_allclose
 
 from pacpair import losses, models, sampling, sweeps
 from pacpair.sweeps import Sweep
-from pacpair.sweeps._labels import labels
-from pacpair.sweeps._program import Program
 
 sweep = functools.partial(sweeps.sweep, progress=False)
 
@@ -26,8 +24,9 @@ def value(key, a, loss, b, width):
 
 @pytest.fixture
 def compiled(monkeypatch):
-    programs, original = [], Program.compile
-    monkeypatch.setattr(Program, "compile", lambda p, m: programs.append(p) or original(p, m))
+    """Grows by one with each program that is compiled ahead of time."""
+    programs, original = [], jax.stages.Lowered.compile
+    monkeypatch.setattr(jax.stages.Lowered, "compile", lambda p: programs.append(p) or original(p))
     return programs
 
 
@@ -103,7 +102,8 @@ def test_labels_are_readable_and_distinct(key):
         "Addressed": Addressed(),
         "MLP": models.mlp(key, 2),
     }
-    assert labels(list(expected.values())) == list(expected)
+    results = sweep(lambda key, value: 0, {"value": list(expected.values())})
+    assert results.axes["value"].tolist() == list(expected)
 
 
 def test_a_changed_static_value_is_another_sweep(tmp_path):

@@ -1,9 +1,10 @@
-import hashlib
 import os
 import shutil
 import socket
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import chex
@@ -11,11 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental import io_callback
 from numpy.testing import assert_allclose, assert_array_equal
 
 from pacpair import Status, losses, models, pairs, sweep, train
 from pacpair.sweeps import Sweep
-from pacpair.sweeps._program import Program
 from tests.sweeps import worker
 
 
@@ -50,8 +51,11 @@ def test_a_killed_sweep_resumes_to_the_same_results(whole, tmp_path, capsys):
     assert killed.returncode == -9
     [saved] = tmp_path.glob("chunk-*.npz")
     written = saved.stat().st_mtime_ns
-    with pytest.raises(ValueError, match="holds 240 of 560 runs"):
-        Sweep.load(tmp_path)
+    with pytest.warns(UserWarning, match="holds 240 of 560 runs"):
+        part = Sweep.load(tmp_path)
+    is_done = part["status"] == Status.OK
+    assert is_done.sum() == 240
+    assert_array_equal(part["risks"], np.where(is_done[..., None], whole["risks"], np.nan))
 
     resumed = sweep(worker.fit, worker.GRID, seeds=worker.SEEDS, directory=tmp_path)
     assert saved.stat().st_mtime_ns == written
@@ -95,32 +99,43 @@ def test_a_directory_of_another_sweep_is_refused_and_left_alone(tmp_path):
     assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
 
 
-def test_the_fingerprint_is_that_of_release_0_1_0_on_a_cpu_whatever_the_backend(
-    tmp_path, monkeypatch
-):
-    placed, weak = jax.device_put(np.ones(2), jax.devices()[0]), jnp.full(2, 3.0)
-
+def test_a_sweep_resumes_on_another_kind_of_machine(tmp_path, monkeypatch):
     def function(key, a):
-        return a * jax.lax.platform_dependent(placed * weak, cpu=jnp.sin, default=jnp.cos)
+        return jax.lax.platform_dependent(1.0 * a, cpu=jnp.sin, default=jnp.cos)
 
-    axes = {"a": np.array([1, 2]), "seed": np.arange(1)}
-    program = Program(function, axes)
-    data = jax.make_jaxpr(function)(None, 1).consts  # their order differs between releases of JAX
-    assert {*map(id, data)} == {id(placed), id(weak)}
-    code = jax.jit(program._run).lower(*program._inputs(0, 0), data).as_text()
-    expected = hashlib.sha256(repr((code, ["result", "status"], {"a": 2, "seed": 1})).encode())
-    for array in (*axes.values(), *data):
-        expected.update(np.asarray(array).tobytes())
     quiet(function, {"a": [1, 2]}, directory=tmp_path)
-    assert np.load(tmp_path / "sweep.npz")["fingerprint"] == expected.hexdigest()
-
     lower = jax.stages.Traced.lower
 
     def lower_for_a_gpu(traced, lowering_platforms=None, **options):
         return lower(traced, lowering_platforms=lowering_platforms or ("cuda",), **options)
 
     monkeypatch.setattr(jax.stages.Traced, "lower", lower_for_a_gpu)
-    assert Program(function, axes).fingerprint() == expected.hexdigest()
+    resumed = quiet(function, {"a": [1, 2]}, directory=tmp_path)
+    assert_allclose(resumed["result"].ravel(), np.sin([1, 2]), rtol=1e-6)
+
+
+def test_a_second_writer_is_refused_and_the_first_finishes(tmp_path):
+    has_started, may_finish = threading.Event(), threading.Event()
+
+    def wait():
+        has_started.set()
+        may_finish.wait(60)
+
+    def slow(key, a):
+        io_callback(wait, None)
+        return a
+
+    with ThreadPoolExecutor(1) as thread:
+        first = thread.submit(quiet, slow, {"a": [1, 2]}, directory=tmp_path)
+        try:
+            assert has_started.wait(60)
+            with pytest.raises(ValueError, match="another sweep is writing"):
+                quiet(slow, {"a": [1, 2]}, directory=tmp_path)
+        finally:
+            may_finish.set()
+    assert (
+        first.result()["result"].tolist() == Sweep.load(tmp_path)["result"].tolist() == [[1], [2]]
+    )
 
 
 def test_a_directory_of_other_files_is_refused(tmp_path):
@@ -175,14 +190,17 @@ def test_half_precision_results_survive_saving(tmp_path):
     assert Sweep.load(tmp_path)["result"] == 1.5
 
 
-def test_chunks_fit_the_memory_however_many_runs_there_are():
+def test_chunks_shrink_to_fit_the_memory(tmp_path):
     def megabyte(key):
-        return jnp.sort(jax.random.uniform(key, (250_000,)))[7]
+        return jax.random.uniform(key, (250_000,))
 
-    for seeds in (1000, 10_000):
-        chunks, _ = Program(megabyte, {"seed": np.arange(seeds)}).compile(2e7)
-        assert 2 < chunks[0, 0].size <= 20
-        assert_array_equal(np.unique(chunks), range(seeds))
+    def chunks(name, **options):
+        results = quiet(megabyte, {}, seeds=24, directory=tmp_path / name, **options)
+        return results["result"], len(list((tmp_path / name).glob("chunk-*")))
+
+    (whole, one), (parts, several) = chunks("large"), chunks("small", memory=1e7)
+    assert 1 == one < several < 12
+    assert_array_equal(parts, whole)
     with pytest.raises(ValueError, match="one run needs"):
         quiet(megabyte, {}, memory=1000)
 
