@@ -21,7 +21,7 @@ def with_pacpair() -> Callable[[], list[float]]:
     jax.config.update("jax_num_cpu_devices", THREADS)
     from pacpair.paper import _curves
 
-    _, trials = _curves.plan(0, ["sgd-q", "sgda-q"], 50)
+    _, trials = _curves.list_trials(0, ["sgd-q", "sgda-q"], 50)
     return lambda: mean_errors(np.stack(_curves.run_trials(trials)[0], axis=1))
 
 

@@ -1,18 +1,13 @@
-"""Many independent runs in one compiled call: over devices, then chunks, then `vmap`."""
+"""Many independent runs in one compiled call, shared equally among the devices."""
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AxisType, Mesh, PartitionSpec
 from jaxtyping import PyTree
 
-from pacpair._core.arrays import length, take_rows
-
-CHUNK = "chunk"  # the name of the axis that `in_chunks` maps over
 BY_DEVICE = PartitionSpec("devices")
 
 
@@ -21,7 +16,7 @@ def all_devices() -> Mesh:
     return Mesh(np.array(jax.devices()), ("devices",), axis_types=(AxisType.Auto,))
 
 
-def sharded(function: Callable[..., PyTree]) -> Any:
+def sharded(function: Callable[..., PyTree]) -> jax.stages.Wrapped:
     """Compile `function(runs, *shared)`, with each device taking an equal stretch of the runs."""
 
     @jax.jit
@@ -35,32 +30,6 @@ def sharded(function: Callable[..., PyTree]) -> Any:
         )(runs, *shared)
 
     return call
-
-
-def over_devices(function: Callable[[PyTree], PyTree]) -> Callable[[PyTree], PyTree]:
-    """`sharded` for any number of runs on one host. It returns NumPy arrays.
-
-    Runs are dealt out in turn, so that a stretch of slow ones is shared evenly. They are dealt and
-    collected on the host, because XLA aborts a collective that waits long for a slower device.
-    """
-    compiled = sharded(function)
-
-    def call(runs: PyTree) -> PyTree:
-        count, devices = length(runs), jax.device_count()
-        order = slots(count, math.ceil(count / devices), devices).T.ravel()
-        results = jax.device_get(compiled(jax.tree.map(lambda leaf: leaf[order], runs)))
-        places = np.unique(order, return_index=True)[1]
-        return jax.tree.map(lambda leaf: leaf[places], results)
-
-    return call
-
-
-def in_chunks(function: Callable[[PyTree], PyTree], runs: PyTree, chunk: int) -> PyTree:
-    """`jax.vmap(function)(runs)`, with at most `chunk` neighbouring runs at a time."""
-    count = length(runs)
-    order = equal_parts(count, chunk)
-    results = jax.lax.map(jax.vmap(function, axis_name=CHUNK), take_rows(runs, jnp.asarray(order)))
-    return jax.tree.map(lambda leaf: leaf.reshape(order.size, *leaf.shape[2:])[:count], results)
 
 
 def equal_parts(count: int, longest: int) -> np.ndarray:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
+from matplotlib.backend_bases import RendererBase
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
@@ -14,7 +15,7 @@ from matplotlib.rcsetup import cycler
 BLUE, RED, GREEN, ORANGE, PURPLE = "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7"
 GREY = "#666666"
 
-_STYLE: Any = {
+_STYLE: dict[Any, object] = {
     "axes.prop_cycle": cycler(color=[BLUE, RED, GREEN, ORANGE, PURPLE, GREY]),
     "axes.spines.right": False,
     "axes.spines.top": False,
@@ -36,7 +37,7 @@ class StyledFigure(Figure):
     Matplotlib makes ticks only as it draws, and reads the resolution and fonts only as it saves.
     """
 
-    def draw(self, renderer: Any) -> None:
+    def draw(self, renderer: RendererBase) -> None:
         with matplotlib.rc_context(_STYLE):
             super().draw(renderer)
 

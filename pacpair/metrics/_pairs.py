@@ -143,7 +143,7 @@ def partial_auc(
     return jnp.where(is_valid, _area(scores, positive, negative, rate), jnp.nan)
 
 
-def _classes(labels: Real[Array, " items"], used: Mask) -> tuple[Mask, Mask]:
+def _classes(labels: Real[ArrayLike, " items"], used: Mask) -> tuple[Mask, Mask]:
     """Which of the used items have the highest label, and which the lowest."""
     xp = namespace(labels, used)
     labels = xp.asarray(labels, float)

@@ -225,21 +225,21 @@ class Learner(DescentSettings):
     def _step(
         self, state: State, items: PyTree, labels: Array, is_valid: Flag
     ) -> tuple[State, Scalar]:
-        new = Slots(*jax.tree.map(lambda leaf: leaf[0], (items, labels)), state.seen + 1)
+        new = Slots(jax.tree.map(lambda leaf: leaf[0], items), labels[0], state.seen + 1)
         moved, loss = self._learn(state, new)
         moved = self._remember(moved, new, self._admits(state, new.arrival))
         return self._commit(state, moved, is_valid), loss
 
     @eqx.filter_jit
     def _feed(
-        self, state: State, items: PyTree, labels: Labels, count: int | np.int32, is_valid: Flag
+        self, state: State, items: PyTree, labels: Labels, count: Int[ArrayLike, ""], is_valid: Flag
     ) -> State:
         """Learn from the first `count` rows."""
         chunk = Slots(items, labels, state.seen + 1 + jnp.arange(len(labels), dtype=jnp.int32))
         is_admitted = jax.vmap(lambda t: self._admits(state, t))(chunk.arrival)
         start, structure = eqx.partition(state, eqx.is_array)
 
-        def remember_before(row: Int[ArrayLike, ""], state: State) -> State:
+        def remember_before(row: Count, state: State) -> State:
             new, admitted = take_rows((chunk, is_admitted), jnp.maximum(row - 1, 0))
             return self._remember(state, new, admitted & (row > 0))
 
@@ -251,7 +251,7 @@ class Learner(DescentSettings):
             return eqx.filter(moved, eqx.is_array)
 
         end = eqx.combine(jax.lax.fori_loop(0, count, turn, start), structure)
-        return self._commit(state, remember_before(count, end), is_valid)
+        return self._commit(state, remember_before(jnp.asarray(count), end), is_valid)
 
     def _admits(self, state: State, t: Count) -> Bool[Array, ""]:
         """Each item's key comes from its place t in the stream, so chunking changes no draw."""

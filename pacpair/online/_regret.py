@@ -111,7 +111,7 @@ def regret(
     def at(horizon: int) -> Regret:
         on_buffer, gradient_norm, _ = measure(horizon, on_buffer=True)
         on_all_pairs, _, best = measure(horizon, on_buffer=False)
-        best = _flatten(model)[1](best.astype(iterates.dtype))
+        best = _flatten(model)[1](jnp.asarray(best, iterates.dtype))
         return Regret(on_buffer, on_all_pairs, updates[horizon - 1], gradient_norm, best)
 
     found = jax.tree.map(
@@ -143,7 +143,7 @@ def _losses(
     learner: Learner,
     model: Model,
     record: _Record,
-    points: Float[Array, "items parameters"],
+    points: Float[ArrayLike, "items parameters"],
     horizon: Int[ArrayLike, ""],
     on_buffer: bool,
 ) -> tuple[Float[Array, " items"], Float[Array, "items parameters"]]:

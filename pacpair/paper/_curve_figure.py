@@ -1,17 +1,41 @@
-"""Figure 3, for any curves."""
+"""Figure 3, for any curves: those of a sweep's runs, or the rows of learning_curves.csv."""
+
+# pandas ships no types, so the checker takes any column for a frame or an array too.
+# pyright: reportArgumentType=false, reportAttributeAccessIssue=false, reportCallIssue=false
+# pyright: reportGeneralTypeIssues=false, reportReturnType=false
 
 import itertools
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.container import ErrorbarContainer
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
+from pacpair._core.checks import require
 from pacpair._core.style import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, styled
-from pacpair.paper._curve_table import NAMES, Curves, read_curves, value_names
+
+Columns = str | Sequence[str] | None
+
+
+# The paper's curves, by their algorithm and metric in learning_curves.csv.
+_NAMES = {
+    ("uniform", "standard"): "Uniform SGD",
+    ("sgd-q", "standard"): "SGD-Q",
+    ("sgda-q", "standard"): "SGDA-Q",
+    ("sgda-q", "weight_attack"): "SGDA-Q, weights attacked",
+    ("sgda-q", "input_attack"): "SGDA-Q, inputs attacked",
+}
+
+
+_STATISTICS = ["mean", "stderr", "trials"]
+_POINT = ["curve", "noise", "n"]
+
 
 _PAPERS_LOOKS = [
     (GREY, "s", "--"),
@@ -27,9 +51,23 @@ _LEGEND_WIDTH, _HANDLE_WIDTH = 105, 7  # characters
 _WIDE_RANGE = 50  # of n, beyond which its axis is logarithmic
 
 
+class _Curves(NamedTuple):
+    """What is drawn.
+
+    Attributes:
+        points: the columns curve, noise, n, mean, stderr and trials.
+        failed: how many runs were left out.
+        are_papers: whether the curves are those of `_NAMES`.
+    """
+
+    points: pd.DataFrame
+    failed: int = 0
+    are_papers: bool = False
+
+
 class _Panel(NamedTuple):
     title: str
-    points: Any
+    points: pd.DataFrame
 
 
 def plot_learning_curves(
@@ -51,7 +89,7 @@ def plot_learning_curves(
         error: the column or columns of a sweep's errors, each with its own curves. By default
             "error" and every "NAME.error".
     """
-    curves = read_curves(table, by, error)
+    curves = _read_curves(table, by, error)
     looks = _looks(curves)
     rows = _papers_panels(curves.points) if curves.are_papers else _panels(curves.points)
     legend_columns = _legend_columns(list(looks))
@@ -81,37 +119,170 @@ def plot_learning_curves(
     return canvas
 
 
-def _looks(curves: Curves) -> dict[str, tuple]:
+def _read_curves(table: pd.DataFrame, by: Columns, error: Columns) -> _Curves:
+    if not isinstance(table, pd.DataFrame):
+        kind = type(table).__name__
+        raise TypeError(f"table must be a DataFrame, such as a sweep's .to_frame(); got {kind}")
+    if table.empty:
+        raise ValueError("the table has no rows")
+    frame = table.reset_index(drop=True)
+    _require_columns(frame, ["n", *_as_list(by), *_as_list(error)])
+    if not pd.api.types.is_numeric_dtype(frame["n"]):
+        raise ValueError(f"n must hold numbers, for the horizontal axis; got {frame['n'].dtype}")
+    if "noise" not in frame:
+        frame = frame.assign(noise="")
+    if "seed" not in frame and error is None and set(_STATISTICS) <= set(frame):
+        return _from_means(frame, by)
+    return _from_runs(frame, by, error)
+
+
+def _from_means(frame: pd.DataFrame, by: Columns) -> _Curves:
+    keys = [name for name in ("algorithm", "metric") if name in frame]
+    extra = [name for name in _as_list(by) if name not in keys]
+    if are_papers := not extra and all(row in _NAMES for row in _rows(frame, keys)):
+        curve = [_NAMES[row] for row in _rows(frame, keys)]
+    else:
+        varying = [name for name in keys if name == "algorithm" or frame[name].nunique() > 1]
+        curve = _curve_names(frame, varying + extra)
+    points = frame.assign(curve=curve)
+    _require_one_setting(points, _POINT, [name for name in frame if name not in _STATISTICS])
+    return _Curves(points[_POINT + _STATISTICS], are_papers=are_papers)
+
+
+def _from_runs(frame: pd.DataFrame, by: Columns, error: Columns) -> _Curves:
+    errors = _as_list(error) or [name for name in frame if str(name).split(".")[-1] == "error"]
+    _require_columns(frame, ["seed", *(errors or ["error"])])
+    # `to_frame` puts the axes before the seed, and the results after it.
+    axes = [name for name in frame.columns[: frame.columns.get_loc("seed")] if name not in errors]
+    if by is None:
+        others = [name for name in axes if name not in ("noise", "n") and _varies(frame, name)]
+        by = others if len(others) == 1 else []
+    names = _curve_names(frame, _as_list(by))
+    _require_one_setting(frame.assign(_curve=names), ["_curve", "noise", "n"], axes, "seed")
+
+    values = frame[errors].astype(float)
+    has_failed = values.isna().any(axis=1)
+    if "status" in frame:
+        has_failed |= ~frame["status"].isin(["OK", 0])
+    _report(has_failed)
+    values = values.mask(has_failed, axis=0)  # a point with no run left is a gap in its curve
+    runs = []
+    for column in errors:
+        shares = values[column].fillna(0).to_numpy()
+        require((shares >= 0) & (shares <= 1), f"{column} must be a share, from 0 to 1", shares)
+        own = str(column).removesuffix(".error") if len(errors) > 1 else ""
+        curve = [", ".join(filter(None, (name, own))) for name in names]
+        runs.append(frame[["noise", "n"]].assign(curve=curve, error=values[column]))
+    grouped = pd.concat(runs).groupby(_POINT, sort=False, observed=True, dropna=False)["error"]
+    points = grouped.agg(mean="mean", stderr="sem", trials="count").reset_index()
+    return _Curves(points, failed=int(has_failed.sum()))
+
+
+def _report(has_failed: pd.Series) -> None:
+    if has_failed.all():
+        raise ValueError("every run failed, so there is nothing to draw; see the column 'status'")
+    if has_failed.any():
+        warnings.warn(
+            f"{has_failed.sum()} of {len(has_failed)} runs failed and are left out, which may "
+            "flatter their curves; see the column 'status'",
+            RuntimeWarning,
+            stacklevel=5,
+        )
+
+
+def _require_one_setting(
+    frame: pd.DataFrame, point: list[str], axes: list[str], *repeat: str
+) -> None:
+    """The rows behind one point may differ only in `repeat`, and must differ in it."""
+    grouped = frame.groupby(point, observed=True, dropna=False)
+    pooled = [n for n in axes if n not in point and grouped[n].nunique(dropna=False).max() > 1]
+    if pooled:
+        raise ValueError(
+            f"one curve would pool several values of {pooled}; name the curves by those columns "
+            "too, with by=, or keep the rows of one value"
+        )
+    if frame.duplicated([*point, *repeat]).any():
+        raise ValueError(
+            f"rows repeat the same {', '.join([*_POINT, *repeat])}; name the column that tells "
+            "them apart, with by="
+        )
+
+
+def _curve_names(frame: pd.DataFrame, columns: list[str]) -> list[str]:
+    texts = [_value_names(frame[column]) for column in columns]
+    return [", ".join(parts) for parts in zip(*texts, strict=True)] or [""] * len(frame)
+
+
+def _value_names(column: pd.Series) -> list[str]:
+    """Each value as text. Numbers say nothing alone, so they follow the column's name."""
+    codes, values = pd.factorize(column, use_na_sentinel=False)
+    texts = [f"{v:g}" if isinstance(v, float | np.floating) else str(v) for v in values]
+    if len(set(texts)) < len(texts):
+        texts = list(map(str, values))
+    if all(map(_is_number, texts)):
+        texts = [f"{column.name} = {text}" for text in texts]
+    return [texts[code] for code in codes]
+
+
+def _is_number(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return text in ("None", "True", "False")
+    return True
+
+
+def _varies(frame: pd.DataFrame, name: str) -> bool:
+    return frame[name].nunique(dropna=False) > 1
+
+
+def _rows(frame: pd.DataFrame, columns: list[str]) -> list[tuple]:
+    return list(map(tuple, frame[columns].to_numpy()))
+
+
+def _as_list(columns: Columns) -> list[str]:
+    return [] if columns is None else [columns] if isinstance(columns, str) else list(columns)
+
+
+def _require_columns(frame: pd.DataFrame, names: Iterable[str]) -> None:
+    if missing := [name for name in names if name not in frame]:
+        raise ValueError(
+            f"the table has no column {missing[0]!r}, only {list(frame)}. It takes a sweep's "
+            "frame, with n, seed and the column that error= names, or learning_curves.csv"
+        )
+
+
+def _looks(curves: _Curves) -> dict[str, tuple]:
     """Each curve's colour, marker and line, in the legend's order."""
     names = list(curves.points["curve"].unique())
     if curves.are_papers:
-        looks = zip(NAMES.values(), _PAPERS_LOOKS, strict=True)
+        looks = zip(_NAMES.values(), _PAPERS_LOOKS, strict=True)
         return {name: look for name, look in looks if name in names}
     return dict(zip(names, zip(*map(itertools.cycle, _LOOKS), strict=False), strict=False))
 
 
-def _by_noise(points: Any, clean: str, noisy: str) -> list[_Panel]:
+def _by_noise(points: pd.DataFrame, clean: str, noisy: str) -> list[_Panel]:
     noise = points["noise"]
-    titles = noise.map({0: clean, 1: noisy}) if noise.isin([0, 1]).all() else value_names(noise)
+    titles = noise.map({0: clean, 1: noisy}) if noise.isin([0, 1]).all() else _value_names(noise)
     groups = points.assign(title=titles).groupby("title", sort=False, observed=True)
     return [_Panel(title, rows) for title, rows in groups]
 
 
-def _panels(points: Any) -> list[list[_Panel]]:
+def _panels(points: pd.DataFrame) -> list[list[_Panel]]:
     """A panel for each level of noise, in rows of two or three."""
     panels = _by_noise(points, "Clean scores", "Noisy scores")
     width = 2 if len(panels) == 4 else 3
     return [panels[start : start + width] for start in range(0, len(panels), width)]
 
 
-def _papers_panels(points: Any) -> list[list[_Panel]]:
+def _papers_panels(points: pd.DataFrame) -> list[list[_Panel]]:
     """A row for each noise and a column for each algorithm, with uniform SGD in every panel."""
-    algorithms = points["curve"].map({name: key[0] for key, name in NAMES.items()})
+    algorithms = points["curve"].map({name: key[0] for key, name in _NAMES.items()})
     shown = [name for name in ("sgd-q", "sgda-q") if (algorithms == name).any()] or ["uniform"]
     return [
         [
             _Panel(
-                ", ".join(filter(None, (NAMES[algorithm, "standard"], title))),
+                ", ".join(filter(None, (_NAMES[algorithm, "standard"], title))),
                 rows[algorithms[rows.index].isin([algorithm, "uniform"])],
             )
             for algorithm in shown
@@ -120,7 +291,7 @@ def _papers_panels(points: Any) -> list[list[_Panel]]:
     ]
 
 
-def _draw_panel(axes: Axes, panel: _Panel, looks: dict[str, tuple]) -> dict[str, Any]:
+def _draw_panel(axes: Axes, panel: _Panel, looks: dict[str, tuple]) -> dict[str, ErrorbarContainer]:
     axes.set_title(panel.title, parse_math=False)
     axes.grid(axis="y", color="0.92")
     handles = {}
@@ -134,7 +305,7 @@ def _draw_panel(axes: Axes, panel: _Panel, looks: dict[str, tuple]) -> dict[str,
     return handles
 
 
-def _scale_errors(row: Sequence[Axes], points: Any) -> None:
+def _scale_errors(row: Sequence[Axes], points: pd.DataFrame) -> None:
     """Logarithmic, unless an error or the end of its bar is zero."""
     means = points["mean"].dropna()
     lowest = means - points["stderr"].fillna(0)[points["mean"].notna()]
@@ -151,7 +322,7 @@ def _percent(value: float, _: float) -> str:
     return f"{100 * value:g}%"
 
 
-def _scale_items(axes: Any, n: Any) -> None:
+def _scale_items(axes: Axes, n: pd.Series) -> None:
     if n.max() > _WIDE_RANGE * n.min() > 0:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter("{x:g}")
@@ -164,7 +335,7 @@ def _legend_columns(names: list[str]) -> int:
     return len(names) if sum(widths) <= _LEGEND_WIDTH else max(_LEGEND_WIDTH // max(widths), 1)
 
 
-def _note(curves: Curves) -> str:
+def _note(curves: _Curves) -> str:
     trials = curves.points["trials"]
     least, most = trials[trials > 0].agg(["min", "max"])
     count = most if least == most else f"{least} to {most}"

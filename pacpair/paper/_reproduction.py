@@ -8,13 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Array, ArrayLike, Float, UInt32
 
 from pacpair._core.style import save
-from pacpair.paper import _curves, _task
+from pacpair.pairs import Listed
+from pacpair.paper import _curves, _trial
 from pacpair.paper._curve_figure import plot_learning_curves
 from pacpair.paper._run_figure import plot_run
 from pacpair.training import Run
@@ -24,14 +26,10 @@ _NOISE = {"clean": 0.0, "noisy": 1.0}
 _FORMATS = ("png", "pdf")
 
 
-@jax.jit
-def single_run(seed: Any, noise: Any) -> tuple[_task.Task, Run]:
-    """SGD-Q for Figure 1 or 2. One seed gives both the same items and pairs."""
-    data_key, run_key = jax.random.split(jax.random.key(seed))
-    data = _task.make_task(data_key, ITEMS, noise)
-    return data, _task.fit(
-        run_key, data.pairs, nu=_task.NU, attack=None, epochs=EPOCHS, steps=STEPS
-    )
+class _SingleRun(NamedTuple):
+    run: Run
+    pairs: Listed
+    scores: Float[Array, " items"]
 
 
 def reproduce(out: Path, *, trials: int, seed: int, say: Callable[[str], None]) -> None:
@@ -46,13 +44,13 @@ def reproduce(out: Path, *, trials: int, seed: int, say: Callable[[str], None]) 
         say(f"      done in {time.perf_counter() - start:.1f} s")
 
     algorithms = list(_curves.ALGORITHMS)
-    count = len(_curves.plan(seed, algorithms, trials)[0])
+    count = len(_curves.list_trials(seed, algorithms, trials)[0])
     # XLA compiles and runs without Python's lock, so another thread can draw meanwhile.
     with (
         stage(f"Drawing Figures 1 and 2, and running the {count} trials of Figure 3"),
         ThreadPoolExecutor(1) as thread,
     ):
-        runs = {name: single_run(np.uint32(seed), noise) for name, noise in _NOISE.items()}
+        runs = {name: _single_run(np.uint32(seed), noise) for name, noise in _NOISE.items()}
         drawing = thread.submit(_draw_single_runs, out, runs)
         table = _curves.learning_curves(seed, algorithms, trials)
         drawing.result()
@@ -63,36 +61,48 @@ def reproduce(out: Path, *, trials: int, seed: int, say: Callable[[str], None]) 
         save(plot_learning_curves(table), out / "figure3", _FORMATS)
 
 
-def _draw_single_runs(out: Path, runs: dict[str, tuple[_task.Task, Run]]) -> None:
+@jax.jit
+def _single_run(seed: UInt32[ArrayLike, ""], noise: Float[ArrayLike, ""]) -> _SingleRun:
+    """SGD-Q for Figure 1 or 2. One seed gives both the same items and pairs."""
+    key = jax.random.key(seed)
+    task_key = jax.random.split(key)[0]
+    return _SingleRun(
+        run=_trial.trial(key, ITEMS, noise, epochs=EPOCHS, steps=STEPS).run,
+        pairs=_trial.task(task_key, ITEMS, noise)[0],
+        scores=_trial.draw_sample(task_key, ITEMS, noise).scores,
+    )
+
+
+def _draw_single_runs(out: Path, runs: dict[str, _SingleRun]) -> None:
     """Figures 1 and 2."""
-    for number, (name, (data, run)) in enumerate(runs.items(), 1):
+    for number, (name, (run, pairs, scores)) in enumerate(runs.items(), 1):
         canvas = plot_run(
             run,
-            data.pairs,
-            scores=data.scores,
-            true_weights=_task.TRUE_WEIGHTS,
+            pairs,
+            scores=scores,
+            true_weights=_trial.TRUE_WEIGHTS,
             title=f"SGD-Q on {name} scores",
         )
         save(canvas, out / f"figure{number}", _FORMATS)
 
 
-def _settings(seed: int, trials: int) -> dict[str, Any]:
+def _settings(seed: int, trials: int) -> dict[str, object]:
     packages = ("pacpair", "jax", "jaxlib", "optax", "equinox", "numpy", "matplotlib")
     return {
         "seed": seed,
-        "true_weights": _task.TRUE_WEIGHTS,
-        "pairs": _task.PAIRS,
-        "step_size": _task.STEP_SIZE,
-        "nu": _task.NU,
+        "true_weights": _trial.TRUE_WEIGHTS,
+        "pairs": _trial.PAIRS,
+        "step_size": _trial.STEP_SIZE,
+        "nu": _trial.NU,
         "figures_1_and_2": {"n": ITEMS, "epochs": EPOCHS, "steps": STEPS},
         "figure_3": {
             "trials": trials,
-            "n": _task.SAMPLE_SIZES,
-            "epochs": _task.EPOCHS,
-            "steps": _task.STEPS,
-            "test_items": _task.TEST_ITEMS,
-            "radius": _task.RADIUS,
-            "ascent_steps": _task.ASCENT_STEPS,
+            "n": _trial.SAMPLE_SIZES,
+            "epochs": _trial.EPOCHS,
+            "steps": _trial.STEPS,
+            "test_items": _trial.TEST_ITEMS,
+            "radius": _trial.RADIUS,
+            "ascent_steps": _trial.ASCENT_STEPS,
         },
         "devices": [device.device_kind for device in jax.devices()],
         "float": jax.numpy.result_type(float).name,

@@ -100,6 +100,7 @@ class Program:
             chunks = _tile(len(self._points["seed"]), len(self._axes["seed"]), lanes)
             compiled = sharded(run_tiles).lower(placed(chunks[0]), data).compile()
             usage, lanes = compiled.memory_analysis(), chunks[0, 0].size
+            assert usage is not None
             needed = usage.temp_size_in_bytes + usage.output_size_in_bytes
             if needed <= memory:
                 break

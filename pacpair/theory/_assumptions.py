@@ -6,7 +6,7 @@ also assume plain steps on a convex loss, or on the convex-concave `SaddleLoss`.
 
 import dataclasses
 import math
-from typing import Any, cast
+from typing import Any, TypeGuard, cast
 
 import equinox as eqx
 import jax
@@ -79,6 +79,11 @@ class SaddleLoss(Checked):
         """The arguments of `train` that run SGDA on this loss."""
         adversary = Simultaneous(jnp.zeros(features), projection=Ball(1.0))
         return {"loss": self, "adversary": adversary, "projection": Ball(self.radius)}
+
+
+def _is_saddle(loss: object) -> TypeGuard[SaddleLoss]:
+    """A subclass may compute any loss, so it does not count."""
+    return type(loss) is SaddleLoss
 
 
 def check_inputs(checks: Checklist, items: Items, input_norm: float) -> None:
@@ -260,7 +265,7 @@ def _check_sampler(checks: Checklist, sampler: Sampler, pairs: Pairs, averaged: 
 def _check_loss(checks: Checklist, run: Run) -> MarginLoss | None:
     """The loss of the margin, if it has one."""
     loss, kinds = run.trainer.loss, (Linear, Bilinear)
-    if type(loss) is SaddleLoss:
+    if _is_saddle(loss):
         loss, kinds = loss.margin_loss, (Linear,)
     check_convex_model(checks, run.model, kinds)
     if not isinstance(loss, MarginLoss) or loss.constants is None:
@@ -273,7 +278,7 @@ def _check_loss(checks: Checklist, run: Run) -> MarginLoss | None:
 def _check_objective(checks: Checklist, trainer: Trainer) -> None:
     """What is added to the loss, and what is ascended."""
     adversary, penalty, loss = trainer.adversary, trainer.penalty, trainer.loss
-    if type(loss) is not SaddleLoss:
+    if not _is_saddle(loss):
         checks.assume(
             type(adversary) is Adversary,
             "plain SGDA",
@@ -281,7 +286,8 @@ def _check_objective(checks: Checklist, trainer: Trainer) -> None:
         )
         step_size = cast(Scalar, trainer.step_size if eqx.is_array(trainer.step_size) else 0)
         checks.assume(
-            penalty is None or (type(penalty) is L2 and penalty.strength * step_size <= 1),
+            penalty is None
+            or (type(penalty) is L2 and cast(L2, penalty).strength * step_size <= 1),
             "plain SGD",
             "the only penalty covered is L2, with penalty·step_size ≤ 1",
         )
@@ -322,8 +328,7 @@ def _constants(run: Run, loss: MarginLoss, n: int, input_norm: float) -> RunCons
     lipschitz = slope * slope_of_margin
     smoothness = curvature * slope_of_margin**2 if math.isfinite(curvature) else math.inf
 
-    is_minimax = type(saddle) is SaddleLoss
-    if is_minimax:
+    if is_minimax := _is_saddle(saddle):
         strength = float(saddle.strength)
         lipschitz = max(lipschitz + strength, strength * radius)
         smoothness += strength

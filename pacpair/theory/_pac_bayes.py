@@ -160,6 +160,6 @@ def _read_linear(weights: ArrayLike, name: str, rows: ArrayLike) -> tuple[Vector
     require_finite(name, rows)
     require(weights.any(), "weights are all zero, so they rank nothing")
     # The bound ignores both scales, and removing them keeps squares from overflowing.
-    weights = weights / abs(weights).max()
+    direction = weights / abs(weights).max()
     rows = np.ldexp(rows, -np.frexp(abs(rows).max(initial=0))[1])
-    return weights / np.linalg.norm(weights), rows
+    return np.divide(direction, np.linalg.norm(direction)), rows

@@ -7,21 +7,18 @@ from scipy import stats
 
 from pacpair import Status, metrics, pairs, paper
 from pacpair.adversary import InputAscent, WeightAscent
-from pacpair.paper import _curves, _task
-from pacpair.paper._evaluation import errors
+from pacpair.paper import _curves, _trial
 from tests import oracles
 
 
 def test_task_follows_the_protocol(key):
-    make = jax.jit(jax.vmap(_task.make_task, (0, None, None)))
+    make = jax.jit(jax.vmap(_trial.draw_sample, (0, None, None)))
     data = make(jax.random.split(key, 20), 5, 1.0)
-    x, scores = np.stack(data.pairs.items, axis=-1), np.asarray(data.scores)
-    winners, losers = map(np.asarray, data.pairs.indices.items)
+    x, scores = np.stack(data.items, axis=-1), np.asarray(data.scores)
+    winners, losers = np.moveaxis(np.asarray(data.pairs), -1, 0)
     trial = np.arange(20)[:, None]
 
     assert np.all(scores[trial, winners] > scores[trial, losers])
-    differences = np.stack(data.pairs.indices.covariates, axis=-1)
-    assert_allclose(differences, x[trial, winners] - x[trial, losers], atol=1e-6)
     unordered = np.sort([winners.ravel(), losers.ravel()], axis=0).T.tolist()
     expected = {(i, j): 1 for j in range(5) for i in range(j)}
     assert oracles.fit_p_value(list(map(tuple, unordered)), expected) > 1e-3
@@ -31,24 +28,26 @@ def test_task_follows_the_protocol(key):
 
 def test_tiled_errors_equal_the_public_metrics():
     x = tuple(np.random.default_rng(0).normal(size=(2, 100)).astype(np.float32))
-    model = _task.Plane((jnp.array(3.0), jnp.array(-1.0)))
-    source, attack = pairs.ranked(x, _task.true_scores(x)), WeightAscent(0.3, step_size=1)
+    model = _curves.Plane((jnp.array(3.0), jnp.array(-1.0)))
+    source, attack = pairs.ranked(x, _trial.true_scores(x)), WeightAscent(0.3, step_size=1)
     expected = [
         metrics.pair_error(model, source),
         metrics.weight_attack_error(model, source, attack),
         metrics.input_attack_error(model, source, InputAscent(0.3)),
     ]
     assert len(set(np.round(expected, 2))) == 3
-    assert_allclose(jax.jit(errors)(model, x, attack, True), expected, atol=1e-6)
+    assert_allclose(jax.jit(_curves.errors)(model, x, attack, True), expected, atol=1e-6)
 
 
-def test_a_public_trial_is_a_trial_of_figure_3(key):
-    found = jax.jit(jax.vmap(lambda n: paper.trial(key, n, 1.0, epochs=3)))(jnp.array([30, 101]))
+@pytest.mark.parametrize("ascent_steps", [0, 6], ids=["SGD-Q", "SGDA-Q"])
+def test_a_public_trial_is_a_trial_of_figure_3(key, ascent_steps):
+    settings = {"radius": 0.05} if ascent_steps else {}
+    found = jax.jit(jax.vmap(lambda n: paper.trial(key, n, 1.0, **settings)))(jnp.array([30, 101]))
     assert found.run.status.tolist() == [Status.OK, Status.BAD_INPUT]
 
     task_key, run_key = jax.random.split(key)
-    data = _task.make_task(task_key, 30, 1.0)
-    run = _task.fit(run_key, data.pairs, nu=1.0, attack=None, epochs=3, steps=300)
+    data = _trial.draw_sample(task_key, 30, 1.0)
+    run = _curves.fit(run_key, data, 1.0, _trial.weight_ascent(0.05, ascent_steps))
     assert_allclose(found.run.model.weights[0], run.model.weights, rtol=1e-3)
     x = np.stack(data.test_items, axis=1)
     tau = stats.kendalltau(x @ np.array(run.model.weights), x @ [1.5, -1]).statistic
@@ -58,7 +57,7 @@ def test_a_public_trial_is_a_trial_of_figure_3(key):
 
 
 def test_every_trial_has_its_own_data_and_algorithms_share_it():
-    rows, trials = _curves.plan(0, ["sgd-q", "sgda-q"], 50)
+    rows, trials = _curves.list_trials(0, ["sgd-q", "sgda-q"], 50)
     assert len(rows) == 2200
     assert len(set(trials.number)) == 1100
     assert np.all(trials.number[:1100] == trials.number[1100:])
