@@ -152,7 +152,7 @@ def _train(trial: Trials) -> tuple[tuple[Plane, Points, WeightAscent], Int[Array
     )
     data = draw_sample(data_key, trial.n, trial.noise)
     attack = weight_ascent(RADIUS, trial.ascent_steps)
-    run = fit(run_key, data, trial.nu, attack)
+    run = fit(run_key, data, trial.nu, attack, EPOCHS)
     return (run.model, data.test_items, attack), run.status
 
 
@@ -162,7 +162,9 @@ def _test(trained: tuple[Plane, Points, WeightAscent]) -> Errors:
     return errors(model, items, attack, under_attack=jax.lax.pmax(attack.steps, _CHUNK) > 0)
 
 
-def fit(key: PRNGKeyArray, data: Sample, nu: Float[ArrayLike, ""], attack: WeightAscent) -> Run:
+def fit(
+    key: PRNGKeyArray, data: Sample, nu: Float[ArrayLike, ""], attack: WeightAscent, epochs: int
+) -> Run:
     """SGDA-Q from w = 0. Its first q is taken at w + v, so it has no warm-up."""
     differences = tuple(x[data.pairs[:, 0]] - x[data.pairs[:, 1]] for x in data.items)
     return train(
@@ -173,7 +175,7 @@ def fit(key: PRNGKeyArray, data: Sample, nu: Float[ArrayLike, ""], attack: Weigh
         sampler=Gibbs(nu, warmup=0),
         adversary=attack,
         step_size=STEP_SIZE,
-        epochs=EPOCHS,
+        epochs=epochs,
         steps=STEPS,
     )
 

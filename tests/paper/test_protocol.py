@@ -41,13 +41,13 @@ def test_tiled_errors_equal_the_public_metrics():
 
 @pytest.mark.parametrize("ascent_steps", [0, 6], ids=["SGD-Q", "SGDA-Q"])
 def test_a_public_trial_is_a_trial_of_figure_3(key, ascent_steps):
-    settings = {"radius": 0.05} if ascent_steps else {}
+    settings = {"epochs": 3, "radius": 0.05 if ascent_steps else None}
     found = jax.jit(jax.vmap(lambda n: paper.trial(key, n, 1.0, **settings)))(jnp.array([30, 101]))
     assert found.run.status.tolist() == [Status.OK, Status.BAD_INPUT]
 
     task_key, run_key = jax.random.split(key)
     data = _trial.draw_sample(task_key, 30, 1.0)
-    run = _curves.fit(run_key, data, 1.0, _trial.weight_ascent(0.05, ascent_steps))
+    run = _curves.fit(run_key, data, 1.0, _trial.weight_ascent(0.05, ascent_steps), epochs=3)
     assert_allclose(found.run.model.weights[0], run.model.weights, rtol=1e-3)
     x = np.stack(data.test_items, axis=1)
     tau = stats.kendalltau(x @ np.array(run.model.weights), x @ [1.5, -1]).statistic
