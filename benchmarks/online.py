@@ -25,18 +25,17 @@ def alignment(weights: np.ndarray) -> float:
     return round(float(weights[0] / np.linalg.norm(weights)), 3)
 
 
-def with_pacpair(count: int, is_traced: bool) -> Callable[[], float]:
+def with_pacpair(count: int) -> Callable[[], float]:
     import jax
 
     from pacpair import models, online
 
     x, y = stream(count)
     learner = online.Learner(buffer=online.RSx(SLOTS), step_size=online.InverseSqrt(SCALE))
-    feed = jax.jit(online.Learner.feed) if is_traced else online.Learner.feed
 
     def work() -> float:
         state = learner.init(jax.random.key(0), models.Linear(FEATURES), x[0])
-        return alignment(np.asarray(feed(learner, state, x, y).average.weights))
+        return alignment(np.asarray(learner.feed(state, x, y).average.weights))
 
     return work
 
@@ -54,8 +53,7 @@ def main(items: int) -> None:
     peer = "Numba, drawing only the gaps between replaced slots"
     timings = race(
         {
-            "pacpair": partial(with_pacpair, items, False),
-            "pacpair's general loop, inside `jax.jit`": partial(with_pacpair, items, True),
+            "pacpair": partial(with_pacpair, items),
             peer: partial(with_numba, items, True),
             "Numba, tossing a coin for each slot": partial(with_numba, items, False),
         },
