@@ -38,4 +38,5 @@ def test_training_keeps_no_iterates(sampler, key):
 
 def test_feeding_keeps_no_iterates(key):
     learner = online.Learner(buffer=online.RSx(4), step_size=0.1)
-    assert memory(learner.feed, learner.init(key, MODEL, IDS[0]), IDS, IDS % 2) < ALL_ITERATES / 4
+    start = learner.init(key, MODEL, IDS[0])
+    assert memory(online.Learner.feed, learner, start, IDS, IDS % 2) < ALL_ITERATES / 4

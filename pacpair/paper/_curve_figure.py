@@ -22,7 +22,6 @@ from pacpair._core.style import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, styled
 
 Columns = str | Sequence[str] | None
 
-
 # The paper's curves, by their algorithm and metric in learning_curves.csv.
 _NAMES = {
     ("uniform", "standard"): "Uniform SGD",
@@ -31,11 +30,8 @@ _NAMES = {
     ("sgda-q", "weight_attack"): "SGDA-Q, weights attacked",
     ("sgda-q", "input_attack"): "SGDA-Q, inputs attacked",
 }
-
-
 _STATISTICS = ["mean", "stderr", "trials"]
 _POINT = ["curve", "noise", "n"]
-
 
 _PAPERS_LOOKS = [
     (GREY, "s", "--"),

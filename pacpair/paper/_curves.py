@@ -51,7 +51,6 @@ ALGORITHMS = {
     "uniform": (np.inf, 0),
 }
 
-
 # The trials that are trained, and tested, in one `vmap`. On a CPU training's short steps want many,
 # and testing few enough to stay in the cache. An accelerator wants all that its memory holds.
 _CPU_CHUNKS, _ACCELERATOR_CHUNKS = (140, 2), (4096, 256)

@@ -104,7 +104,7 @@ class Sweep:
         return cls(axes, {name: c.reshape(shape + c.shape[1:]) for name, c in columns.items()})
 
 
-class Progress(NamedTuple):
+class FinishedRuns(NamedTuple):
     """The runs that a sweep has so far. A row of `columns` means nothing until it `is_done`.
 
     Attributes:
@@ -180,9 +180,9 @@ class Store:
         header = {"runs": runs, "fingerprint": self._fingerprint}
         write_archive(self._directory / f"chunk-{runs[0]:09d}.npz", header | arrays)
 
-    def read(self) -> Progress:
+    def read(self) -> FinishedRuns:
         manifest = self._read_manifest()
-        saved = Progress.empty(_section(manifest, "axes/"))
+        saved = FinishedRuns.empty(_section(manifest, "axes/"))
         # The chunks of release 0.1.0 do not say whose they are.
         unstamped = None if "stamped" in manifest else manifest["fingerprint"]
         for path in sorted(self._directory.glob(_CHUNKS)):
@@ -217,7 +217,7 @@ def set_aside(path: Path) -> Path:
     return path.rename(next(name for name in names if not name.exists()))
 
 
-def _fits(chunk: Columns, saved: Progress) -> bool:
+def _fits(chunk: Columns, saved: FinishedRuns) -> bool:
     """Whether its runs lie in the grid, and it has a row for each in every column so far."""
     runs, results = chunk.get("runs"), _section(chunk, "results/")
     if runs is None or runs.dtype.kind != "i" or "status" not in results:

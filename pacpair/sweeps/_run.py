@@ -16,7 +16,7 @@ from pacpair._core.checks import require_positive
 from pacpair._core.status import describe_failures
 from pacpair.sweeps._grid import Axes, Axis, read_grid
 from pacpair.sweeps._program import GridPrograms
-from pacpair.sweeps._result import Progress, Store, Sweep, set_aside
+from pacpair.sweeps._result import FinishedRuns, Store, Sweep, set_aside
 
 
 def sweep(
@@ -69,7 +69,7 @@ def sweep(
             stacklevel=2,
         )
     store = None if directory is None else Store(Path(directory), programs.fingerprint())
-    found = _resume(store, layout.axes, programs, memory) if store else Progress.empty(layout.axes)
+    found = _resume(store, layout.axes, programs, memory)
 
     is_leader = jax.process_index() == 0
     # Only the first host writes. A finished directory is only read, so it may be read-only.
@@ -93,10 +93,12 @@ def sweep(
     return Sweep._of(layout.axes, found.columns)
 
 
-def _resume(store: Store, axes: Axes, programs: GridPrograms, memory: float) -> Progress:
-    """What the directory has finished."""
+def _resume(store: Store | None, axes: Axes, programs: GridPrograms, memory: float) -> FinishedRuns:
+    """What the directory has finished, if there is one."""
+    if store is None:
+        return FinishedRuns.empty(axes)
     is_started = store.holds_this_sweep()
-    saved = store.read() if is_started else Progress.empty(axes)
+    saved = store.read() if is_started else FinishedRuns.empty(axes)
     if jax.process_count() > 1:  # which also keeps the leader from writing before all have read
         finished = np.int32(saved.is_done.sum() if is_started else -1)
         multihost_utils.assert_equal(finished, "every host must see the same directory")
@@ -105,7 +107,7 @@ def _resume(store: Store, axes: Axes, programs: GridPrograms, memory: float) -> 
     return saved
 
 
-def _set_aside_rejected(saved: Progress) -> None:
+def _set_aside_rejected(saved: FinishedRuns) -> None:
     for path, fault in saved.rejected.items():
         warnings.warn(
             f"{path} {fault}, so it is kept as {set_aside(path).name}, and any missing runs are "
@@ -115,7 +117,7 @@ def _set_aside_rejected(saved: Progress) -> None:
 
 
 def _require_same_results(
-    store: Store, saved: Progress, programs: GridPrograms, memory: float
+    store: Store, saved: FinishedRuns, programs: GridPrograms, memory: float
 ) -> None:
     """Compute every saved run again, since a callback may have changed for only one of them."""
     warnings.warn(

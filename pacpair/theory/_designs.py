@@ -36,10 +36,13 @@ class StudyDesign(NamedTuple):
     assumption: str
     ties: float | None = None
 
-    def certificate(
+    def certify_untied(
         self, mean: float, bound: Callable[[float], float], delta: float
     ) -> Certificate:
-        """The certificate for comparable pairs. `bound(delta)` bounds the mean's expectation."""
+        """The certificate for comparable pairs, from a `mean` in which tied pairs count as right.
+
+        `bound(delta)` bounds its expectation, and is divided by the least share that do not tie.
+        """
         require_delta(delta)
         if self.ties is None:
             upper = bound(delta)
@@ -52,7 +55,7 @@ class StudyDesign(NamedTuple):
             min(float(mean), 1.0), min(float(upper), 1.0), delta, self.size, self.assumption
         )
 
-    def bounded(
+    def certify(
         self,
         estimate: float | np.floating,
         losses: Losses,
@@ -120,9 +123,8 @@ def read_labels(
     clusters = read_clusters(clusters, count, None if groups is None else codes)
     if groups is not None:
         error = "the misranking rate within a new group that has a comparable pair"
-        return LabelledItems(
-            grades, codes, False, group_design(is_useful, clusters, error), clusters
-        )
+        design = group_design(is_useful, clusters, error)
+        return LabelledItems(grades, codes, False, design, clusters)
     if clusters is not None:
         require(clusters.any(), "there is no pair of clusters: every item is in the same one")
         design = StudyDesign(

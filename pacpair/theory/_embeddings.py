@@ -86,7 +86,7 @@ def certify_metric(
         "The items of each class are independent draws from that class's distribution. The error "
         f"is {meaning}, for these classes in these proportions. It says nothing about new classes.",
     )
-    return design.given(HELD_OUT).bounded(error, error, bound, delta, two_sided)
+    return design.given(HELD_OUT).certify(error, error, bound, delta, two_sided)
 
 
 def _exact_error(points: Points, classes: Codes, anchors: Codes, threshold: float | None) -> float:

@@ -34,7 +34,6 @@ from pacpair.training import Run
 
 _POOL_SHARE = 0.1  # of delta, for the pools that estimate a rejection sampler's mean tilt
 
-
 _STABILITY_ASSUMPTION = (
     "The items are independent draws from one distribution, whose norms never exceed {norm:g}. "
     "That norm, any scaling and every setting of the run were fixed before seeing them, and the "
@@ -224,14 +223,14 @@ def uniform_bound(
     checks = Checklist()
     _check_model(checks, model, pairs, radius)
     check_inputs(checks, pairs.items, input_norm)
-    constants = loss.constants if isinstance(loss, MarginLoss) else None
-    checks.assume(constants, "Lipschitz loss", "use a `MarginLoss` with constants")
+    constants_at = loss.constants if isinstance(loss, MarginLoss) else None
+    checks.assume(constants_at, "Lipschitz loss", "use a `MarginLoss` with constants")
     size, design = _disjoint_pairs(checks, pairs)
     checks.raise_if_failed()
 
-    assert constants is not None
+    assert constants_at is not None
     margin_bound = largest_margin(model, float(radius), float(input_norm))
-    _, slope, _, loss_range = constants(margin_bound)
+    _, slope, _, loss_range = constants_at(margin_bound)
     # For each kind of model, the margins' Rademacher average is at most B/√m.
     deviation = loss_range * math.sqrt(-math.log(delta) / 2)
     bound = (2 * slope * margin_bound + deviation) / math.sqrt(size)

@@ -98,7 +98,7 @@ def _enclose_mean(
         f"{target}. {held}",
     )
     bound = anytime_mean_bound if anytime else mean_bound
-    return design.bounded(means.mean(), means, bound, delta, two_sided=True)
+    return design.certify(means.mean(), means, bound, delta, two_sided=True)
 
 
 def certify_comparisons(
@@ -126,9 +126,9 @@ def certify_comparisons(
     errors = _read_results("errors", errors, "pair")
     design = comparison_design(len(errors), groups, fixed_items=fixed_items)[0].given(HELD_OUT)
     if groups is None:
-        return design.bounded(errors.mean(), errors, binomial_bound, delta, two_sided)
+        return design.certify(errors.mean(), errors, binomial_bound, delta, two_sided)
     rates = cluster_means(errors, read_groups(groups, len(errors)))
-    return design.bounded(rates.mean(), rates, mean_bound, delta, two_sided)
+    return design.certify(rates.mean(), rates, mean_bound, delta, two_sided)
 
 
 def certify_pair_list(
@@ -170,7 +170,7 @@ def certify_pair_list(
             return chernoff_bound(float(losses.mean()), design.size, delta)
         return listed_bound(losses, degree, delta)
 
-    return design.given(HELD_OUT).bounded(np.nanmean(losses), losses, bound, delta, two_sided)
+    return design.given(HELD_OUT).certify(np.nanmean(losses), losses, bound, delta, two_sided)
 
 
 def certify_sampled_pairs(
@@ -208,7 +208,7 @@ def certify_sampled_pairs(
         "The items or groups are independent draws from one distribution, and the pairs were "
         "drawn from them at random with replacement. The error is that on a new, comparable pair.",
     )
-    return design.given(HELD_OUT).bounded(np.nanmean(losses), losses, bound, delta, two_sided)
+    return design.given(HELD_OUT).certify(np.nanmean(losses), losses, bound, delta, two_sided)
 
 
 def _read_results(

@@ -121,9 +121,9 @@ def _certify(
         gibbs = gibbs_error(mu, margins, shares)
         bound = partial(gibbs_bound, gibbs, mu, design.size)
         if not randomised:
-            return design.certificate(error, lambda delta: 2 * bound(delta), delta)
+            return design.certify_untied(error, lambda delta: 2 * bound(delta), delta)
         scorer = f"The weights are drawn from N({mu:.4g}·w/‖w‖, I) for each pair."
-        return design.given(scorer).certificate(gibbs, bound, delta)._replace(mu=mu)
+        return design.given(scorer).certify_untied(gibbs, bound, delta)._replace(mu=mu)
 
     return min(map(certificate, _MUS), key=lambda each: each.bound)
 

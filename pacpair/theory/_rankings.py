@@ -94,7 +94,9 @@ def certify_ranking(
     require(not two_sided, "the variance-adaptive bound is one-sided; leave it out for two sides")
     ranking = read_ranking(scores, labels, groups, continuous=continuous, all_pairs=True)
     design, item_means = ranking.design.given(HELD_OUT), ranking.errors / (len(ranking.errors) - 1)
-    return design.certificate(ranking.mean, lambda delta: bernstein_bound(item_means, delta), delta)
+    return design.certify_untied(
+        ranking.mean, lambda delta: bernstein_bound(item_means, delta), delta
+    )
 
 
 def certify_ndcg(
@@ -175,7 +177,7 @@ def _certify_misranking(
     if read.groups is not None:
         rates = _combined([group_rates(each, read.grades, read.groups) for each in ranks])
         rates = cluster_means(rates, read.clusters)
-        return design.bounded(rates.mean(), rates, mean_bound, delta, two_sided)
+        return design.certify(rates.mean(), rates, mean_bound, delta, two_sided)
 
     blocks, are_clustered = _blocks(ranks, read), read.clusters is not None
     may_tie = are_clustered or design.ties is not None
@@ -187,7 +189,7 @@ def _certify_misranking(
 
     estimate = _combined([np.asarray(_pooled_rate(each, read)) for each in ranks]).item()
     design = design._replace(size=read.disjoint_pairs)
-    return design.bounded(estimate, blocks.losses, bound, delta, two_sided)
+    return design.certify(estimate, blocks.losses, bound, delta, two_sided)
 
 
 def _certify_ndcg(
@@ -211,7 +213,7 @@ def _certify_ndcg(
     design = group_design(~np.isnan(losses), clusters, error)
     design = design.given(BOTH_HELD_OUT if len(scores) == 2 else HELD_OUT)
     losses = cluster_means(losses, clusters)
-    return design.bounded(losses.mean(), losses, mean_bound, delta, two_sided)
+    return design.certify(losses.mean(), losses, mean_bound, delta, two_sided)
 
 
 def _count(scores: Scores) -> int:

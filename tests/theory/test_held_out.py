@@ -48,7 +48,7 @@ def test_no_bound_prints_as_certain(delta, printed):
 
 
 def test_other_designs_match_the_worked_values():
-    with_ties = StudyDesign(250, "", ties=0.3).certificate(
+    with_ties = StudyDesign(250, "", ties=0.3).certify_untied(
         0.1, partial(chernoff_bound, 0.1, 250), 0.05
     )
     assert with_ties.bound == six_figures(0.257709)
