@@ -2,7 +2,7 @@
 
 import lazy_loader
 
-# Names load on first use, so that a saved model can use the NumPy parts without importing JAX.
+# Names load on first use, so that a saved model imports neither JAX nor scikit-learn.
 __getattr__, __dir__, _ = lazy_loader.attach_stub(__name__, __file__)
 
 # The stub's other names are for neighbouring packages.

@@ -1,7 +1,6 @@
 from ._comparisons import errors as errors
 from ._comparisons import tie_aware_accuracy as tie_aware_accuracy
 from ._comparisons import tie_aware_log_likelihood as tie_aware_log_likelihood
-from ._constant import constant_setting as constant_setting
 from ._feature_map import FeatureMap as FeatureMap
 from ._features import out_of_fold as out_of_fold
 from ._leaderboard import ELO_POINTS as ELO_POINTS
@@ -9,9 +8,10 @@ from ._leaderboard import Leaderboard as Leaderboard
 from ._metric import MetricLearner as MetricLearner
 from ._online import OnlineRanker as OnlineRanker
 from ._preference import PreferenceModel as PreferenceModel
+from ._preference import constant_setting as constant_setting
 from ._ranker import PairwiseRanker as PairwiseRanker
-from ._samples import sample_of_pairs as sample_of_pairs
-from ._samples import sample_of_rows as sample_of_rows
+from ._ranker import ndcg_scorer as ndcg_scorer
 from ._scaling import Matrix as Matrix
 from ._scaling import Scaling as Scaling
-from ._scorers import ndcg_scorer as ndcg_scorer
+from ._tasks import sample_of_pairs as sample_of_pairs
+from ._tasks import sample_of_rows as sample_of_rows

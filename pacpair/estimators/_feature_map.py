@@ -1,4 +1,4 @@
-"""A trained network in NumPy. Saved models run it too, so it must not import JAX."""
+"""A trained network in NumPy. Saved models run it, so it imports neither JAX nor scikit-learn."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,22 +1,20 @@
 """What the estimators of features share: their settings, and what they keep of a fit."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from pacpair._apps.selection import Setting, read_setting
-from pacpair._core.checks import require_count, require_non_negative, require_positive
-from pacpair.estimators._arguments import FEATURES, generator
+from pacpair._apps.selection import Setting, read_settings
+from pacpair._core.checks import require_count, require_non_negative
+from pacpair.estimators._arguments import Data, Seed, generator, read_features
 from pacpair.estimators._feature_map import FeatureMap, Outputs
 from pacpair.estimators._linear import fit_linear
-from pacpair.estimators._scaling import Matrix, Scaling
-from pacpair.estimators._tasks import Task
-from pacpair.estimators._validation import Fit, Problem, Settings
+from pacpair.estimators._scaling import Matrix, Rows, Scaling
+from pacpair.estimators._tasks import FeatureFit, ScorerInputs, Settings, Task
 
 
 class FeatureModel(BaseEstimator):
@@ -42,7 +40,7 @@ class FeatureModel(BaseEstimator):
         attack_radius: float = 0.0,
         robust: bool = True,
         epochs: int = 32,
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
         self.nu = nu
         self.penalty = penalty
@@ -61,9 +59,7 @@ class FeatureModel(BaseEstimator):
         return hasattr(self, "suspicion_")
 
     def _settings(self) -> Settings:
-        nus, penalties = read_setting("nu", self.nu), read_setting("penalty", self.penalty)
-        require_positive("nu", np.array(nus or 1))
-        require_non_negative("penalty", np.array(penalties or 0))
+        nus, penalties = read_settings(self.nu, self.penalty)
         require_count("epochs", self.epochs)
         require_non_negative("attack_radius", self.attack_radius)
         return Settings(nus, penalties, self.epochs, self.robust, self.attack_radius)
@@ -77,7 +73,7 @@ class FeatureModel(BaseEstimator):
             require_count("a hidden layer's size", width)
         return widths
 
-    def _keep(self, fit: Fit) -> None:
+    def _keep(self, fit: FeatureFit) -> None:
         (self.center_, self.scale_, self.limit_), weights, biases = fit.map
         self.coefs_, self.intercepts_ = list(weights), list(biases)
         self.nu_, self.penalty_ = float(fit.chosen.nu), float(fit.chosen.penalty)
@@ -93,13 +89,13 @@ class FeatureModel(BaseEstimator):
         scaling = Scaling(self.center_, self.scale_, self.limit_)
         return FeatureMap(scaling, self.coefs_, self.intercepts_)
 
-    def _outputs(self, X: Any) -> Outputs:
+    def _outputs(self, X: Data) -> Outputs:
         x = self._read(X)  # first, as it explains a model that is not fitted
         return self._map(x)
 
-    def _read(self, X: Any) -> Matrix:
+    def _read(self, X: Data) -> Matrix:
         check_is_fitted(self)
-        return validate_data(self, X, reset=False, **FEATURES)
+        return read_features(self, X)
 
 
 class FeatureScorer(FeatureModel):
@@ -110,6 +106,8 @@ class FeatureScorer(FeatureModel):
             between 0 and 1 for a blend.
     """
 
+    _out_of_fold: Rows
+
     @property
     def coef_(self) -> Float[np.ndarray, " features"]:
         """A linear model's weight per unit of each raw feature. `coefs_[0]` is per spread."""
@@ -117,28 +115,28 @@ class FeatureScorer(FeatureModel):
             raise AttributeError("a network has no coef_; its layers are in coefs_")
         return self.coefs_[0][:, 0] / self.scale_
 
-    def _fit(self, x: Matrix, task: Task) -> tuple[Fit, Problem]:
-        problem = Problem.of(x, task, self._settings(), generator(self.random_state))
-        name, settings = self.hidden_layer_sizes, problem.settings
+    def _fit(self, x: Matrix, task: Task) -> tuple[FeatureFit, ScorerInputs]:
+        inputs = ScorerInputs.of(x, task, self._settings(), generator(self.random_state))
+        name, settings = self.hidden_layer_sizes, inputs.settings
         # The networks are imported here, so that a linear fit does not wait for JAX.
         if isinstance(name, str) and name in ("auto", "network"):
             if settings.attack_radius:
                 raise ValueError(f"attack_radius needs widths as hidden_layer_sizes, not {name!r}")
             from pacpair.estimators._nonlinear import fit_blend, fit_network
 
-            fit = fit_blend(problem) if name == "auto" else fit_network(problem)
+            fit = fit_blend(inputs) if name == "auto" else fit_network(inputs)
         elif (widths := self._widths("'auto', 'network' or ")) or settings.attack_radius:
             from pacpair.estimators._nonlinear import fit_mlp
 
-            fit = fit_mlp(problem, widths)
+            fit = fit_mlp(inputs, widths)
         else:
-            fit = fit_linear(problem)
+            fit = fit_linear(inputs)
         self._keep(fit)
         self.network_share_ = fit.network_share
-        return fit, problem
+        return fit, inputs
 
 
-def out_of_fold(model: Any) -> Float[np.ndarray, " rows"]:
+def out_of_fold(model: FeatureScorer) -> Float[np.ndarray, " rows"]:
     """A fitted scorer's score of each training row, from the fold that held the row out.
 
     Rows that validation did not take, of a very large set or a tiny one, have the model's own.

@@ -8,7 +8,7 @@ from jaxtyping import Float, Int
 from scipy import sparse
 
 from pacpair._apps.selection import defaults
-from pacpair.estimators._scaling import Matrix, Scaling
+from pacpair.estimators._scaling import Matrix, Scaling, as_dense
 
 _DEVIATIONS = 32  # that fix a late feature's scale, to about an eighth
 
@@ -42,12 +42,12 @@ class LateFeatures(NamedTuple):
         self, scaling: Scaling, x: Matrix
     ) -> tuple[Float[np.ndarray, "rows features"], Scaling, "LateFeatures"]:
         """The next rows, dense and scaled; and the scaling and the record after them."""
-        deviations = _dense(x[:, self.columns]) - scaling.center[self.columns]
+        deviations = as_dense(x[:, self.columns]) - scaling.center[self.columns]
         counts = np.isfinite(self.sizes).sum(axis=1) + np.cumsum(deviations != 0, axis=0)
         ages = self.ages + np.cumsum(counts > 0, axis=0)
         rows, late = np.nonzero((deviations != 0) & (counts <= _DEVIATIONS))
         if len(rows) == 0:
-            return _dense(scaling(x)), scaling, self._replace(ages=ages[-1].copy())
+            return as_dense(scaling(x)), scaling, self._replace(ages=ages[-1].copy())
 
         columns, counts, deviations = self.columns[late], counts[rows, late], deviations[rows, late]
         sizes, scale = self.sizes.copy(), scaling.scale.copy()
@@ -57,7 +57,7 @@ class LateFeatures(NamedTuple):
         scale[columns] = spreads  # of a feature's several, the last stays
         scaling = scaling._replace(scale=scale)
 
-        z = _dense(scaling(x))
+        z = as_dense(scaling(x))
         early = Scaling(np.zeros(len(rows)), spreads, scaling.limit[columns])
         z[rows, columns] = early(deviations[None])[0]
         return z, scaling, self._replace(sizes=sizes, ages=ages[-1].copy())
@@ -66,11 +66,7 @@ class LateFeatures(NamedTuple):
 def _spread(
     sizes: Float[np.ndarray, "cases deviations"], rows: Int[np.ndarray, " cases"]
 ) -> Float[np.ndarray, " cases"]:
-    """The root mean square over the rows, clipped by the median deviation as in `survey`."""
+    """The root mean square over the rows, clipped by the median deviation as in `fit_scaling`."""
     typical = np.nanmedian(sizes, axis=1)
     squares = np.nansum(np.minimum(sizes / typical[:, None], defaults.CLIP) ** 2, axis=1)
     return typical * np.maximum(np.sqrt(squares / rows), defaults.LEAST_SPREAD)
-
-
-def _dense(x: Matrix) -> np.ndarray:
-    return x.toarray() if sparse.issparse(x) else x

@@ -1,24 +1,36 @@
-"""Ratings of named items from votes, match results or rankings."""
+"""Ratings of named items from votes, match results or rankings.
+
+`ratings.fit_board` does the statistics, on numbered items. This class keeps what it finds, and
+answers questions about it by name.
+"""
 
 import warnings
 from collections.abc import Hashable, Iterable, Sequence
 from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float
-from scipy.special import entr, expit, stdtr, stdtrit
+from jaxtyping import Bool, Float, Int
+from scipy.special import expit, stdtr, stdtrit
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from pacpair import _migrations
 from pacpair._apps import ratings
+from pacpair._apps.selection import Setting, read_settings
 from pacpair._core.checks import require, require_count
 from pacpair._core.labels import ArrayLike
-from pacpair.estimators import _named_votes as given
-from pacpair.estimators import _ratings
-from pacpair.estimators._comparisons import Comparing, errors, read_outcomes
+from pacpair.estimators import _named_votes as named
+from pacpair.estimators._arguments import (
+    Data,
+    Ids,
+    Seed,
+    generator,
+    read_outcomes,
+    read_sample_weight,
+)
+from pacpair.estimators._comparisons import Comparing, errors
 from pacpair.estimators._fingerprints import (
     Fingerprints,
     checksum,
@@ -26,7 +38,6 @@ from pacpair.estimators._fingerprints import (
     refuse_training_set,
 )
 from pacpair.estimators._named_votes import Names, index
-from pacpair.estimators._ratings import Setting
 from pacpair.estimators._scaling import Codes, Rows
 from pacpair.theory import Certificate, certify_comparisons
 
@@ -84,7 +95,7 @@ class Leaderboard(Comparing, BaseEstimator):
         penalty: Setting = "auto",
         calibrate: bool = True,
         confidence: float = 0.95,
-        random_state: Any = None,
+        random_state: Seed = None,
         half_life: float | str = "auto",
         repair: bool = False,
     ) -> None:
@@ -98,14 +109,14 @@ class Leaderboard(Comparing, BaseEstimator):
 
     def fit(
         self,
-        X: Any,
+        X: Data,
         y: ArrayLike,
-        voter: Any = None,
+        voter: Ids | None = None,
         *,
         sample_weight: ArrayLike | None = None,
-        cluster: Any = None,
-        time: Any = None,
-        covariates: Any = None,
+        cluster: Ids | None = None,
+        time: Ids | None = None,
+        covariates: Data | None = None,
     ) -> Self:
         """Fit to outcomes: 1 if the first wins, 0 (or -1) if not, 0.5 for a tie, or a chance.
 
@@ -119,12 +130,12 @@ class Leaderboard(Comparing, BaseEstimator):
             covariates: columns of numbers that favour the first item, such as a difference in
                 length. Each gets an effect, and the ratings hold at 0 of them all.
         """
-        first, second, names, advantages = given.read_matchups(X)
+        first, second, names, advantages = named.read_matchups(X)
         count = len(first)
         if (is_same := first == second).any():
             require(~is_same, "a vote compares an item with itself", names[first])
-        targets, counts = read_outcomes(y, count), given.read_counts(sample_weight, count)
-        values, labels = given.read_covariates(covariates, count)
+        targets, counts = read_outcomes(y, count), read_sample_weight(sample_weight, count)
+        values, labels = named.read_covariates(covariates, count)
         has_advantage = advantages is not None and bool(advantages.any())
         if advantages is not None and has_advantage:
             values = np.column_stack([advantages, values])
@@ -132,21 +143,21 @@ class Leaderboard(Comparing, BaseEstimator):
         self._fit(
             votes,
             names,
-            ["advantage", *labels] if has_advantage else labels,
-            voters=None if voter is None else given.read_ids("voter", voter, count),
-            clusters=None if cluster is None else given.read_ids("cluster", cluster, count)[0],
-            times=None if time is None else given.read_times(time, count),
+            labels,
+            voters=None if voter is None else named.read_ids("voter", voter, count),
+            clusters=None if cluster is None else named.read_ids("cluster", cluster, count)[0],
+            times=None if time is None else named.read_times(time, count),
             has_advantage=None if advantages is None else has_advantage,
         )
         self._remember_coding(y)
-        self._columns = given.column_names(X)
+        self._columns = named.column_names(X)
         self._seen_checksum = self._checksum_of(
             first, second, _or_zeros(advantages, count), targets
         )
         return self
 
     def fit_rankings(
-        self, X: Any, *, sample_weight: ArrayLike | None = None, time: Any = None
+        self, X: Data, *, sample_weight: ArrayLike | None = None, time: Ids | None = None
     ) -> Self:
         """Fit to races or ballots, through every pair that each implies.
 
@@ -165,23 +176,23 @@ class Leaderboard(Comparing, BaseEstimator):
         >>> Leaderboard().fit_rankings(rows).ratings_.votes.to_dict()
         {'ann': 2, 'bob': 1, 'cy': 2}
         """
-        table = given.as_frame(X)
+        table = named.as_frame(X)
         if len(table) == 0 or table.shape[1] != 3:
             raise ValueError(
                 f"X must have rows of a ranking, a name and a place; got shape {table.shape}"
             )
-        ids = given.read_ids("ranking", table.iloc[:, 0], len(table))[0]
-        (items,), names = given.numbered("names", table.iloc[:, 1])
+        ids = named.read_ids("ranking", table.iloc[:, 0], len(table))[0]
+        (items,), names = named.numbered("names", table.iloc[:, 1])
         is_first = ~pd.DataFrame({"ranking": ids, "item": items}).duplicated()
         require(is_first, "a ranking holds an item twice", names[items])
-        a, b, targets = ratings.implied_pairs(ids, items, given.read_places(table.iloc[:, 2]))
-        counts = given.read_counts(sample_weight, len(table))
+        a, b, targets = ratings.implied_pairs(ids, items, named.read_places(table.iloc[:, 2]))
+        counts = read_sample_weight(sample_weight, len(table))
         require(counts[a] == counts[b], "the rows of one ranking must have the same weight")
         require(counts[a].any(), "every ranking of two or more items has weight zero")
         votes = ratings.Votes(
             items[a], items[b], np.zeros((len(a), 0)), targets, counts[a], len(names)
         )
-        times = None if time is None else given.read_times(time, len(table))
+        times = None if time is None else named.read_times(time, len(table))
         if times is not None:
             times = times._replace(values=np.maximum(times.values[a], times.values[b]))
         self._fit(votes, names, [], clusters=ids[a], times=times, are_rankings=True)
@@ -203,134 +214,66 @@ class Leaderboard(Comparing, BaseEstimator):
         self,
         votes: ratings.Votes,
         names: Names,
-        effects: Sequence[Hashable],
+        covariates: Sequence[Hashable],
         *,
         voters: tuple[Codes, Names] | None = None,
         clusters: Codes | None = None,
-        times: given.Times | None = None,
+        times: named.Times | None = None,
         has_advantage: bool | None = False,
         are_rankings: bool = False,
     ) -> None:
         """With None for `has_advantage`, the votes decide whether being first is one."""
-        candidates = _ratings.candidates(self.nu, self.penalty)
-        self._check_settings(has_voters=voters is not None, has_times=times is not None)
-        # A ridge then treats every covariate alike, whatever its unit.
-        units = np.sqrt([np.average(z**2, weights=votes.counts) or 1 for z in votes.covariates.T])
-        votes = votes._replace(covariates=votes.covariates / units)
+        settings = self._settings(has_voters=voters is not None, has_times=times is not None)
         codes, self._voters = voters or (None, names[:0])
-        judging = shares = None
-        if codes is not None:
-            judging = ratings.judge_weights(votes, codes)
-            shares = None if judging is None else judging[codes]
-
-        refit = ratings.Refitter(votes, candidates[0][1], shares)
-        if refit.penalty is None:
-            refit.penalty = ratings.choose_penalty(refit.merged(1.0))
-            candidates = [(nu, refit.penalty) for nu, _ in candidates]
-        doubt = None
-        if has_advantage is None:
-            has_advantage, doubt = ratings.weigh_position(refit)
-            if has_advantage:
-                first = np.ones((len(votes.counts), 1))
-                votes = votes._replace(covariates=np.hstack([first, votes.covariates]))
-                effects, units = ["advantage", *effects], np.append(1, units)
-                refit = ratings.Refitter(votes, refit.penalty, shares)
-
-        trust, tastes = 1.0, None
-        self._voter_weights, self._blocs, self._ballots = np.zeros(0), [], None
-        if codes is not None:
-            trust, tastes = self._weigh_voters(refit, codes, judging, names)
-            if judging is not None and tastes is not None:
-                shares = (judging * tastes)[codes]
-                refit = ratings.Refitter(votes, refit.penalty, shares)
-        weights, ages, self.half_life_ = trust, None, np.inf
-        if times is not None:
-            self.half_life_ = (
-                ratings.choose_half_life(refit, trust, times.values)
-                if isinstance(self.half_life, str)
-                else float(self.half_life)
-            )
-            ages = times.values[votes.counts > 0].max() - times.values
-            weights = trust * ratings.decay(ages, self.half_life_)
-
-        merged = refit.merged(weights)
-        (nu, penalty), self.validation_ = _ratings.validate(
-            merged, refit.unit, candidates, self.random_state
+        board = ratings.fit_board(
+            votes,
+            settings,
+            has_advantage=has_advantage,
+            voters=codes,
+            clusters=clusters,
+            times=None if times is None else times.values,
+            are_rankings=are_rankings,
         )
-        refit.penalty = penalty
-        fit = plain = refit(weights)
-        if nu < np.inf:
-            fit = ratings.fit(
-                merged, penalty=penalty, nu=nu, calibrate=self.calibrate, unit=refit.unit
-            )
-        self._timeline = None
-        if times is not None:
-            past = ratings.timeline(refit, trust, times.values, self.half_life_, fit)
-            self._timeline = (*past, times.are_dates)
-        balanced = refit.votes
-        del refit  # its memory is needed
-        weights = weights if shares is None else weights * shares
-        dependent = _ratings.dependent(
-            votes, weights, clusters, codes, tastes, are_rankings=are_rankings
-        )
-        spread = ratings.uncertainty(plain, dependent).displaced(fit.w - plain.w)
-        if doubt is not None:
-            spread = spread.displaced(doubt)
-        if ages is not None:
-            trusted = balanced._replace(counts=balanced.counts * trust)
-            spread = ratings.allow_for_drift(spread, trusted, plain.w, ages, self.half_life_)
-        groupings = dependent.groupings if dependent and not are_rankings else []
-        self._cycles, self._is_replicated = ratings.find_cycles(plain, balanced, groupings), True
-        _ratings.warn_of_fit(fit, names, effects)
-        _ratings.warn_of_cycles(self._cycles, names)
+        effects = ["advantage", *covariates] if board.has_advantage else list(covariates)
+        if board.electorate is not None:
+            named.warn_of_voters(board.electorate, self._voters, repair=self.repair)
+            named.warn_of_blocs(board.electorate.blocs, names, self._voters)
+        if clusters is not None and not are_rankings:
+            named.warn_of_clusters(clusters, votes.counts)
+        named.warn_of_fit(board.fit, names, effects)
+        named.warn_of_cycles(board.cycles, names)
 
-        # Arrays, not tables, so that a pickle does not depend on pandas' version.
-        size, coefficients = len(names), fit.w[len(names) :] / units
-        self.nu_, self.penalty_, self.history_ = nu, penalty or 0.0, fit.history
-        self._names, self._groups = names, fit.graph.groups
+        self._names, self._votes = names, votes.per_item(votes.counts)
+        self._timeline = (*board.timeline, times.are_dates) if board.timeline and times else None
+        self._keep(board, effects)
+        self._keep_voters(board, codes)
+
+    def _keep(self, board: ratings.Board, effects: list[Hashable]) -> None:
+        """As plain arrays, so that a pickle depends on no version of pandas or of `ratings`."""
+        size, fit, spread = len(self._names), board.fit, board.spread
         self._strengths, self._standard_errors = fit.w[:size], spread.errors[:size]
         self._covariance, self._freedom = spread.covariance, spread.freedom
-        self._dispersion = spread.dispersion
-        self._effects = (list(effects), coefficients, spread.errors[size:] / units)
-        self.advantage_ = float(coefficients[0]) if has_advantage else 0.0
-        others = slice(1 if has_advantage else 0, None)
-        self._covariates, self._coefficients = list(effects[others]), coefficients[others]
-        self._ties = ratings.fit_ties(merged, merged.margins(fit.w))
-        self._votes = votes.per_item(votes.counts)
-        margins = votes.margins(fit.w)
-        self._voter_dissent = np.zeros(0)
-        if codes is not None:
-            self._voter_dissent = ratings.voter_dissent(votes, codes, margins)
-        self.suspicion_ = _excess_losses(margins, votes.targets)
-        if ages is not None:  # today's ratings say little of an old vote
-            self.suspicion_ *= ratings.decay(ages, self.half_life_)
+        self._dispersion, self._ties = spread.dispersion, board.ties
+        self._groups, self._cycles, self._is_replicated = fit.graph.groups, board.cycles, True
+        self._effects = (effects, board.effects, board.effect_errors)
+        others = slice(1 if board.has_advantage else 0, None)
+        self._covariates, self._coefficients = effects[others], board.effects[others]
+        self.advantage_ = float(board.effects[0]) if board.has_advantage else 0.0
+        self.nu_, self.penalty_, self.half_life_ = board.nu, board.penalty or 0.0, board.half_life
+        self.validation_, self.history_ = board.validation, fit.history
+        self.suspicion_ = board.suspicion
 
-    def _weigh_voters(
-        self, refit: ratings.Refitter, codes: Codes, judging: Rows | None, names: Names
-    ) -> tuple[Rows, Rows | None]:
-        """Each vote's weight after any repair, and each voter's for their tastes, if they differ.
+    def _keep_voters(self, board: ratings.Board, codes: Codes | None) -> None:
+        self._voter_dissent, self._voter_weights = board.dissent, np.zeros(0)
+        self._blocs, self._ballots = [], None
+        if (found := board.electorate) is not None and codes is not None:
+            self._voter_weights = found.weights
+            self._blocs = [bloc._asdict() for bloc in found.blocs]
+            if not self.repair:  # `blocs_` then seeks them when it is read
+                self._ballots = (found.balanced._asdict(), codes, found.penalty)
 
-        `refit` already counts a judge as one voter, so that it cannot accuse the crowd. Without
-        `judging`, tastes were already found not to differ.
-        """
-        may_differ, tastes = judging is not None, None
-        judging = np.ones(len(self._voters)) if judging is None else judging
-        care, is_reversing = ratings.voter_trust(refit, codes)
-        _ratings.warn_of_voters(self._voters, judging, care, is_reversing, repair=self.repair)
-        if self.repair:
-            blocs, trust = ratings.find_blocs(refit, codes, care[codes])
-            self._blocs = [bloc._asdict() for bloc in blocs]
-            _ratings.warn_of_blocs(blocs, names, self._voters)
-        else:
-            care, trust = 1.0, np.ones(len(codes))
-            self._ballots = (refit.votes._asdict(), codes, refit.penalty)  # for `blocs_`
-        if may_differ:
-            trusted = refit.votes._replace(counts=refit.votes.counts * trust)
-            tastes = ratings.taste_weights(trusted, codes, trusted.margins(refit(trust).w))
-        self._voter_weights = judging * care * (1 if tastes is None else tastes)
-        return trust, tastes
-
-    def _check_settings(self, *, has_voters: bool, has_times: bool) -> None:
+    def _settings(self, *, has_voters: bool, has_times: bool) -> ratings.BoardSettings:
+        nus, penalties = read_settings(self.nu, self.penalty)
         require(0 < self.confidence < 1, "confidence must lie in (0, 1)", self.confidence)
         is_auto = isinstance(self.half_life, str) and self.half_life == "auto"
         if not (is_auto or (isinstance(self.half_life, Real) and float(self.half_life) > 0)):
@@ -339,6 +282,8 @@ class Leaderboard(Comparing, BaseEstimator):
             )
         require(has_times or is_auto or self.half_life == np.inf, "half_life needs time")
         require(has_voters or not self.repair, "repair needs voter")
+        half_life, rng = None if is_auto else float(self.half_life), generator(self.random_state)
+        return ratings.BoardSettings(nus, penalties, half_life, self.calibrate, self.repair, rng)
 
     @property
     def ratings_(self) -> pd.DataFrame:
@@ -409,8 +354,9 @@ class Leaderboard(Comparing, BaseEstimator):
 
         A rating is NaN while its item was outside the largest group. Without `time` it is empty.
         """
-        moments, table, are_dates = self._timeline or ([], np.zeros((0, len(self._names))), False)
-        times = given.as_dates(moments) if are_dates else pd.Index(moments, float)
+        empty = np.zeros(0), np.zeros((0, len(self._names))), False
+        moments, table, are_dates = self._timeline or empty
+        times = named.as_dates(moments) if are_dates else pd.Index(moments, float)
         frame = pd.DataFrame(table, times.rename("time"), index(self._names, "name"))
         return frame.iloc[:, np.argsort(ratings.ranks(self._strengths), kind="stable")]
 
@@ -441,7 +387,7 @@ class Leaderboard(Comparing, BaseEstimator):
             places = self._places(names := np.fromiter(names, object))
             if np.any(places < 0):
                 raise ValueError(
-                    f"these names were not in training: {given.some(names[places < 0])}"
+                    f"these names were not in training: {named.some(names[places < 0])}"
                 )
             places = np.unique(places)
         strengths, groups = self._strengths[places], self._groups[places]
@@ -461,7 +407,7 @@ class Leaderboard(Comparing, BaseEstimator):
         table = pd.DataFrame(columns, index(self._names[places], "name"))
         return table.sort_values("rank", kind="stable")
 
-    def chance_ahead(self, X: Any) -> Rows:
+    def chance_ahead(self, X: Data) -> Rows:
         """For each row of two names, the chance that the first's true rating is the higher.
 
         It is NaN if either is unknown, if no chain of votes links them, or within one of `cycles_`.
@@ -502,7 +448,7 @@ class Leaderboard(Comparing, BaseEstimator):
         places = self._places(np.fromiter(names, object))
         return np.append(self._strengths, 0)[places]
 
-    def decision_function(self, X: Any, *, covariates: Any = None) -> Rows:
+    def decision_function(self, X: Data, *, covariates: Data | None = None) -> Rows:
         """The log-odds that the first item wins.
 
         Without a third column or `covariates`, those favour neither item. The ratings of groups
@@ -510,25 +456,27 @@ class Leaderboard(Comparing, BaseEstimator):
         """
         a, b, advantages = self._read(X)
         sides = self._columns[:2]
-        if sides != sides[::-1] and given.column_names(X)[:2] == sides[::-1]:
+        if sides != sides[::-1] and named.column_names(X)[:2] == sides[::-1]:
             warnings.warn(
                 f"columns are read by position, and fit had the reverse order, {sides}",
                 stacklevel=2,
             )
         strengths = np.append(self._strengths, 0)
-        values = given.read_covariates(covariates, len(a), self._covariates)[0]
+        values = named.read_covariates(covariates, len(a), self._covariates)[0]
         lead = 0 if advantages is None else self.advantage_ * advantages
         gaps = np.where(self._are_apart(a, b), 0, strengths[a] - strengths[b])
         return gaps + lead + values @ self._coefficients
 
-    def predict_proba(self, X: Any, *, covariates: Any = None) -> Float[np.ndarray, "rows 2"]:
+    def predict_proba(
+        self, X: Data, *, covariates: Data | None = None
+    ) -> Float[np.ndarray, "rows 2"]:
         """The second item's expected score (column 0) and the first's, with a tie as half a win.
 
         Both are NaN for items of groups that never met.
         """
         return expit(np.outer(self._known_margins(X, covariates), [-1, 1]))
 
-    def predict_outcomes(self, X: Any, *, covariates: Any = None) -> pd.DataFrame:
+    def predict_outcomes(self, X: Data, *, covariates: Data | None = None) -> pd.DataFrame:
         """The first item's chances of a `win`, a `tie` and a `loss`, by Rao and Kupper's model."""
         margins = self._known_margins(X, covariates)
         if self._ties is None:
@@ -538,7 +486,7 @@ class Leaderboard(Comparing, BaseEstimator):
         return pd.DataFrame(chances, rows, index(["win", "tie", "loss"]))
 
     def certify(
-        self, X: Any, y: ArrayLike, delta: float = 0.05, *, voter: Any = None
+        self, X: Data, y: ArrayLike, delta: float = 0.05, *, voter: Ids | None = None
     ) -> Certificate:
         """Bound the error on a new decided vote among these items, from held-out votes.
 
@@ -550,10 +498,10 @@ class Leaderboard(Comparing, BaseEstimator):
         refuse_training_set(self._seen_checksum, found)
         is_decided, groups = targets != 0.5, None
         if voter is not None:
-            voters, names = given.read_ids("voter", voter, len(margins))
+            voters, names = named.read_ids("voter", voter, len(margins))
             if len(known := names[index(names).isin(index(self._voters))]):
                 raise ValueError(
-                    f"certify needs held-out voters, but {given.some(known)} voted in training"
+                    f"certify needs held-out voters, but {named.some(known)} voted in training"
                 )
             groups = voters[is_decided]
         wrong = errors(margins, targets)[is_decided]
@@ -562,10 +510,11 @@ class Leaderboard(Comparing, BaseEstimator):
     @staticmethod
     def _checksum_of(first: Codes, second: Codes, advantages: Rows, targets: Rows) -> Fingerprints:
         """One number for a set of votes, by which `certify` knows the training set."""
-        votes = np.stack([first, second, advantages, targets], axis=1, dtype=np.float32)
-        return checksum(fingerprints(votes))
+        return checksum(fingerprints(np.array([first, second, advantages, targets], np.float32).T))
 
-    def _intervals(self, title: str, values: Rows, spreads: Rows, freedom: float) -> dict[str, Any]:
+    def _intervals(
+        self, title: str, values: Rows, spreads: Rows, freedom: float
+    ) -> dict[str, Rows]:
         reach = np.multiply(stdtrit(freedom, (1 + self.confidence) / 2), spreads)
         return {title: values, "lower": values - reach, "upper": values + reach}
 
@@ -574,7 +523,7 @@ class Leaderboard(Comparing, BaseEstimator):
         tests = max((items - 1) * (items / 2 if simultaneous else 1), 1)
         return float(stdtrit(self._freedom[0], 1 - (1 - self.confidence) / (2 * tests)))
 
-    def _known_margins(self, X: Any, covariates: Any) -> Rows:
+    def _known_margins(self, X: Data, covariates: Data | None) -> Rows:
         margins = self.decision_function(X, covariates=covariates)
         return np.where(self._are_apart(*self._read(X)[:2]), np.nan, margins)
 
@@ -583,16 +532,18 @@ class Leaderboard(Comparing, BaseEstimator):
         has_votes = np.append(self._votes > 0, False)
         return has_votes[a] & has_votes[b] & (self._groups[a] != self._groups[b])
 
-    def _is_ordered(self, a: Any, b: Any) -> Bool[np.ndarray, "..."]:
+    def _is_ordered(
+        self, a: Int[np.ndarray, "..."], b: Int[np.ndarray, "..."]
+    ) -> Bool[np.ndarray, "..."]:
         """Whether the ratings can say which of two places is the better item."""
         is_ordered = (self._groups[:, None] == self._groups) & self._is_replicated
         for cycle in self._cycles:
             is_ordered[np.ix_(cycle, cycle)] = False
         return is_ordered[a, b] & (a >= 0) & (b >= 0)
 
-    def _read(self, X: Any) -> tuple[Codes, Codes, Rows | None]:
+    def _read(self, X: Data) -> tuple[Codes, Codes, Rows | None]:
         """The places of each row's two names, and the first one's advantage if any."""
-        first, second, names, advantages = given.read_matchups(X)
+        first, second, names, advantages = named.read_matchups(X)
         places = self._places(names)
         return places[first], places[second], advantages
 
@@ -608,13 +559,6 @@ class Leaderboard(Comparing, BaseEstimator):
                 f"{ratings.LARGEST_COVARIANCE:,} items, and not by boards fitted with pacpair 0.1.0"
             )
         return self._covariance
-
-
-def _excess_losses(margins: Rows, targets: Rows) -> Rows:
-    losses = -ratings.log_likelihoods(margins, targets)
-    soft = np.flatnonzero((targets > 0) & (targets < 1))  # the others have no entropy
-    losses[soft] -= entr(targets[soft]) + entr(1 - targets[soft])
-    return np.maximum(losses, 0, out=losses)
 
 
 def _or_zeros(advantages: Rows | None, count: int) -> Rows:

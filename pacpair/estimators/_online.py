@@ -1,23 +1,23 @@
-"""Ranking from a stream, in one pass and fixed memory."""
+"""RankingTask from a stream, in one pass and fixed memory."""
 
-from typing import Any, NamedTuple, Self, cast
+from typing import NamedTuple, Self, cast
 
 import jax
 import numpy as np
-from jaxtyping import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, gen_batches
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from pacpair import _migrations
 from pacpair._apps.selection import defaults
-from pacpair.estimators._arguments import FEATURES, generator
+from pacpair._core.labels import ArrayLike
+from pacpair.estimators._arguments import Data, Seed, generator, read_features, read_labelled
 from pacpair.estimators._feature_map import FeatureMap
 from pacpair.estimators._late_features import LateFeatures
-from pacpair.estimators._ranking import ONE_CLASS, share_in_order
-from pacpair.estimators._scaling import Matrix, Rows, Scaling, survey
-from pacpair.estimators._scan import new_key
+from pacpair.estimators._network import new_key
+from pacpair.estimators._ranker import ONE_CLASS, share_in_order
+from pacpair.estimators._scaling import Matrix, Rows, Scaling, fit_scaling
 from pacpair.models import Linear
 from pacpair.online import InverseSqrt, Learner, RSx, State
 from pacpair.theory import StreamBound, Tally, misrankings
@@ -25,7 +25,7 @@ from pacpair.theory import StreamBound, Tally, misrankings
 _BLOCK_VALUES = 2**22
 
 
-class _Fit(NamedTuple):
+class _Progress(NamedTuple):
     """A learner's state, with the scaling of the features that it was trained on."""
 
     state: State
@@ -37,14 +37,14 @@ class _Fit(NamedTuple):
         weights = np.asarray(cast(Linear, self.state.average).weights, float)
         return FeatureMap(self.scaling, [weights[:, None]], [])
 
-    def fed(self, learner: Learner, x: Matrix, labels: Any) -> "_Fit":
+    def fed(self, learner: Learner, x: Matrix, labels: Rows) -> "_Progress":
         """The fit after these rows. They are made dense a block at a time, to bound the memory."""
         state, scaling, late = self
         for rows in gen_batches(len(labels), max(_BLOCK_VALUES // x.shape[1], 1)):
             z, scaling, late = late.scaled(scaling, x[rows])
             state = learner.feed(state, z, labels[rows])
         state.raise_if_failed()
-        return _Fit(state, scaling, late)
+        return _Progress(state, scaling, late)
 
 
 class OnlineRanker(BaseEstimator):
@@ -76,7 +76,7 @@ class OnlineRanker(BaseEstimator):
         step_size: float = 0.3,
         nu: float = np.inf,
         penalty: float = 0.0,
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
         self.buffer_size = buffer_size
         self.step_size = step_size
@@ -89,20 +89,20 @@ class OnlineRanker(BaseEstimator):
         tags.input_tags.sparse = tags.target_tags.required = True
         return tags
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Data, y: ArrayLike) -> Self:
         """Start afresh, and pass over the rows in order. Shuffle a file that is sorted by label."""
-        x, labels = validate_data(self, X, y, y_numeric=True, ensure_min_samples=2, **FEATURES)
+        x, labels = read_labelled(self, X, y, y_numeric=True, ensure_min_samples=2)
         if np.all(labels == labels[0]):
             raise ValueError(ONE_CLASS)
         return self._learn(x, labels, is_first=True)
 
-    def partial_fit(self, X: Any, y: Any) -> Self:
+    def partial_fit(self, X: Data, y: ArrayLike) -> Self:
         """Learn from the next rows of the stream. They may be few, or all of one label."""
         is_first = not self.__sklearn_is_fitted__()
-        x, labels = validate_data(self, X, y, y_numeric=True, reset=is_first, **FEATURES)
+        x, labels = read_labelled(self, X, y, y_numeric=True, reset=is_first)
         return self._learn(x, labels, is_first=is_first)
 
-    def _learn(self, x: Matrix, labels: Any, *, is_first: bool) -> Self:
+    def _learn(self, x: Matrix, labels: Rows, *, is_first: bool) -> Self:
         learner = Learner(
             buffer=RSx(self.buffer_size),
             step_size=InverseSqrt(self.step_size),
@@ -116,14 +116,14 @@ class OnlineRanker(BaseEstimator):
                 rows = [sparse.csr_array(self._opening[0]), sparse.csr_array(x)]
                 x, labels = sparse.vstack(rows, format="csr"), np.append(self._opening[1], labels)
             opening = x[: defaults.OPENING].copy(), labels[: defaults.OPENING].copy()
-            scaling = survey(opening[0], robust=True)
+            scaling = fit_scaling(opening[0], robust=True)
             key = new_key(generator(self.random_state))
             state = learner.init(key, Linear(x.shape[1]), np.zeros(x.shape[1]))
-            fit = _Fit(state, scaling, LateFeatures.of(opening[0])).fed(learner, *opening)
+            fit = _Progress(state, scaling, LateFeatures.of(opening[0])).fed(learner, *opening)
             x, labels = x[defaults.OPENING :], labels[defaults.OPENING :]
             tally, tested = Tally.empty(), fit.scorer
         else:
-            opening, fit = self._opening, _Fit(self._state, self._scaling, self._late)
+            opening, fit = self._opening, _Progress(self._state, self._scaling, self._late)
             tally, tested = self._tally, self._tested
         # Each stage tests one copy of the model, taken before it has seen any of the stage's rows.
         for rows, opens_stage in tally.stages(len(labels)):
@@ -153,26 +153,26 @@ class OnlineRanker(BaseEstimator):
 
     @property
     def _map(self) -> FeatureMap:
-        return _Fit(self._state, self._scaling, self._late).scorer
+        return _Progress(self._state, self._scaling, self._late).scorer
 
     @property
     def coef_(self) -> Rows:
         """The weight per unit of each raw feature."""
         return self._map.weights[0][:, 0] / self._scaling.scale
 
-    def decision_function(self, X: Any) -> Rows:
+    def decision_function(self, X: Data) -> Rows:
         """One score per row; higher ranks first."""
         check_is_fitted(self)
-        return self._map(validate_data(self, X, reset=False, **FEATURES))[:, 0]
+        return self._map(read_features(self, X))[:, 0]
 
     # Scorers such as "roc_auc" call `decision_function`, but scikit-learn 1.6 lets them do so on an
     # estimator that is not a classifier only if the method's name is "predict".
     decision_function.__name__ = "predict"
 
-    def predict(self, X: Any) -> Rows:
+    def predict(self, X: Data) -> Rows:
         """The scores of `decision_function`, not ranks or classes."""
         return self.decision_function(X)
 
-    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    def score(self, X: Data, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The share of comparable pairs in order, which for two labels is the AUC."""
         return share_in_order(self.decision_function(X), y, sample_weight)

@@ -1,32 +1,55 @@
-"""Learning from choices between two items with features."""
+"""Learning from choices between two items with features.
 
-from collections.abc import Sequence
+After the estimator come its two questions of inference: whether the first option has an advantage,
+and the standard errors of the weights.
+"""
+
+import re
+from collections.abc import Hashable, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from jaxtyping import UInt64
-from scipy import sparse
+from jaxtyping import Float, UInt64
+from scipy import linalg, sparse, special
 from scipy.sparse.csgraph import connected_components
+from scipy.special import expit
 from sklearn.utils import Tags
-from sklearn.utils.validation import validate_data
 
 from pacpair import _migrations
+from pacpair._apps.ratings import cross_entropy, excess_loss, logistic_fit, solve
 from pacpair._apps.selection import Setting, defaults, select
 from pacpair._core.labels import ArrayLike, read_codes
-from pacpair.estimators._arguments import FEATURES, read_sample_weight
-from pacpair.estimators._calibration import cross_entropy, excess_loss, logistic_fit, softened
-from pacpair.estimators._comparisons import Comparing, errors, read_outcomes
-from pacpair.estimators._constant import are_labelled, constant_setting, shows_advantage
+from pacpair.estimators._arguments import (
+    Data,
+    Ids,
+    Seed,
+    read_features,
+    read_outcomes,
+    read_sample_weight,
+)
+from pacpair.estimators._comparisons import Comparing, errors
 from pacpair.estimators._features import FeatureScorer
 from pacpair.estimators._fingerprints import fingerprints, refuse_training_rows, share_a_catalogue
-from pacpair.estimators._scaling import Codes, Matrix, Rows
-from pacpair.estimators._standard_errors import MOST_FEATURES, clustered_errors
-from pacpair.estimators._tasks import Choosing, best_scale
-from pacpair.estimators._validation import Validation
+from pacpair.estimators._linear import design_of
+from pacpair.estimators._scaling import Codes, Columns, Matrix, Rows, as_dense, fit_scaling
+from pacpair.estimators._tasks import ChoiceTask, PerPair, Validation, best_scale, softened
 from pacpair.theory import Certificate, certify_comparisons, certify_pair_list
 
 Items = UInt64[np.ndarray, "comparisons 2"]  # fingerprints
+
+# Names that say where an option stands, or how it fared, and not what it is.
+_PLACES = re.compile(r"(.*[\W_])?([a-z]|first|second|left|right|one|two)|.*\d", re.IGNORECASE)
+_OUTCOMES = re.compile(
+    r"(.*[\W_])?(chosen|rejected|winner|loser|preferred|other|better|worse|win|lose|pos|neg"
+    r"|positive|negative)",
+    re.IGNORECASE,
+)
+_EVIDENCE = 2.0  # nats, which is two standard errors
+# Shares of the decided choices that one place wins. From the first, some or all of the options may
+# have been put in order by their outcome, and from the second they surely were.
+_LOPSIDED, _ORDERED = 0.7, 0.97
+_MOST_FEATURES = 1024  # with standard errors, whose covariance is a dense matrix
 
 
 class PreferenceModel(Comparing, FeatureScorer):
@@ -67,7 +90,7 @@ class PreferenceModel(Comparing, FeatureScorer):
         robust: bool = True,
         epochs: int = 32,
         calibrate: bool = True,
-        random_state: Any = None,
+        random_state: Seed = None,
         constant: bool | str = "auto",
     ) -> None:
         super().__init__(
@@ -88,7 +111,12 @@ class PreferenceModel(Comparing, FeatureScorer):
         return tags
 
     def fit(
-        self, X: Any, y: ArrayLike, groups: Any = None, *, sample_weight: ArrayLike | None = None
+        self,
+        X: Data,
+        y: ArrayLike,
+        groups: Ids | None = None,
+        *,
+        sample_weight: ArrayLike | None = None,
     ) -> Self:
         """Fit to outcomes: 1 if the first wins, 0 (or -1) if not, 0.5 for a tie, or a chance.
 
@@ -97,7 +125,7 @@ class PreferenceModel(Comparing, FeatureScorer):
                 and the standard errors allow for what they share.
             sample_weight: one per comparison.
         """
-        x: Any = validate_data(self, _items(X), **FEATURES)
+        x = read_features(self, _items(X), reset=True)
         count = x.shape[0] // 2
         targets, weights = read_outcomes(y, count), read_sample_weight(sample_weight, count)
         items = fingerprints(x).reshape(count, 2)
@@ -105,29 +133,29 @@ class PreferenceModel(Comparing, FeatureScorer):
         self._options, used = _options(X), weights > 0
         rows = x if used.all() else x[used.repeat(2)]
         choices = targets[used], units[used], weights[used]
-        task = Choosing(*choices, self._has_constant(rows, Choosing(*choices, constant=False)))
-        fit, problem = self._fit(rows, task)
+        task = ChoiceTask(*choices, self._has_constant(rows, ChoiceTask(*choices, constant=False)))
+        fit, inputs = self._fit(rows, task)
         self.constant_ = fit.constant
         margins = None
-        if problem.validation is not None:
-            margins = self._calibrated(problem.validation, fit.chosen.held_out)
+        if inputs.validation is not None:
+            margins = self._calibrated(inputs.validation, fit.chosen.held_out)
         self._remember_coding(y)
         fitted = self._margins(x)
         self._seen, self._out_of_fold = items, fitted.copy()
         if margins is not None:
-            self._out_of_fold[np.flatnonzero(used)[problem.sampled[::2] // 2]] = margins
+            self._out_of_fold[np.flatnonzero(used)[inputs.sampled[::2] // 2]] = margins
         # A network may have learned a wrong choice by heart.
         self.suspicion_ = excess_loss(self._out_of_fold if self.intercepts_ else fitted, targets)
         clusters = np.arange(len(task.targets)) if groups is None else task.units
         self.standard_errors_ = self._standard_errors(rows, task, clusters)
         return self
 
-    def _has_constant(self, x: Matrix, task: Choosing) -> bool:
+    def _has_constant(self, x: Matrix, task: ChoiceTask) -> bool:
         if self.constant not in (True, False, "auto"):
             raise ValueError(f"constant must be True, False or 'auto'; got {self.constant!r}")
         is_auto = self.constant == "auto"
         wanted = constant_setting(self._options, task.targets) if is_auto else self.constant
-        return shows_advantage(x, task) if wanted == "auto" else bool(wanted)
+        return _shows_advantage(x, task) if wanted == "auto" else bool(wanted)
 
     def _calibrated(self, validation: Validation, held_out: Rows) -> Rows:
         """Rescale the model if the held-out choices clearly ask for it; and give their margins."""
@@ -139,31 +167,30 @@ class PreferenceModel(Comparing, FeatureScorer):
             factor *= max(slopes.item(), 1e-3) if self.calibrate else 1.0
         merits = [-cross_entropy(m, held.targets) for m in (margins, factor * margins + shift)]
         merits[1] -= defaults.MATERIAL
-        if self.nu_ == np.inf and select(validation.evidence, merits) == 0:
+        if self.nu_ == np.inf and select(validation.cases, merits) == 0:
             factor, shift = 1.0, 0.0
         self.coefs_[-1], self.constant_ = factor * self.coefs_[-1], factor * self.constant_ + shift
         return factor * (held_out[::2] - held_out[1::2]) + shift
 
-    def _standard_errors(self, x: Matrix, task: Choosing, clusters: Codes) -> Rows:
-        if self.intercepts_ or x.shape[1] > MOST_FEATURES:
+    def _standard_errors(self, x: Matrix, task: ChoiceTask, clusters: Codes) -> Rows:
+        if self.intercepts_ or x.shape[1] > _MOST_FEATURES:
             return np.full(x.shape[1] + 1, np.nan)
         z = self._map.scaling(x, float)
-        differences = z[::2] - z[1::2]
-        differences = differences.toarray() if sparse.issparse(z) else differences
+        differences = as_dense(z[::2] - z[1::2])
         design = np.c_[differences, np.full(len(differences), task.indicator is not None)]
-        found = clustered_errors(design, self._margins(x), task.targets, task.weights, clusters)
+        found = _clustered_errors(design, self._margins(x), task.targets, task.weights, clusters)
         return found / np.append(self.scale_, 1)
 
-    def score_items(self, X: Any) -> Rows:
+    def score_items(self, X: Data) -> Rows:
         """The score f of single items, from X of shape (items, features)."""
         return self._outputs(X)[:, 0]
 
-    def decision_function(self, X: Any) -> Rows:
+    def decision_function(self, X: Data) -> Rows:
         """The log-odds that the first item wins: f(first) - f(second) + c."""
         return self._margins(self._read(_items(X)), _options(X))
 
     def certify(
-        self, X: Any, y: ArrayLike, delta: float = 0.05, *, groups: Any = None
+        self, X: Data, y: ArrayLike, delta: float = 0.05, *, groups: Ids | None = None
     ) -> Certificate:
         """Bound the error on a new decided comparison, from held-out ones.
 
@@ -185,21 +212,22 @@ class PreferenceModel(Comparing, FeatureScorer):
             groups = read_codes("groups", groups, len(items))[~is_tie]
         return certify_comparisons(wrong[~is_tie], groups=groups, fixed_items=is_known, delta=delta)
 
-    def _margins(self, x: Any, options: tuple[Any, ...] = ()) -> Rows:
+    def _margins(self, x: Matrix, options: tuple[Hashable, ...] = ()) -> Rows:
         scores, constant = self._map(x)[:, 0], self.constant_
-        if constant and options and are_labelled(self._options) and options != self._options:
+        if constant and options and _are_labelled(self._options) and options != self._options:
             if options[::-1] != self._options:
                 raise ValueError(f"the constant is for the options {self._options}; got {options}")
             constant = -constant
         return scores[::2] - scores[1::2] + constant
 
 
-def _options(X: Any) -> tuple[Any, ...]:
-    is_named = isinstance(X, pd.DataFrame) and X.columns.nlevels == 2
-    return tuple(X.columns.unique(0)) if is_named else ()
+def _options(X: Data) -> tuple[Hashable, ...]:
+    if isinstance(X, pd.DataFrame) and X.columns.nlevels == 2:
+        return tuple(X.columns.unique(0))
+    return ()
 
 
-def _items(X: Any) -> Any:
+def _items(X: Any) -> Matrix:
     """One row per item: the first and then the second of each comparison."""
     if isinstance(X, pd.DataFrame) and X.columns.nlevels == 2:
         options = [X[option] for option in X.columns.unique(0)]
@@ -224,3 +252,78 @@ def _units(items: Items) -> Codes:
     if np.bincount(units).max() > len(units) / defaults.FOLDS:
         units = items.sum(axis=1)
     return np.unique(units, return_inverse=True)[1]
+
+
+def constant_setting(options: Sequence[Hashable], targets: Rows) -> bool | str:
+    """True for options that are named for what they are, and "auto" for mere places.
+
+    It is False where the outcome put the options in order, since new ones have no such order.
+    """
+    first, second = np.sum(targets > 0.5), np.sum(targets < 0.5)
+    if _are_labelled(options):
+        return bool(first and second)
+    is_ordered = max(first, second) >= _ORDERED * (first + second)
+    return False if is_ordered or any(_OUTCOMES.fullmatch(str(o)) for o in options) else "auto"
+
+
+def _are_labelled(options: Sequence[Hashable]) -> bool:
+    return not all(_PLACES.fullmatch(str(o)) or _OUTCOMES.fullmatch(str(o)) for o in options)
+
+
+def _shows_advantage(x: Matrix, task: ChoiceTask) -> bool:
+    """Whether a constant explains the choices better than the features alone, by likelihood ratio.
+
+    If a feature always tells the places apart, it does not, and that feature keeps its weight.
+    """
+    is_kept, thinned = task.thinned(np.random.default_rng(0), defaults.MOST_VALIDATED)
+    pairs = thinned.listed(np.random.default_rng(0), np.ones(is_kept.sum(), bool))
+    x, weights = x[is_kept], pairs.weights / pairs.weights.mean()
+    z = fit_scaling(x, thinned.groups, robust=True)(x, float)
+    is_first = np.resize([1.0, 0.0], (z.shape[0], 1))
+    wider = sparse.hstack([z, is_first], "csr") if sparse.issparse(z) else np.hstack([z, is_first])
+
+    def fitted(z: Matrix) -> tuple[float, Columns]:
+        ridge, start = defaults.TEXTBOOK_RIDGE, np.zeros(z.shape[1])
+        found = solve(design_of(z, pairs), pairs.targets, weights, ridge, start, tolerance=1e-7)
+        loss = weights @ cross_entropy(found.margins, pairs.targets)
+        return loss + ridge * found.w @ found.w / 2, found.w
+
+    loss, w = fitted(wider)
+    if fitted(z)[0] - loss <= _EVIDENCE:
+        return False
+    margins = pairs.margins(z @ w[:-1])
+    of_first, of_second = margins[pairs.targets > 0.5], -margins[pairs.targets < 0.5]
+    fewer, more = sorted([len(of_first), len(of_second)])
+    if more < _LOPSIDED * (more + fewer) or not fewer:
+        return bool(fewer)
+    # With the winners first, the features say nothing about the few that were corrected later.
+    do_features_matter = special.chdtrc(len(w) - 1, 2 * max(fitted(is_first)[0] - loss, 0)) < 0.01
+    # With only some of them first, winners lead by as much in either place. Against a real
+    # advantage, the other place needs more.
+    noise = np.sqrt(sum(np.var(leads) / len(leads) for leads in (of_first, of_second)))
+    return bool(do_features_matter and abs(of_first.mean() - of_second.mean()) > 2.5 * noise)
+
+
+def _clustered_errors(
+    differences: Float[np.ndarray, "pairs features"],
+    margins: PerPair,
+    targets: PerPair,
+    weights: PerPair,
+    clusters: Codes,
+) -> Columns:
+    """The root of the diagonal of G/(G - 1)·H⁺·(Σ_g s_g·s_gᵀ)·H⁺, over G clusters.
+
+    H is the Hessian of the unpenalised loss and s_g a cluster's gradient. Where features repeat,
+    as a category's do, H⁺ gives the error of the shortest w, which is the one that a ridge picks.
+    It is NaN for a feature that never differs, and for all if the data cannot bound them.
+    """
+    chances, clusters = expit(margins), np.unique(clusters, return_inverse=True)[1]
+    count, features = clusters.max() + 1, differences.shape[1]
+    is_separated = np.all(margins * (2 * targets - 1) > 0) and np.isin(targets, (0, 1)).all()
+    if count < 2 or len(margins) <= features or is_separated:
+        return np.full(features, np.nan)
+    hessian = (differences.T * (weights * chances * (1 - chances))) @ differences
+    slopes = sparse.csr_array((weights * (chances - targets), (clusters, np.arange(len(margins)))))
+    influences = slopes @ differences @ linalg.pinvh(hessian, rtol=1e-12)
+    errors = np.sqrt(count / (count - 1) * (influences**2).sum(axis=0))
+    return np.where(np.diag(hessian) > 0, errors, np.nan)

@@ -1,25 +1,39 @@
-"""Ranking rows by a binary, graded or real label."""
+"""Ranking rows by a binary, graded or real label, and a scorer for searches over such rankers."""
 
 import warnings
-from typing import Any, ClassVar, Self
+from collections.abc import Callable
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
-from scipy.special import expit
+from scipy.special import expit, logit
+from sklearn import config_context
+from sklearn.base import BaseEstimator
+from sklearn.metrics import make_scorer
+from sklearn.pipeline import Pipeline
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import validate_data
 
 from pacpair import _migrations
-from pacpair._core.labels import ArrayLike, read_codes, read_grades, read_groups
-from pacpair.estimators._arguments import FEATURES, read_sample_weight
+from pacpair._apps.ratings import cross_entropy, excess_loss, logistic_fit
+from pacpair._core.labels import ALL_TIED, ArrayLike, read_codes, read_grades, read_groups
+from pacpair.estimators._arguments import (
+    Data,
+    Ids,
+    read_labelled,
+    read_sample_weight,
+)
 from pacpair.estimators._features import FeatureScorer
 from pacpair.estimators._fingerprints import fingerprints, refuse_training_rows
-from pacpair.estimators._ranking import ONE_CLASS, share_in_order
-from pacpair.estimators._scaling import Rows
-from pacpair.estimators._surprise import aligned, platt_line, surprise
-from pacpair.estimators._tasks import Ranking
+from pacpair.estimators._scaling import Codes, Rows
+from pacpair.estimators._tasks import Folds, RankingTask, softened
+from pacpair.metrics import misranking_rate, ndcg
 from pacpair.theory import Certificate, certify_ranking
+
+ONE_CLASS = (
+    f"{ALL_TIED} (one class). scikit-learn does not stratify a ranker's folds: in "
+    "cross-validation, pass cv=StratifiedKFold(shuffle=True)"
+)
 
 
 class PairwiseRanker(FeatureScorer):
@@ -55,11 +69,11 @@ class PairwiseRanker(FeatureScorer):
 
     def fit(
         self,
-        X: Any,
-        y: Any,
-        qid: Any = None,
+        X: Data,
+        y: ArrayLike,
+        qid: Ids | None = None,
         *,
-        clusters: Any = None,
+        clusters: Ids | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> Self:
         """Fit to rows in any order.
@@ -71,7 +85,7 @@ class PairwiseRanker(FeatureScorer):
             sample_weight: one per row. A pair weighs the product of its two, and a query the mean
                 of its rows.
         """
-        x, labels = validate_data(self, X, y, ensure_min_samples=2, **FEATURES)
+        x, labels = read_labelled(self, X, y, ensure_min_samples=2)
         names = getattr(self, "feature_names_in_", ())
         if queries := [name for name in names if name.strip().lower() in ("qid", "query_id")]:
             warnings.warn(
@@ -84,27 +98,29 @@ class PairwiseRanker(FeatureScorer):
         weights = read_sample_weight(sample_weight, count)
         used = np.flatnonzero(weights)
         units = None if clusters is None else read_codes("clusters", clusters, count)[used]
-        task = Ranking(grades[used], None if qid is None else groups[used], weights[used], units)
+        task = RankingTask(
+            grades[used], None if qid is None else groups[used], weights[used], units
+        )
         if not task.rivals(np.ones(len(task.grades))).any():
             raise ValueError(ONE_CLASS)
-        fit, problem = self._fit(x if weights.all() else x[used], task)
+        fit, inputs = self._fit(x if weights.all() else x[used], task)
         self._has_queries, self._has_clusters = qid is not None, clusters is not None
         self._seen = fingerprints(x)
 
         scores = self._map(x)[:, 0]
         held_out = scores.copy()
-        if problem.validation is not None:
-            rows = used[problem.sampled]
-            held_out[rows] = aligned(fit.chosen.held_out, problem.validation.folds, scores[rows])
+        if inputs.validation is not None:
+            rows = used[inputs.sampled]
+            held_out[rows] = _aligned(fit.chosen.held_out, inputs.validation.folds, scores[rows])
         self._out_of_fold = held_out
-        self.calibration_ = platt_line(held_out, grades, weights) if grades.max() == 1 else None
+        self.calibration_ = _platt_line(held_out, grades, weights) if grades.max() == 1 else None
         # A network may have learned a wrong label by heart.
-        self.suspicion_ = surprise(
+        self.suspicion_ = _surprise(
             held_out if self.intercepts_ else scores, grades, groups, weights
         )
         return self
 
-    def decision_function(self, X: Any) -> Rows:
+    def decision_function(self, X: Data) -> Rows:
         """One score per row; higher ranks first.
 
         A row's score does not depend on its query.
@@ -114,12 +130,12 @@ class PairwiseRanker(FeatureScorer):
     # scikit-learn 1.6 scores a non-classifier only by a method of this name.
     decision_function.__name__ = "predict"
 
-    def predict(self, X: Any) -> Rows:
+    def predict(self, X: Data) -> Rows:
         """The scores of `decision_function`, not ranks or classes."""
         return self.decision_function(X)
 
     @available_if(lambda self: not self.__sklearn_is_fitted__() or self.calibration_ is not None)
-    def predict_proba(self, X: Any) -> Float[np.ndarray, "rows 2"]:
+    def predict_proba(self, X: Data) -> Float[np.ndarray, "rows 2"]:
         """The chances of the lower and the higher label. Only a ranker of two labels has them.
 
         They are sigmoid(a·score + b), fitted to the scores of held-out folds (Platt scaling).
@@ -129,7 +145,12 @@ class PairwiseRanker(FeatureScorer):
         return expit(np.outer(slope * scores + intercept, [-1, 1]))
 
     def score(
-        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, *, qid: Any = None
+        self,
+        X: Data,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        qid: Ids | None = None,
     ) -> float:
         """The share of comparable pairs in order, which for two labels is the AUC."""
         scores = self.decision_function(X)
@@ -142,7 +163,13 @@ class PairwiseRanker(FeatureScorer):
         return share_in_order(scores, y, sample_weight, qid)
 
     def certify(
-        self, X: Any, y: ArrayLike, delta: float = 0.05, *, qid: Any = None, clusters: Any = None
+        self,
+        X: Data,
+        y: ArrayLike,
+        delta: float = 0.05,
+        *,
+        qid: Ids | None = None,
+        clusters: Ids | None = None,
     ) -> Certificate:
         """Bound the misranking rate on new data, from held-out rows, queries or clusters.
 
@@ -156,15 +183,21 @@ class PairwiseRanker(FeatureScorer):
             raise ValueError("the ranker was fitted with clusters, so certify needs them too")
         return certify_ranking(self._map(x)[:, 0], y, groups=qid, clusters=clusters, delta=delta)
 
-    def least_trusted(self, X: Any, y: ArrayLike, k: int = 10, *, qid: Any = None) -> pd.DataFrame:
+    def least_trusted(
+        self, X: Data, y: ArrayLike, k: int = 10, *, qid: Ids | None = None
+    ) -> pd.DataFrame:
         """The k pairs of highest loss, so lowest q. Row `first` is labelled above `second`."""
         return self._extreme_pairs("least_trusted", X, y, k, qid)
 
-    def most_trusted(self, X: Any, y: ArrayLike, k: int = 10, *, qid: Any = None) -> pd.DataFrame:
+    def most_trusted(
+        self, X: Data, y: ArrayLike, k: int = 10, *, qid: Ids | None = None
+    ) -> pd.DataFrame:
         """The k pairs of lowest loss, as in `least_trusted`."""
         return self._extreme_pairs("most_trusted", X, y, k, qid)
 
-    def _extreme_pairs(self, method: str, X: Any, y: ArrayLike, k: int, qid: Any) -> pd.DataFrame:
+    def _extreme_pairs(
+        self, method: str, X: Data, y: ArrayLike, k: int, qid: Ids | None
+    ) -> pd.DataFrame:
         # These import JAX, which a linear fit does without.
         from pacpair.pairs import ranked
         from pacpair.trust import Trust
@@ -175,9 +208,102 @@ class PairwiseRanker(FeatureScorer):
         trust = Trust(_itself, ranked(shrunk, y, groups=qid), nu=1.0)
         first, second = getattr(trust, method)(k).indices.T
         margins = scores[first] - scores[second]
-        losses = np.logaddexp(0, -margins)
+        losses = cross_entropy(margins, 1.0)
         return pd.DataFrame({"first": first, "second": second, "margin": margins, "loss": losses})
 
 
-def _itself(score: Any) -> Any:
+def _itself(score: Rows) -> Rows:
     return score
+
+
+def share_in_order(
+    scores: Rows, y: ArrayLike, weights: ArrayLike | None, qid: Ids | None = None
+) -> float:
+    if not read_grades(y, len(scores)).any():
+        raise ValueError(ONE_CLASS)
+    return 1 - misranking_rate(scores, y, groups=qid, weights=weights)
+
+
+def _aligned(held_out: Rows, folds: Folds, scores: Rows) -> Rows:
+    """Each fold's scores, moved to the level of the final model's: pairs leave that level free."""
+    shifts = [np.median(scores[rows] - held_out[rows]) if rows.any() else 0 for rows in folds]
+    return held_out + np.array(shifts) @ folds
+
+
+def _platt_line(scores: Rows, is_high: Rows, weights: Rows) -> tuple[float, float]:
+    """a ≥ 0 and b, for P(the higher label) = sigmoid(a·score + b)."""
+    highs, lows = np.count_nonzero(is_high), np.count_nonzero(is_high == 0)
+    targets = np.where(is_high, (highs + 1) / (highs + 2), 1 / (lows + 2))  # Platt's
+    center, unit = scores.mean(), scores.std() or 1.0
+    slopes, intercept = logistic_fit((scores[:, None] - center) / unit, targets, weights)
+    if (slope := slopes.item() / unit) <= 0:  # a useless model is not turned round
+        return 0.0, float(logit(np.average(targets, weights=weights)))
+    return slope, intercept - slope * center
+
+
+def _surprise(scores: Rows, grades: Codes, groups: Codes, weights: Rows) -> Rows:
+    """The excess loss of each label's rank, scaled to [0, 1], in a logistic fit to the scores.
+
+    Scores count relative to their query, and the query's mean label is a covariate.
+    """
+
+    def query_mean(values: Rows) -> Rows:
+        totals = np.bincount(groups, weights)
+        return (np.bincount(groups, weights * values) / np.where(totals > 0, totals, 1))[groups]
+
+    counts = np.bincount(grades)
+    ranks = (np.cumsum(counts) - counts / 2)[grades]  # tied labels share their mean rank
+    targets = (ranks - ranks.min()) / np.ptp(ranks)
+    base_rates = query_mean(softened(targets)).clip(1e-3, 1 - 1e-3)
+    relative = scores - query_mean(scores)
+    unit = np.sqrt(np.average(relative**2, weights=weights)) or 1.0
+    x = np.stack([relative / unit, logit(base_rates)], axis=1)
+    slopes, intercept = logistic_fit(x, targets, weights, ridge=1)
+    return excess_loss(x @ slopes + intercept, targets)
+
+
+def ndcg_scorer(k: int | None = 10) -> Callable[..., float]:
+    """A scorer of `metrics.ndcg` at `k`, which gets `qid` through metadata routing.
+
+    If the ranker was fitted with `qid` and none arrives, it raises rather than pool the queries.
+    """
+    with config_context(enable_metadata_routing=True):
+        return _QueryScorer(make_scorer(_ndcg, k=k).set_score_request(qid=True))
+
+
+class _QueryScorer:
+    """scikit-learn's scorer, behind a check that needs the estimator, which a metric never sees."""
+
+    def __init__(self, scorer: Callable[..., float]) -> None:
+        self._scorer = scorer
+
+    def __call__(
+        self, estimator: BaseEstimator, X: Data, y_true: ArrayLike, **params: object
+    ) -> float:
+        if params.get("qid") is None and _has_queries(estimator):
+            raise ValueError(
+                "the ranker was fitted with qid, but ndcg_scorer got none and would rank all rows "
+                "as one query; use sklearn.config_context(enable_metadata_routing=True), and "
+                "pass qid"
+            )
+        return self._scorer(estimator, X, y_true, **params)
+
+    def __getattr__(self, name: str) -> object:
+        if name == "_scorer":  # while it is being unpickled
+            raise AttributeError(name)
+        return getattr(self._scorer, name)
+
+    def __repr__(self) -> str:
+        return repr(self._scorer)
+
+
+def _has_queries(estimator: BaseEstimator) -> bool:
+    if isinstance(estimator, Pipeline):
+        return _has_queries(estimator[-1])
+    if (best := getattr(estimator, "best_estimator_", None)) is not None:
+        return _has_queries(best)
+    return getattr(estimator, "_has_queries", False)
+
+
+def _ndcg(y_true: ArrayLike, y_pred: ArrayLike, *, k: int | None, qid: Ids | None = None) -> float:
+    return ndcg(y_pred, y_true, groups=qid, k=k)

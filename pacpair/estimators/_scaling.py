@@ -1,4 +1,7 @@
-"""Robust scaling that gives dense and sparse features the same values."""
+"""Robust scaling that gives dense and sparse features the same values.
+
+Saved models use it too, so it must import neither JAX nor scikit-learn.
+"""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -6,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
+from numpy.typing import DTypeLike
 from scipy import linalg, sparse
 
 from pacpair._apps.selection import defaults
@@ -30,7 +34,7 @@ class Scaling(NamedTuple):
         """z, a block of rows at a time, which bounds the temporary arrays."""
         return map(self._compressed, _blocks(x, self.center, self.scale))
 
-    def __call__(self, x: Matrix, dtype: Any = np.float32) -> Matrix:
+    def __call__(self, x: Matrix, dtype: DTypeLike = np.float32) -> Matrix:
         """z, for training."""
         if sparse.issparse(x):
             return sparse.vstack([z.astype(dtype, copy=False) for z in self.blocks(x)], "csr")
@@ -48,7 +52,11 @@ class Scaling(NamedTuple):
         return z
 
 
-def survey(x: Matrix, groups: Codes | None = None, *, robust: bool) -> Scaling:
+def as_dense(x: Matrix) -> Float[np.ndarray, "rows features"]:
+    return x.toarray() if sparse.issparse(x) else x
+
+
+def fit_scaling(x: Matrix, groups: Codes | None = None, *, robust: bool) -> Scaling:
     """Centre on medians, scale by the spread within groups and, if `robust`, compress the tails."""
     return scalings_of(x, groups, robust=robust)[int(robust)]
 
@@ -97,7 +105,7 @@ def _statistics(x: Matrix, groups: Codes | None) -> tuple[Columns, Columns, Colu
     return center, spread, _spread(differences / np.sqrt(2), spread)
 
 
-def _spread(deviations: Any, if_constant: Columns) -> Columns:
+def _spread(deviations: Matrix, if_constant: Columns) -> Columns:
     """Each column's root mean square, clipped by its typical (median non-zero) deviation."""
     deviations.eliminate_zeros()
     columns, sizes = deviations.indices, abs(deviations.data)
@@ -108,7 +116,7 @@ def _spread(deviations: Any, if_constant: Columns) -> Columns:
     return np.where(np.isnan(spread), if_constant, spread)
 
 
-def _centered(x: Any, center: Columns) -> Any:
+def _centered(x: Matrix, center: Columns) -> Matrix:
     # A column whose median is not zero is at least half full, so the result stays sparse.
     return x - sparse.csr_array(np.ones((x.shape[0], 1))) @ sparse.csr_array(center[None])
 

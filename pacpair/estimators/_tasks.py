@@ -1,13 +1,21 @@
-"""What a scorer of rows is to learn: which rows are compared, and how a comparison is judged."""
+"""What a scorer of rows is to learn, and how its candidates are compared.
 
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+A `Task` says which rows are compared: by their labels, or as the two options of a choice. A
+`Validation` holds its folds. Each way of training takes `ScorerInputs`, and gives a `FeatureFit`.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from pacpair._apps.selection import defaults, folds_by_unit
-from pacpair.estimators._calibration import cross_entropy, platt_factor, softened
-from pacpair.estimators._scaling import Codes, Rows
+from pacpair._apps.ratings import History, best_factor, cross_entropy
+from pacpair._apps.selection import Choices, HeldOutCases, defaults, folds_by_unit, select
+from pacpair._core.labels import read_grades, read_groups
+from pacpair.estimators._arguments import Ids
+from pacpair.estimators._feature_map import FeatureMap
+from pacpair.estimators._scaling import Codes, Matrix, Rows
 
 if TYPE_CHECKING:
     from pacpair.pairs import Pairs
@@ -18,6 +26,7 @@ PerPair = Float[np.ndarray, " pairs"]
 
 MOST_PAIRS = 2**21
 _FEWEST_UNITS = 100  # whole queries that a thinned task must be left with
+_TRAINING_PAIRS, _TESTING_PAIRS = 2**17, 2**16  # of one fold, at most
 
 
 class PairList(NamedTuple):
@@ -50,7 +59,7 @@ class Task(Protocol):
         ...
 
     def source(self, is_used: Mask) -> "Pairs":
-        """For the scan: every pair of the used rows, with row numbers as its items."""
+        """For a network: every pair of the used rows, with row numbers as its items."""
         ...
 
     def folds(self, rng: np.random.Generator) -> tuple[Folds, Codes]:
@@ -66,7 +75,7 @@ class Task(Protocol):
         ...
 
 
-class Ranking(Task):
+class RankingTask(Task):
     """Rows with a higher grade beat the lower ones of their query.
 
     A pair weighs the product of its rows' weights, and a query the mean of its rows'. The rows of
@@ -133,7 +142,7 @@ class Ranking(Task):
         rows = np.arange(len(self.grades))
         return folds_by_unit(rng, rows, self._cells), rows
 
-    def thinned(self, rng: np.random.Generator, most: int) -> tuple[Mask, "Ranking"]:
+    def thinned(self, rng: np.random.Generator, most: int) -> tuple[Mask, "RankingTask"]:
         """Whole queries if there are enough. Otherwise rare grades keep all their rows."""
         count, queries = len(self.grades), self._queries.max() + 1
         if queries * most >= _FEWEST_UNITS * count:
@@ -144,9 +153,9 @@ class Ranking(Task):
         is_kept = rng.random(count) < rates
         return is_kept, self._of_rows(is_kept, self.weights / rates)
 
-    def _of_rows(self, is_kept: Mask, weights: Rows) -> "Ranking":
+    def _of_rows(self, is_kept: Mask, weights: Rows) -> "RankingTask":
         groups, clusters = (c if c is None else c[is_kept] for c in (self.groups, self.clusters))
-        return Ranking(self.grades[is_kept], groups, weights[is_kept], clusters)
+        return RankingTask(self.grades[is_kept], groups, weights[is_kept], clusters)
 
     def merits(self, held: PairList, scores: Rows) -> PerPair:
         """1 for a pair in order, 1/2 for a tie, and otherwise 0."""
@@ -160,7 +169,7 @@ class Ranking(Task):
         return weights * np.sqrt(mean / np.where(mass > 0, mass, np.inf))
 
 
-class Choosing(Task):
+class ChoiceTask(Task):
     """Rows 2k and 2k + 1 are the options of comparison k, which belongs to `units[k]`."""
 
     def __init__(self, targets: PerPair, units: Codes, weights: PerPair, constant: bool) -> None:
@@ -190,20 +199,177 @@ class Choosing(Task):
     def thinned(self, rng: np.random.Generator, most: int) -> tuple[Mask, Task]:
         is_kept = rng.random(len(self.targets)) < most / 2 / len(self.targets)
         parts = self.targets[is_kept], self.units[is_kept], self.weights[is_kept]
-        return is_kept.repeat(2), Choosing(*parts, constant=self.indicator is not None)
+        return is_kept.repeat(2), ChoiceTask(*parts, constant=self.indicator is not None)
 
     def merits(self, held: PairList, scores: Rows) -> PerPair:
         """The log-likelihood, at the scale of the scores that fits best."""
         return -cross_entropy(best_scale(held, scores) * held.margins(scores), held.targets)
 
 
+def softened(targets: PerPair) -> PerPair:
+    """Platt's targets, which keep a fit to separable data finite."""
+    return (len(targets) * targets + 1) / (len(targets) + 2)
+
+
 def best_scale(held: PairList, scores: Rows) -> float:
     """The factor that turns the scores' margins into the log-odds that fit the pairs best."""
     margins = held.margins(scores)
     unit = abs(margins).mean() or 1.0
-    return float(platt_factor(margins / unit, softened(held.targets), held.weights) / unit)
+    return best_factor(margins / unit, softened(held.targets), held.weights) / unit
 
 
-def _total(codes: Codes, values: Any) -> Rows:
+def _total(codes: Codes, values: Rows | Mask) -> Rows:
     """For each row, the sum of the values that share its code."""
     return np.bincount(codes, values)[codes]
+
+
+class Candidate(NamedTuple):
+    """A setting and, if there were folds, its score and each row's from the fold that held it."""
+
+    nu: float
+    penalty: float
+    score: float = np.nan
+    held_out: Rows = np.zeros(0)
+
+
+class Settings(NamedTuple):
+    """What the user asked for. None stands for "auto"."""
+
+    nus: Choices
+    penalties: Choices
+    epochs: int
+    robust: bool
+    attack_radius: float
+
+    def unvalidated(self, penalty: float) -> Candidate:
+        """The first of what was given; by default, uniform sampling and this penalty."""
+        return Candidate((self.nus or [np.inf])[0], (self.penalties or [penalty])[0])
+
+
+class FeatureFit(NamedTuple):
+    """A trained model, and the candidates from which its setting was chosen.
+
+    Attributes:
+        constant: the weight of the task's `indicator`.
+    """
+
+    map: FeatureMap
+    history: History
+    chosen: Candidate
+    candidates: Sequence[Candidate]
+    network_share: float = 0.0
+    constant: float = 0.0
+
+
+class Validation(NamedTuple):
+    """`held` has the pairs within each fold, and `kept` those that each fold trains on."""
+
+    task: Task
+    folds: Folds
+    kept: list[PairList]
+    held: PairList
+    cases: HeldOutCases
+
+    @classmethod
+    def of(cls, task: Task, rng: np.random.Generator, training_pairs: int) -> "Validation | None":
+        """None if the data is too small: some fold would train on no pair, or none tests any."""
+        folds, units = task.folds(rng)
+        kept = [task.listed(rng, ~is_held, training_pairs) for is_held in folds]
+        parts = [task.listed(rng, is_held, _TESTING_PAIRS) for is_held in folds]
+        held = PairList(*map(np.concatenate, zip(*parts, strict=True)))
+        if not all(len(each.first) for each in [*kept, held]):
+            return None
+        cases = HeldOutCases(held.weights / held.weights.sum(), units[np.stack(held[:2])])
+        return cls(task, folds, kept, held, cases)
+
+    def score(self, held_out: Rows) -> float:
+        return float(self.cases.weights @ self.task.merits(self.held, held_out))
+
+    def scored(self, setting: Candidate, held_out: Rows) -> Candidate:
+        return setting._replace(score=self.score(held_out), held_out=held_out)
+
+    def select(self, held_outs: Sequence[Rows], plain: int = 1) -> int:
+        """`selection.select`, for candidates with these held-out scores."""
+        merits = [self.task.merits(self.held, scores) for scores in held_outs]
+        return select(self.cases, merits, plain)
+
+    def lead(self, rival: Rows, incumbent: Rows) -> float:
+        """By how many standard errors the first held-out scores beat the second."""
+        gains = self.task.merits(self.held, rival) - self.task.merits(self.held, incumbent)
+        return float(self.cases.weights @ gains / (self.cases.standard_error(gains) or 1))
+
+    def choose(self, candidates: Sequence[Candidate]) -> Candidate:
+        """The best with the highest nu, unless one that distrusts more clearly leads it.
+
+        Where the task has a textbook penalty, another must clearly lead that one too.
+        """
+        highest = max(candidate.nu for candidate in candidates)
+        plain = [candidate for candidate in candidates if candidate.nu == highest]
+        best = max(plain, key=lambda candidate: candidate.score)
+        if (chosen := self._unless_led(best, candidates)) is not best:
+            return chosen
+        if (textbook := self.task.textbook_penalty) is None:
+            return best
+        nearest = min(plain, key=lambda candidate: abs(candidate.penalty - textbook))
+        rivals = [each for each in plain if each.score > nearest.score + defaults.MATERIAL]
+        return self._unless_led(nearest, rivals)
+
+    def _unless_led(self, incumbent: Candidate, rivals: Sequence[Candidate]) -> Candidate:
+        field = [incumbent, *(rival for rival in rivals if rival.score > incumbent.score)]
+        return field[self.select([candidate.held_out for candidate in field])]
+
+
+class ScorerInputs(NamedTuple):
+    """All that a scorer is fitted from.
+
+    Attributes:
+        x, task: the rows on which settings are chosen.
+        validation: None where they are too few.
+        whole: the same for all the rows.
+        sampled: the places of the first among the second.
+    """
+
+    x: Matrix
+    task: Task
+    validation: Validation | None
+    settings: Settings
+    rng: np.random.Generator
+    whole: tuple[Matrix, Task]
+    sampled: Int[np.ndarray, " rows"]
+
+    @classmethod
+    def of(
+        cls, x: Matrix, task: Task, settings: Settings, rng: np.random.Generator
+    ) -> "ScorerInputs":
+        whole, sampled, pairs = (x, task), np.arange(x.shape[0]), _TRAINING_PAIRS
+        if len(sampled) > defaults.MOST_VALIDATED:
+            is_kept, task = task.thinned(rng, defaults.MOST_VALIDATED)
+            x, sampled = x[is_kept], sampled[is_kept]
+            enough = max(defaults.FOLD_PAIRS_PER_FEATURE * x.shape[1], defaults.FEWEST_FOLD_PAIRS)
+            pairs = min(pairs, enough)
+        return cls(x, task, Validation.of(task, rng, pairs), settings, rng, whole, sampled)
+
+
+def sample_of_rows(
+    labels: Rows, groups: Ids | None, most: int
+) -> tuple[Int[np.ndarray, " sampled"], Float[np.ndarray, " sampled"]]:
+    """About `most` rows, with groups or else rare labels kept whole, and weights that undo that.
+
+    The same labels always give the same sample, as they do in `sample_of_pairs`.
+    """
+    is_kept, thinned = _ranking(labels, groups).thinned(np.random.default_rng(0), most)
+    return np.flatnonzero(is_kept), thinned.weights
+
+
+def sample_of_pairs(labels: Rows, groups: Ids | None, count: int) -> Int[np.ndarray, "2 count"]:
+    """Comparable rows, the higher first, drawn as a ranker weighs them."""
+    rng, is_used = np.random.default_rng(0), np.ones(len(labels), bool)
+    first, second, targets, weights = _ranking(labels, groups).listed(rng, is_used, 4 * count)
+    drawn = rng.choice(len(weights), count, p=weights / weights.sum())
+    return np.where(targets, [first, second], [second, first])[:, drawn]
+
+
+def _ranking(labels: Rows, groups: Ids | None) -> RankingTask:
+    count = len(labels)
+    codes = None if groups is None else read_groups(groups, count)
+    return RankingTask(read_grades(labels, count), codes, np.ones(count))

@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 from pacpair import workflows
 from pacpair._apps import audit as parts
 from pacpair._apps import tables as io
-from pacpair._apps.audit import _text
+from pacpair._apps.audit import _replies
 from pacpair._apps.tables._replies import split_replies
 
 EXAMPLE = Path(__file__).parents[2] / "examples/replies.jsonl"
@@ -154,7 +154,7 @@ def test_random_preferences_are_not_learned_by_heart():
 def test_an_encoder_adds_what_words_cannot_tell(monkeypatch):
     merits = np.random.default_rng(0).normal(size=400)
     monkeypatch.setattr(
-        _text, "sentence_encoder", lambda _: lambda t: merits[[int(k or 0) for k in t], None]
+        _replies, "sentence_encoder", lambda _: lambda t: merits[[int(k or 0) for k in t], None]
     )
     pairs = np.argsort(-merits.reshape(-1, 2)) + 2 * np.arange(200)[:, None]
     frame = pd.DataFrame(pairs, columns=["good", "bad"]).map("{:03}".format)

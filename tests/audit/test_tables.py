@@ -15,7 +15,7 @@ from sklearn.naive_bayes import GaussianNB
 
 from pacpair import workflows
 from pacpair._apps import audit as parts
-from pacpair._apps.audit import _panel
+from pacpair._apps.audit import _classes
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 NAMES = np.array(["owl", "Cat", "emu", "dog"])
@@ -70,9 +70,9 @@ def test_a_rare_class_that_is_hard_to_tell_is_not_flagged_whole():
 def test_the_ridge_leaves_each_row_out(monkeypatch):
     rng = np.random.default_rng(0)
     x, targets = rng.normal(size=(30, 4)), np.eye(2)[rng.integers(2, size=30)]
-    monkeypatch.setattr(_panel, "_PENALTIES", np.array([0.5]))
+    monkeypatch.setattr(_classes, "_PENALTIES", np.array([0.5]))
     peer = cross_val_predict(Ridge(0.5 * x.var(axis=0).sum()), x, targets, cv=LeaveOneOut())
-    np.testing.assert_allclose(_panel._Ridge(x, targets).left_out, peer)
+    np.testing.assert_allclose(_classes._ridge(x, targets)[1], peer)
 
 
 def test_many_numbers_are_classes_unless_the_features_follow_their_order():

@@ -9,7 +9,7 @@ from scipy.special import expit
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import roc_auc_score
 
-from pacpair._apps.ratings import _covariance, _fit
+from pacpair._apps.ratings import _fit, _uncertainty
 from pacpair.estimators import Leaderboard
 
 TRUTH = np.linspace(-1.5, 1.5, 12)
@@ -62,7 +62,7 @@ def test_intervals_cover(settings, tie_share):
 def test_many_items_get_nearly_the_same_errors_without_an_inverse(monkeypatch):
     data = votes(truth=np.linspace(-1, 1, 50))
     exact = fitted(*data)._standard_errors
-    monkeypatch.setattr(_covariance, "LARGEST_COVARIANCE", 10)
+    monkeypatch.setattr(_uncertainty, "LARGEST_COVARIANCE", 10)
     ratios = fitted(*data)._standard_errors / exact
     np.testing.assert_allclose(ratios, 1, rtol=0.1)
     assert ratios.mean() == pytest.approx(1, abs=0.01)

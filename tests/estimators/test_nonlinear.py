@@ -13,7 +13,7 @@ from experiments.known_truth import fine_shapes
 from pacpair.estimators import PairwiseRanker, PreferenceModel
 from pacpair.estimators._feature_map import forward
 from pacpair.estimators._network import Network, random_network
-from pacpair.estimators._ramps import Ramps, folded
+from pacpair.estimators._nonlinear import Ramps, folded
 from pacpair.io import load_model, save_model
 
 

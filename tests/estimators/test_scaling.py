@@ -3,11 +3,11 @@ import pytest
 from scipy import sparse
 
 from pacpair.estimators._network import Network, SparseRows, padded_rows
-from pacpair.estimators._scaling import survey
+from pacpair.estimators._scaling import fit_scaling
 
 
 def scaling_of(x, groups=None):
-    return survey(x, groups, robust=True)
+    return fit_scaling(x, groups, robust=True)
 
 
 def test_normal_features_get_their_mean_and_deviation():

@@ -9,16 +9,15 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
-from pacpair._apps.selection import Evidence, defaults, select
+from pacpair._apps.ratings import DenseMatrix, logistic_fit
+from pacpair._apps.selection import HeldOutCases, defaults, select
 from pacpair.estimators import PairwiseRanker, PreferenceModel, sample_of_pairs, sample_of_rows
-from pacpair.estimators._calibration import logistic_fit
-from pacpair.estimators._dense import Dense
-from pacpair.estimators._differences import Differences, design_of
-from pacpair.estimators._tasks import Ranking
+from pacpair.estimators._linear import Differences, design_of
+from pacpair.estimators._tasks import RankingTask
 
 rng = np.random.default_rng(0)
 GRADES, GROUPS, WEIGHTS = rng.integers(3, size=40), np.arange(40) // 25, rng.uniform(0.5, 2, 40)
-TASK, ALL = Ranking(GRADES, GROUPS, WEIGHTS), np.ones(40, bool)
+TASK, ALL = RankingTask(GRADES, GROUPS, WEIGHTS), np.ones(40, bool)
 
 
 def brute_force():
@@ -51,16 +50,16 @@ def test_a_sampled_list_is_unbiased(most):
 
 def test_folds_keep_queries_whole_and_spread_rare_labels():
     index = np.arange(90)
-    folds, _ = Ranking(index % 2, index // 10, np.ones(90)).folds(rng)
+    folds, _ = RankingTask(index % 2, index // 10, np.ones(90)).folds(rng)
     assert pd.Series(folds.argmax(0)).groupby(index // 10).nunique().eq(1).all()
-    folds, _ = Ranking((index < 4).astype(int), None, np.ones(90)).folds(rng)
+    folds, _ = RankingTask((index < 4).astype(int), None, np.ones(90)).folds(rng)
     assert sorted(folds.argmax(0)[:4]) == [0, 1, 2, 3]
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("features", [5, 300])
 def test_the_design_is_that_of_the_differences(form, features, monkeypatch):
-    monkeypatch.setattr("pacpair.estimators._differences._BLOCK_ROWS", 7)
+    monkeypatch.setattr("pacpair.estimators._linear._BLOCK_ROWS", 7)
     z, pairs = rng.normal(size=(40, features)), TASK.listed(rng, ALL, 100)
     design, plain = Differences(form(z), pairs), z[pairs.first] - z[pairs.second]
     w, values = rng.normal(size=features), rng.random(len(plain))
@@ -73,19 +72,25 @@ def test_the_design_is_that_of_the_differences(form, features, monkeypatch):
 
 def test_the_standard_error_of_an_auc_is_its_spread_over_samples():
     first, second = (side.ravel() for side in np.meshgrid(np.arange(30), 30 + np.arange(50)))
-    evidence = Evidence(np.full(1500, 1 / 1500), np.stack([first, second]))
+    cases = HeldOutCases(np.full(1500, 1 / 1500), np.stack([first, second]))
     scores = rng.normal(size=(400, 80)) + (np.arange(80) < 30)
     merits = (scores[:, first] > scores[:, second]).astype(float)
-    errors = [evidence.standard_error(each) for each in merits]
+    errors = [cases.standard_error(each) for each in merits]
     assert np.mean(errors) == pytest.approx(merits.mean(axis=1).std(), rel=0.1)
 
 
+def test_copies_of_a_case_count_as_so_many_cases():
+    merits, copies = np.array([1.0, -2.0, 0.5]), np.array([3, 1, 6])
+    merged = HeldOutCases(copies / 10, np.stack([np.arange(3)] * 2), copies)
+    assert merged.standard_error(merits) == pytest.approx(merits.repeat(copies).std() / 10**0.5)
+
+
 def test_only_a_clear_lead_displaces_the_plain_candidates():
-    evidence = Evidence(np.full(100, 0.01), np.stack([np.arange(100)] * 2))
+    cases = HeldOutCases(np.full(100, 0.01), np.stack([np.arange(100)] * 2))
     plain, noise = np.zeros(100), np.tile([1.0, -1.0], 50)  # a standard error of 0.1
-    assert select(evidence, [plain, noise + 0.09]) == 0
-    assert select(evidence, [plain, noise + 0.11]) == 1
-    assert select(evidence, [plain, noise + 0.09], plain=2) == 1
+    assert select(cases, [plain, noise + 0.09]) == 0
+    assert select(cases, [plain, noise + 0.11]) == 1
+    assert select(cases, [plain, noise + 0.09], plain=2) == 1
 
 
 @pytest.mark.parametrize("size", [None, 5, 3000])
@@ -93,7 +98,7 @@ def test_a_large_fit_validates_on_a_sample_that_keeps_rare_labels(size, monkeypa
     monkeypatch.setattr(defaults, "MOST_VALIDATED", 1000)
     x = np.random.default_rng(1).normal(size=(6000, 3))
     y, qid = x @ [2, -1, 0] > (1 if size == 5 else 5.5), size and np.arange(6000) // size
-    is_kept, _ = Ranking(y.astype(int), qid, np.ones(6000)).thinned(rng, 1000)
+    is_kept, _ = RankingTask(y.astype(int), qid, np.ones(6000)).thinned(rng, 1000)
     assert 400 < is_kept.sum() <= 1000
     assert is_kept.reshape(-1, 5).std(axis=1).max() == 0 if size == 5 else is_kept[y].all()
     ranker = PairwiseRanker(random_state=0).fit(x, y, qid)
@@ -105,12 +110,12 @@ def test_a_large_fit_validates_on_a_sample_that_keeps_rare_labels(size, monkeypa
 
 def test_a_formed_design_is_the_unformed_one(monkeypatch):
     rng = np.random.default_rng(0)
-    monkeypatch.setattr("pacpair.estimators._differences._BLOCK_ROWS", 7)
-    monkeypatch.setattr("pacpair.estimators._dense._BLOCK_ROWS", 7)
+    monkeypatch.setattr("pacpair.estimators._linear._BLOCK_ROWS", 7)
+    monkeypatch.setattr("pacpair._apps.ratings._solve._BLOCK_ROWS", 7)
     z = rng.normal(size=(40, 5))
-    pairs = Ranking(np.arange(40) % 3, None, np.ones(40)).listed(rng, np.ones(40, bool), 40)
+    pairs = RankingTask(np.arange(40) % 3, None, np.ones(40)).listed(rng, np.ones(40, bool), 40)
     formed, unformed = design_of(z, pairs), Differences(z, pairs)
-    assert isinstance(formed, Dense)
+    assert isinstance(formed, DenseMatrix)
     w, ridge, values = rng.normal(size=5), rng.random(5), rng.random(len(pairs.first))
     np.testing.assert_allclose(formed.margins(w), unformed.margins(w))
     np.testing.assert_allclose(formed.gradient(values), unformed.gradient(values))
@@ -148,7 +153,7 @@ def test_sampled_rows_keep_a_rare_label_and_stand_for_the_rest():
 def test_a_rough_step_is_near_newtons_whether_or_not_the_old_hessian_serves(change, hessians):
     rng = np.random.default_rng(0)
     z = rng.normal(size=(60, 30)) * np.geomspace(1e-3, 1e3, 30)
-    pairs = Ranking(np.arange(60) % 2, None, np.ones(60)).listed(rng, np.ones(60, bool))
+    pairs = RankingTask(np.arange(60) % 2, None, np.ones(60)).listed(rng, np.ones(60, bool))
     design, plain = Differences(z, pairs, is_rough=True), z[pairs.first] - z[pairs.second]
     ridge, gradient = np.full(30, 1e-6), rng.normal(size=len(plain)) @ plain
     curvatures = np.exp(change * rng.normal(size=len(plain)))

@@ -14,7 +14,7 @@ from sklearn.linear_model import LogisticRegression
 
 from experiments.leaderboard import designs
 from pacpair._apps import ratings
-from pacpair._apps.ratings import _covariance
+from pacpair._apps.ratings import _uncertainty
 from pacpair.estimators import Leaderboard
 
 pytestmark = pytest.mark.filterwarnings("ignore:some items only ever won")
@@ -121,7 +121,7 @@ def test_sampled_errors_allow_for_uncertain_opponents(monkeypatch, cluster):
         sides = draw.arguments["X"]
         draw = designs.on_prompts(RNG(0), sides, RNG(1).integers(8, size=len(sides)), 0.6)
     exact = draw.board()._standard_errors
-    monkeypatch.setattr(_covariance, "LARGEST_COVARIANCE", 10)
+    monkeypatch.setattr(_uncertainty, "LARGEST_COVARIANCE", 10)
     board = draw.board()
     np.testing.assert_allclose(board._standard_errors, exact, rtol=0.2)
     assert board.ranks().best_rank.isna().all()

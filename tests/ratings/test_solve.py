@@ -1,25 +1,16 @@
+from itertools import islice
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize
 from scipy.special import entr, expit
 
-from pacpair._apps.ratings import alternate, solve
+from pacpair._apps.ratings import DenseMatrix, alternate, best_factor, solve
 
 rng = np.random.default_rng(0)
 D, WEIGHTS = rng.normal(size=(80, 3)), rng.uniform(0.5, 2, 80)
 TARGETS = np.round(2 * expit(D @ [2, -1, 0] + rng.normal(size=80))) / 2
-
-
-class Dense:
-    def margins(self, w):
-        return D @ w
-
-    def gradient(self, slopes):
-        return slopes @ D
-
-    def newton_step(self, curvatures, ridge, gradient):
-        return np.linalg.solve((D.T * curvatures) @ D + np.diag(ridge), gradient)
 
 
 def losses(w):
@@ -32,15 +23,25 @@ def minimiser(weights):
 
 @pytest.mark.parametrize("start", [0.0, 30.0])
 def test_it_finds_the_minimum_from_any_start(start):
-    solution = solve(Dense(), TARGETS, WEIGHTS, 0.5, np.full(3, start))
+    solution = solve(DenseMatrix(D), TARGETS, WEIGHTS, 0.5, np.full(3, start))
     assert solution.converged
     assert_allclose(solution.w, minimiser(WEIGHTS), atol=1e-5)
 
 
 def test_alternating_ends_where_w_and_q_fit_each_other():
-    solution, history = alternate(Dense(), TARGETS, WEIGHTS, 0.5, np.zeros(3), nu=2, epochs=99)
-    q = WEIGHTS * np.exp(-(losses(solution.w) - entr(TARGETS) - entr(1 - TARGETS)) / 2)
-    assert solution.converged
-    assert_allclose(solution.w, minimiser(q * WEIGHTS.sum() / q.sum()), atol=1e-4)
-    assert history["kl"][0] == 0 < history["kl"][-1]
-    assert not alternate(Dense(), TARGETS, WEIGHTS, 0.5, np.zeros(3), nu=2, epochs=2)[0].converged
+    def fit_to(q, w):
+        return solve(DenseMatrix(D), TARGETS, q, 0.5, w)
+
+    first, *_, last = islice(alternate(fit_to, TARGETS, WEIGHTS, np.zeros(3), nu=2), 60)
+    w = last.solution.w
+    q = WEIGHTS * np.exp(-(losses(w) - entr(TARGETS) - entr(1 - TARGETS)) / 2)
+    assert last.change < 1e-12 < first.change
+    assert_allclose(w, minimiser(q * WEIGHTS.sum() / q.sum()), atol=1e-4)
+    assert first.measures[2] == 0 < last.measures[2]
+
+
+def test_the_best_factor_is_the_minimum_along_a_line_and_never_turns_it_round():
+    w = np.array([1.0, -0.4, 0.2])
+    best = optimize.minimize_scalar(lambda t: WEIGHTS @ losses(t * w) + t**2).x
+    assert best_factor(D @ w, TARGETS, WEIGHTS, 2.0) == pytest.approx(best, rel=1e-6)
+    assert 0 < best_factor(-D @ w, TARGETS, WEIGHTS) == best_factor(0 * D @ w, TARGETS, WEIGHTS)

@@ -4,7 +4,7 @@ A surprising label may be luck or a mistake. Luck thins out as the evidence grow
 mistakes do not, so only the rows of which the evidence is sure can show that mistakes are common.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -13,9 +13,10 @@ from scipy.special import betaincinv, expit, softmax
 
 from pacpair._apps.selection import defaults
 
-Evidence = Float[np.ndarray, "sources rows labels"]  # higher for a likelier label
+LabelScores = Float[np.ndarray, "sources rows labels"]  # the evidence: higher is likelier
 PerLabel = Float[np.ndarray, "rows labels"]
 Confusion = Float[np.ndarray, "labels labels"]  # from the right label to the written one
+Numbers = Float[np.ndarray, " sources+labels+1"]  # a link's weights, biases and rate in a row
 Rows = Float[np.ndarray, " rows"]
 Mask = Bool[np.ndarray, " rows"]
 Codes = Int[np.ndarray, " rows"]
@@ -34,10 +35,10 @@ class Link(NamedTuple):
     rate: float
     confusion: Confusion
 
-    def chances(self, evidence: Evidence) -> PerLabel:
+    def chances(self, evidence: LabelScores) -> PerLabel:
         return softmax(np.tensordot(self.weights, evidence, 1) + self.biases, axis=1)
 
-    def written(self, evidence: Evidence) -> PerLabel:
+    def written(self, evidence: LabelScores) -> PerLabel:
         chances = self.chances(evidence)
         return (1 - self.rate) * chances + self.rate * chances @ self.confusion
 
@@ -46,10 +47,10 @@ class Link(NamedTuple):
         transitions = (1 - self.rate) * np.eye(len(self.biases)) + self.rate * self.confusion
         return chances * transitions.T[labels] + 1e-300
 
-    def log_likelihoods(self, evidence: Evidence, labels: Codes) -> Rows:
+    def log_likelihoods(self, evidence: LabelScores, labels: Codes) -> Rows:
         return np.log(self.joint(self.chances(evidence), labels).sum(axis=1))
 
-    def wrong(self, evidence: Evidence, labels: Codes) -> Rows:
+    def wrong(self, evidence: LabelScores, labels: Codes) -> Rows:
         """The chance that another label is right, given the one that is written."""
         joint = self.joint(self.chances(evidence), labels)
         total = joint.sum(axis=1)
@@ -71,14 +72,14 @@ class Noise(NamedTuple):
     def likelier(self) -> Link:
         return self.noisy if self.credence > 0.5 else self.clean
 
-    def suspicion(self, evidence: Evidence, labels: Codes) -> Rows:
+    def suspicion(self, evidence: LabelScores, labels: Codes) -> Rows:
         """The chance that each label is wrong, averaged over the two accounts."""
         clean, noisy = (link.wrong(evidence, labels) for link in (self.clean, self.noisy))
         return clean + self.credence * (noisy - clean)
 
 
 def fit_noise(
-    evidence: Evidence, labels: Codes, weights: Rows, units: Codes, *, is_measured: bool
+    evidence: LabelScores, labels: Codes, weights: Rows, units: Codes, *, is_measured: bool
 ) -> Noise:
     """Both accounts by maximum likelihood, and the credence from their likelihood ratio.
 
@@ -163,7 +164,7 @@ def _highest_rate(leads: Rows, expected: Codes, is_missed: Mask, weights: Rows) 
 
 
 def _fitted(
-    start: Link, rates: tuple[float, float], evidence: Evidence, labels: Codes, weights: Rows
+    start: Link, rates: tuple[float, float], evidence: LabelScores, labels: Codes, weights: Rows
 ) -> Link:
     """The likeliest link with this confusion and a rate in this range. No source is reversed."""
     sources, _, count = evidence.shape
@@ -171,11 +172,11 @@ def _fitted(
     # Hundreds of free biases would learn the wrong labels by heart.
     ridge = defaults.LINK_RIDGE * np.repeat([1, (count / 2) ** 2, 0], [sources, count, 1])
 
-    def link(numbers: Any) -> Link:
+    def link(numbers: Numbers) -> Link:
         rate = numbers[-1] / _RATE_SCALE
         return Link(numbers[:sources], numbers[sources:-1], rate, start.confusion)
 
-    def loss(numbers: Any) -> tuple[float, Any]:
+    def loss(numbers: Numbers) -> tuple[float, Numbers]:
         chances = link(numbers).chances(evidence)
         joint = link(numbers).joint(chances, labels)
         written = joint.sum(axis=1)

@@ -1,28 +1,37 @@
 """Which of two replies is preferred: by what they say, and by how they fare in other pairs."""
 
-from collections.abc import Sequence
+import importlib
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Shaped
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import LinearOperator, cg
 from scipy.special import expit
+from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
+from sklearn.utils import gen_batches
 
-from pacpair._apps.audit import _text
 from pacpair._apps.audit._link import Codes, Rows
 from pacpair._apps.audit._verdict import Indices, Mask
-from pacpair._apps.ratings import log_likelihoods, solve
+from pacpair._apps.ratings import cross_entropy, solve
 from pacpair._apps.selection import defaults, folds_by_unit
 
+Texts = Shaped[np.ndarray, " rows"]  # of strings
 Weights = Float[np.ndarray, " features"]
+Counts = Any  # a CSR matrix, with a row for each text and a column for each word's hash
+Vectors = Float[np.ndarray, "texts features"]
 
 _MOST_FOR_PHRASES = 10**7  # characters, past which pairs of words cost more than they bring
 _MOST_VALIDATED = 10_000  # pairs that choose the ridge
 _MOST_KNOWN = 40_000  # pairs that one fold learns from
 _REPLY_FOLDS = 10
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, kana and Han count by the character
+_WORD = rf"[^\W{_UNSPACED}]+|[{_UNSPACED}]"
+_MARKS = ("\n", "\n\n", ". ", ",", "!", "?", ":", '"', "(", "```", "**", "\n-", "http")
+_BATCH = 2048  # texts
 
 
 class Replies(NamedTuple):
@@ -40,7 +49,7 @@ class Replies(NamedTuple):
     second: Codes
 
     @classmethod
-    def of(cls, prompts: Any, first: Any, second: Any) -> "Replies":
+    def of(cls, prompts: Texts, first: Texts, second: Texts) -> "Replies":
         """From three arrays of strings. Equal words are one reply only under one prompt."""
         prompt_codes, distinct = pd.factorize(prompts)
         texts = np.concatenate([first, second])
@@ -70,9 +79,9 @@ class ReplyModel:
     def __init__(self, replies: Replies, encoder: str | None, is_known: Mask) -> None:
         prompts, texts, prompt_of, first, second = self._replies = replies
         self._is_known, known_texts = is_known, np.union1d(first[is_known], second[is_known])
-        encode = None if encoder is None else _text.sentence_encoder(encoder)
-        words = _text.count_words(texts)
-        style = _text.styles(texts, words, _text.count_words(prompts), prompt_of)
+        encode = None if encoder is None else sentence_encoder(encoder)
+        words = count_words(texts)
+        style = styles(texts, words, count_words(prompts), prompt_of)
         vectors = None
         if encode is not None:  # how near a reply is to its prompt carries over to new prompts
             vectors, asked = np.split(encode([*texts, *prompts]), [len(texts)])
@@ -82,8 +91,8 @@ class ReplyModel:
         blocks = [style / np.sqrt(np.mean(style[is_known] ** 2, axis=0)).clip(0.1)]
         self._is_small = sum(len(texts[k]) for k in known_texts) <= _MOST_FOR_PHRASES
         if self._is_small:
-            words = _text.count_words(texts, longest=2)
-        words = _text.tf_idf(words, known_texts)
+            words = count_words(texts, longest=2)
+        words = tf_idf(words, known_texts)
         self._words, self._styles, self.merged = words, style.shape[1], 0
         if vectors is not None:
             blocks.append(gaps := defaults.VECTOR_SCALE * (vectors[first] - vectors[second]))
@@ -109,19 +118,19 @@ class ReplyModel:
         some = rng.permutation(len(rows))[:_MOST_VALIDATED]
         seen = targets[rows[some]]
         tried = self._out_of_fold(rows[some], seen, folds[:, some], defaults.TEXT_RIDGES)
-        best = log_likelihoods(tried, seen).sum(axis=1).argmax()
+        best = cross_entropy(tried, seen).sum(axis=1).argmin()
         ridges, everyone = [defaults.TEXT_RIDGES[best]], np.arange(len(targets))
         content = self._out_of_fold(everyone, targets, [~self._is_known], ridges)[0]
         content[rows[some]] = tried[best]
         if len(rows) > len(some):
             if len(rows) >= _MOST_KNOWN:  # half of so many is enough to learn from
-                folds = folds.reshape(2, -1, len(rows)).any(axis=1)
+                folds = np.logical_or.reduce(folds.reshape(2, -1, len(rows)), axis=1)
             content[rows] = self._out_of_fold(rows, targets[rows], folds, ridges)[0]
         record = self._with_records(targets, content, rng)
         return np.array([content] if record is None else [record, content]), bool(is_by_prompt)
 
     def _out_of_fold(
-        self, rows: Indices, targets: Rows, folds: Any, ridges: Sequence[float]
+        self, rows: Indices, targets: Rows, folds: Iterable[Mask], ridges: Sequence[float]
     ) -> Float[np.ndarray, "ridges rows"]:
         margins = np.zeros((len(ridges), len(rows)))
         for is_held in folds:
@@ -138,9 +147,9 @@ class ReplyModel:
                 found[is_held] = held.margins(w)
         return margins
 
-    def _design(self, rows: Indices) -> "_Design":
+    def _design(self, rows: Indices) -> "_ReplyDifferences":
         first, second = self._replies.first[rows], self._replies.second[rows]
-        return _Design(self._dense[rows], self._words, first, second)
+        return _ReplyDifferences(self._dense[rows], self._words, first, second)
 
     def _with_records(self, targets: Rows, content: Rows, rng: np.random.Generator) -> Rows | None:
         """The content model again, with a free effect for each reply, and folds by row.
@@ -153,10 +162,13 @@ class ReplyModel:
         if np.mean(np.bincount(ends)[ends] > 1) < 0.05:
             return None
         items = sparse.eye_array(len(self._replies.texts), format="csr").astype(np.float32)
-        design, styles = _Design(content[:, None].astype(np.float32), items, first, second), 0
+        design, styles = (
+            _ReplyDifferences(content[:, None].astype(np.float32), items, first, second),
+            0,
+        )
         if self._is_small:
             items = sparse.hstack([self._words, items], "csr")
-            design, styles = _Design(self._dense, items, first, second), self._styles
+            design, styles = _ReplyDifferences(self._dense, items, first, second), self._styles
         ridge = np.where(
             np.arange(design.width) < styles, defaults.STYLE_RIDGE, defaults.REPLY_RIDGE
         )
@@ -172,10 +184,12 @@ class ReplyModel:
         return margins
 
 
-class _Design:
+class _ReplyDifferences:
     """D = [dense, items[first] - items[second]], of which the second part is never formed."""
 
-    def __init__(self, dense: Any, items: Any, first: Codes, second: Codes) -> None:
+    def __init__(
+        self, dense: Float[np.ndarray, "rows features"], items: Counts, first: Codes, second: Codes
+    ) -> None:
         used, places = np.unique([first, second], return_inverse=True)
         self._dense, self._items = dense, items[used]
         self._first, self._second = places.reshape(2, -1)
@@ -202,11 +216,76 @@ class _Design:
         def scaled(v: Weights) -> Weights:
             return np.concatenate([inverse @ v[:count], v[count:] / (ridge[count:] + 1)])
 
-        operator: Any = LinearOperator  # its stubs describe the base class, not this factory
-        hessian, scales = (operator((self.width,) * 2, f, dtype=float) for f in (product, scaled))
+        shape = (self.width, self.width)
+        hessian, scales = (LinearOperator(shape, f, dtype=float) for f in (product, scaled))  # pyright: ignore[reportCallIssue]
         return cg(hessian, gradient, rtol=0.1, maxiter=50, M=scales)[0]
 
-    def _by_item(self, values: Rows) -> tuple[Any, ...]:
+    def _by_item(self, values: Rows) -> tuple[Float[np.ndarray, " texts"], ...]:
         count = self._items.shape[0]
         sides = (self._first, self._second)
         return tuple(np.bincount(side, values, count).astype(np.float32) for side in sides)
+
+
+def count_words(texts: Sequence[str], *, longest: int = 1) -> Counts:
+    """Of each run of up to `longest` words."""
+    counter = HashingVectorizer(
+        token_pattern=_WORD,
+        ngram_range=(1, longest),
+        alternate_sign=False,
+        norm=None,  # pyright: ignore[reportArgumentType]
+        dtype=np.float32,  # pyright: ignore[reportArgumentType]
+    )
+    batches = gen_batches(len(texts), _BATCH)
+    return sparse.vstack([counter.transform(texts[batch]) for batch in batches], "csr")
+
+
+def tf_idf(counts: Counts, known: Int[np.ndarray, " some"]) -> Counts:
+    """Rows of unit length, over the words of two or more `known` texts. It overwrites `counts`."""
+    seen = counts[known]
+    is_shared, weighting = seen.getnnz(axis=0) > 1, TfidfTransformer(sublinear_tf=True).fit(seen)
+    del seen  # its memory is needed
+    weighted: Counts = weighting.transform(counts, copy=False)
+    return weighted[:, is_shared]
+
+
+def styles(
+    texts: Sequence[str], words: Counts, prompts: Counts, prompt_of: Int[np.ndarray, " texts"]
+) -> Vectors:
+    """Length, layout, punctuation, repetition, overlap with the prompt, and emptiness."""
+    lengths = np.array([*map(len, texts)])
+    total, distinct = np.ravel(words.sum(axis=1)), np.diff(words.indptr)
+    batches = gen_batches(len(texts), 8 * _BATCH)
+    shared = np.hstack([words[b].multiply(prompts[prompt_of[b]]).getnnz(axis=1) for b in batches])
+    marks = np.array([[text.count(mark) for mark in _MARKS] for text in texts])
+    return np.column_stack(
+        [
+            np.log1p([lengths, total, distinct]).T,
+            np.log1p(marks),
+            np.sqrt(lengths),
+            np.minimum(lengths / total.clip(1), 15),
+            distinct / total.clip(1),
+            shared / distinct.clip(1),
+            shared / np.diff(prompts.indptr)[prompt_of].clip(1),
+            lengths == 0,
+            [text[:1].isupper() for text in texts],
+            [text.endswith((".", "!", "?")) for text in texts],
+        ]
+    )
+
+
+def sentence_encoder(name: str) -> Callable[[Sequence[str]], Vectors]:
+    """A model of sentence-transformers, from the Hugging Face hub or from a folder."""
+    try:
+        library = importlib.import_module("sentence_transformers")
+    except ImportError:
+        raise ValueError(
+            "a sentence encoder needs the `text` extra: run pip install '.[text]' in the clone"
+        ) from None
+    try:
+        model = library.SentenceTransformer(name)
+    except Exception as error:  # the hub, the network and the files each fail in their own way
+        reason = str(error).strip().partition("\n")[0]
+        raise ValueError(f"the encoder {name!r} cannot be loaded: {reason}") from None
+    return lambda texts: model.encode(
+        list(texts), normalize_embeddings=True, show_progress_bar=True
+    )

@@ -14,9 +14,10 @@ from scipy.special import logit
 from sklearn.metrics import roc_auc_score
 from sklearn.utils import gen_batches
 
-from pacpair._apps.audit._link import Codes, Evidence, Mask, PerLabel, Rows, fit_noise
+from pacpair._apps.audit._link import Codes, LabelScores, Mask, PerLabel, Rows, fit_noise
 
 Indices = Int[np.ndarray, " some"]
+Points = Any  # floats of shape (rows, features): a NumPy array or a CSR matrix
 
 _MOST_CUTS = 5  # through an ordered label; a change that crosses none is not seen
 _MOST_SCORED = 50  # classes that the mean AUC is taken over
@@ -41,11 +42,11 @@ class Verdict(NamedTuple):
     forecasts: Rows = np.zeros(0)
     outcomes: Rows = np.zeros(0)
     is_binary: bool = False
-    points: Any = None
+    points: Points | None = None
 
 
 def evidence_verdict(
-    evidence_of: Callable[[Indices], Evidence],
+    evidence_of: Callable[[Indices], LabelScores],
     labels: Codes,
     weights: Rows | Mask,
     units: Codes | None,
@@ -169,7 +170,7 @@ def _binary_verdict(
     weights: Rows | Mask,
     units: Codes | None,
 ) -> Verdict:
-    def evidence_of(rows: Indices) -> Evidence:
+    def evidence_of(rows: Indices) -> LabelScores:
         return np.multiply.outer(clues[:, rows], [-0.5, 0.5])
 
     return evidence_verdict(evidence_of, is_high.astype(int), weights, units)

@@ -1,24 +1,43 @@
-"""Bradley-Terry ratings under a weak prior, solved to convergence."""
+"""Bradley-Terry ratings under a weak prior, solved to convergence; the choice of prior; ties."""
 
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
-from scipy.optimize import brentq
-from scipy.special import entr, expit, xlogy
+from scipy.optimize import minimize
+from scipy.special import expit, log_expit
 
-from pacpair._apps.ratings._graph import Graph, Hessian
-from pacpair._apps.ratings._solve import solve
-from pacpair._apps.ratings._votes import Parameters, PerItem, PerVote, Votes, log_likelihoods
+from pacpair._apps.ratings._solve import (
+    AT_ZERO,
+    History,
+    Solution,
+    alternate,
+    as_history,
+    best_factor,
+    cross_entropy,
+    solve,
+)
+from pacpair._apps.ratings._votes import (
+    Graph,
+    Hessian,
+    Parameters,
+    PerItem,
+    PerVote,
+    Votes,
+    Weights,
+)
 from pacpair._apps.selection import defaults
 
 _TOLERANCE = 1e-13  # of the promised gain for each vote; rounding hides a smaller one
 _LEAST_RIDGE = 1e-9  # keeps an unbeaten item finite under penalty=0
 _MOST_EPOCHS, _SETTLED = 1000, 1e-8
 _CONFOUNDED = 1e-9  # the share of a covariate's sum of squares that counts as none
+_RIDGES = 2 ** np.arange(3, -4.5, -0.5)  # for ratings whose sd is from 0.35 to 4
+_BINS = 1000  # in one unit of log-odds; they make the cost of `fit_ties` independent of the votes
 
 
-class Fit(NamedTuple):
+class RatingsFit(NamedTuple):
     """Ratings and effects, and what their covariance is made from.
 
     Attributes:
@@ -33,7 +52,7 @@ class Fit(NamedTuple):
     ridge: Parameters
     is_confounded: Bool[np.ndarray, " covariates"]
     converged: bool
-    history: dict[str, Float[np.ndarray, " epochs"]]
+    history: History
 
 
 def fit(
@@ -44,7 +63,7 @@ def fit(
     calibrate: bool = True,
     start: Parameters | None = None,
     unit: PerItem | float = 1.0,
-) -> Fit:
+) -> RatingsFit:
     """The posterior mode for merged votes with positive counts.
 
     A `penalty` is the precision of a normal prior on each parameter. Without one, each vote of a
@@ -76,25 +95,21 @@ def fit(
         draws = counts * (share[votes.first] + share[votes.second])
         return (q * votes.targets + draws / 2) / (q + draws), q + draws
 
-    q, total, history = counts, counts.sum(), [(np.log(2), np.log(2), 0.0)]
-    converged = False
-    for _ in range(_MOST_EPOCHS):
-        solution = solve(graph, *with_prior(q), ridge, w, tolerance=_TOLERANCE)
-        moved, w = abs(solution.w - w).max(), solution.w
-        losses = -log_likelihoods(solution.margins, votes.targets)
-        kl = 0.0 if q is counts else max(xlogy(q, q / counts).sum() / total, 0.0)
-        history.append((counts @ losses / total, q @ losses / total, kl))
-        if nu == np.inf or (moved < _SETTLED and q is not counts):
-            converged = solution.converged and graph.is_solved
+    def fit_to(q: PerVote, start: Parameters) -> Solution:
+        return solve(graph, *with_prior(q), ridge, start, tolerance=_TOLERANCE)
+
+    epochs = islice(alternate(fit_to, votes.targets, counts, w, nu), _MOST_EPOCHS)
+    measures, converged = [AT_ZERO], False
+    for number, epoch in enumerate(epochs):
+        moved, w = abs(epoch.solution.w - w).max(), epoch.solution.w
+        measures.append(epoch.measures)
+        if nu == np.inf or (number > 0 and moved < _SETTLED):
+            converged = epoch.solution.converged and graph.is_solved
             break
-        excess = losses - entr(votes.targets) - entr(1 - votes.targets)
-        q = counts * np.exp((excess.min() - excess) / nu)
-        q *= total / q.sum()
     targets, weights = with_prior(counts)
-    if calibrate and nu < np.inf:
-        w = w * _best_multiple(votes.margins(w), targets, weights, float(ridge @ w**2))
-    columns: Any = dict(zip(("risk", "q_risk", "kl"), np.transpose(history), strict=True))
-    return Fit(graph, w, weights, ridge, is_confounded, converged, columns)
+    if calibrate and nu < np.inf:  # q stretches the gaps
+        w = w * best_factor(votes.margins(w), targets, weights, float(ridge @ w**2))
+    return RatingsFit(graph, w, weights, ridge, is_confounded, converged, as_history(measures))
 
 
 def dispersion(votes: Votes, margins: PerVote) -> float:
@@ -122,15 +137,15 @@ class Refitter:
         self.votes, self.penalty, self._start = votes, penalty, None
         self._merged, self._rows = votes.merged()
 
-    def totals(self, weights: Any) -> PerVote:
+    def totals(self, weights: Weights) -> PerVote:
         """For each merged row, the sum of its counts times these weights."""
         return np.bincount(self._rows, self.votes.counts * weights)
 
-    def merged(self, weights: Any) -> Votes:
+    def merged(self, weights: Weights) -> Votes:
         """The merged votes, with each count multiplied by its weight."""
         return self._merged.recounted(self.totals(weights))
 
-    def __call__(self, weights: Any) -> Fit:
+    def __call__(self, weights: Weights) -> RatingsFit:
         found = fit(self.merged(weights), penalty=self.penalty, start=self._start, unit=self.unit)
         # Without a prior that bounds the gaps, the last fit may be a very bad start.
         self._start = found.w if self.penalty is None and found.converged else None
@@ -152,13 +167,109 @@ def _confounded(graph: Graph) -> Bool[np.ndarray, " covariates"]:
     return is_confounded
 
 
-def _best_multiple(margins: PerVote, targets: PerVote, weights: PerVote, ridge: float) -> float:
-    """The factor with the best penalised likelihood, which undoes q's stretch."""
+def choose_penalty(votes: Votes) -> float | None:
+    """For merged votes, a ridge if results set the pairings, or else None for virtual draws.
 
-    def slope(factor: float) -> float:
-        return weights @ (margins * (expit(factor * margins) - targets)) + ridge * factor
+    Where skill that was known beforehand sets the pairings, as on a ladder, opponents are alike,
+    and virtual draws between them are right. Where results among the votes do, as in Swiss rounds,
+    the pairings say nothing more, and the prior must be that of all the items: a ridge.
+    """
+    by_chance = defaults.PAIRING_ERRORS / np.sqrt(votes.counts.sum())
+    correlation, unexplained = _compare_records(votes)
+    is_alike = correlation >= max(defaults.PAIRED_BY_RESULTS, by_chance)
+    if not is_alike or unexplained > defaults.UNEXPLAINED_LUCK:
+        return None
+    found = fit(votes, penalty=1.0)
+    phi = dispersion(votes, votes.margins(found.w))
+    evidence = -(np.log(_RIDGES) ** 2) / 2  # the log of a prior: about 1, within a factor of e
+    for k, ridge in enumerate(_RIDGES):
+        found = fit(votes.recounted(votes.counts / phi), penalty=ridge, start=found.w)
+        evidence[k] += _log_evidence(found, ridge)
+    # Too weak a ridge costs a little accuracy, but too strong a one makes the intervals miss.
+    return float(phi * _RIDGES[evidence >= evidence.max() - defaults.RIDGE_DOUBT].min())
 
-    low, high = 1e-3, 1e3  # a useless fit keeps its order, with chances near 1/2
-    if slope(low) >= 0 or slope(high) <= 0:
-        return low if slope(low) >= 0 else 1.0
-    return brentq(slope, low, high)  # pyright: ignore[reportReturnType]
+
+def _compare_records(votes: Votes) -> tuple[float, float]:
+    """How alike opponents' win rates are, and how much of an item's its opponents' leave open.
+
+    The first is their correlation over votes, each without that vote. Loose pairing by known skill
+    raises it too, but cannot foresee luck. So the second is the variance of the items' win rates
+    about a line in their opponents' mean, over that of luck alone: below 1 only if results paired.
+    """
+    one, gains = np.minimum(votes.counts, 1), votes.targets - 0.5
+    first, second = (np.bincount(side, votes.counts * gains, votes.size) for side in votes.sides)
+    records, played = first - second, votes.per_item(votes.counts)
+    a = (records[votes.first] - one * gains) / np.maximum(played[votes.first] - one, 1)
+    b = (records[votes.second] + one * gains) / np.maximum(played[votes.second] - one, 1)
+    mean = np.average(a + b, weights=votes.counts) / 2
+    a -= mean
+    b -= mean
+    correlation = 2 * votes.counts @ (a * b) / (votes.counts @ (a * a + b * b) + 1e-12)
+
+    faced = np.bincount(votes.first, votes.counts * b, votes.size)
+    faced += np.bincount(votes.second, votes.counts * a, votes.size)
+    played = np.maximum(played, 1e-9)
+    rates, faced = records / played, faced / played  # both have a weighted mean of 0
+    slope = played @ (rates * faced) / (played @ faced**2 + 1e-12)
+    luck = np.sum(votes.per_item(votes.counts * gains**2) / played - rates**2)
+    return float(correlation), float(played @ (rates - slope * faced) ** 2 / max(luck, 1e-12))
+
+
+def _log_evidence(found: RatingsFit, ridge: float) -> float:
+    """ln P(votes | ridge) by Laplace's method, without a factorisation.
+
+    With D the Hessian's diagonal, ln det H ≈ Σ ln D_a + Σ ln(1 - H_ab²/(D_a·D_b)) over pairs. The
+    last term is the likelihood's fourth derivative, without which a few rounds look like luck.
+    """
+    votes = found.graph.votes
+    margins = votes.margins(found.w)
+    variances = expit(margins) * expit(-margins)
+    curvatures = votes.counts * variances
+    diagonal, edges = votes.per_item(curvatures) + ridge, found.graph.edges(curvatures).tocoo()
+    peak = -votes.counts @ cross_entropy(margins, votes.targets) - ridge * found.w @ found.w / 2
+    log_det = np.log(diagonal / ridge).sum()
+    log_det += np.log1p(-(edges.data**2) / (diagonal[edges.row] * diagonal[edges.col])).sum()
+    spreads = 1 / diagonal[votes.first] + 1 / diagonal[votes.second]
+    return float(peak - log_det / 2 - (curvatures * (1 - 6 * variances)) @ spreads**2 / 8)
+
+
+def fit_ties(votes: Votes, margins: PerVote) -> tuple[float, float]:
+    """The slope s and threshold c of P(win) = sigmoid(s·m - c) and P(loss) = sigmoid(-s·m - c).
+
+    This is Rao and Kupper's model, in which P(tie) is P(win)·P(loss)·(e^2c - 1). A prior of
+    s ~ N(1, 1), and of one decided vote between equals, keeps both finite. Without ties they are 1
+    and 0.
+    """
+    is_tie = votes.targets == 0.5
+    if not is_tie.any():
+        return 1.0, 0.0
+    bins = np.rint(abs(margins).clip(max=30) * _BINS).astype(np.int32)
+    scores = np.where(margins < 0, 1 - votes.targets, votes.targets)  # the favourite's
+    wins, losses = (
+        np.bincount(bins, votes.counts * (t + is_tie / 2)) for t in (scores, 1 - scores)
+    )
+    wins[0] += 1
+    used, ties = np.flatnonzero(wins + losses), votes.counts @ is_tie
+    counts, leads = np.append(wins[used], losses[used]), np.append(used, -used) / _BINS
+
+    def objective(x: Float[np.ndarray, " 2"]) -> tuple[float, Float[np.ndarray, " 2"]]:
+        slope, threshold = x
+        logits, tie_share = slope * leads - threshold, -np.expm1(-2 * threshold)
+        value = counts @ log_expit(logits) + ties * (2 * threshold + np.log(tie_share))
+        pulls = counts * expit(-logits)
+        gradient = np.array([pulls @ leads - (slope - 1), 2 * ties / tie_share - pulls.sum()])
+        return ((slope - 1) ** 2 / 2 - value) / counts.sum(), -gradient / counts.sum()
+
+    start = [1.0, np.arctanh(ties / (counts.sum() - ties))]  # exact between equals
+    options = {"ftol": 1e-14, "gtol": 1e-9}
+    bounds = [(0, None), (1e-12, None)]
+    slope, threshold = minimize(objective, start, jac=True, bounds=bounds, options=options).x
+    return float(slope), float(threshold)
+
+
+def outcome_chances(
+    margins: PerVote, slope: float, threshold: float
+) -> Float[np.ndarray, "votes 3"]:
+    """The first item's chances to win, to tie and to lose."""
+    win, loss = expit(slope * margins - threshold), expit(-slope * margins - threshold)
+    return np.column_stack([win, win * loss * np.expm1(2 * threshold), loss])

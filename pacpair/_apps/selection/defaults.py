@@ -34,7 +34,7 @@ FEWEST_PAIRS = 2**13
 FOLD_PAIRS_PER_FEATURE, FEWEST_FOLD_PAIRS = 2**10, 2**15
 FINAL_PAIRS_PER_FEATURE, FEWEST_FINAL_PAIRS = 2**14, 2**19
 
-# Every scorer that the scan trains.
+# Every scorer that takes stochastic steps.
 NETWORK_NUS = (math.inf, 1.0)  # each one costs a network for every fold
 BATCH = 128  # rows, or pairs where rows are in groups
 ROWS_PER_STEP, STEPS = 128, (16, 256)  # an epoch is about one pass, within these bounds
@@ -82,7 +82,6 @@ DEEP_LEAD = 2.5  # standard errors, for one of those: wrong labels hide what an 
 DEEP_UNCONVERGED = 0.02  # a gain in the last quarter at which it warns
 
 # Leaderboards.
-LEADERBOARD_HANDICAP = 0.1  # over √votes: the lead that a finite nu needs, among a list of them
 LEAST_DISPERSION = 0.25  # votes that are all ties or exact chances keep intervals of some width
 DISPERSION_PRIOR = 1.0  # the variance of four decided votes; without it one tie halves an interval
 LEVEL_VARIANCE = 4.0  # of a rating without votes; football's ratings have a variance of about 3

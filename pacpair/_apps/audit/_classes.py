@@ -1,25 +1,28 @@
-"""Three models vote on each row's class without having seen its label.
+"""Evidence on each row's class, from models that have not seen its label.
 
-They are a linear model, a kernel machine and a forest, since each can leave out one row at no cost,
-and each finds wrong labels where the others do not. None of them is kept.
+Three models vote: a linear one, a kernel machine and a forest. Each can leave out one row at no
+cost, and each finds wrong labels where the others do not. None of them is kept. For embeddings, or
+very many classes, the nearest rows vote instead.
 """
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy import sparse, stats
 from sklearn.decomposition import TruncatedSVD
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.kernel_approximation import Nystroem
+from sklearn.linear_model import RidgeCV
+from sklearn.neighbors import NearestNeighbors
 from sklearn.utils import gen_batches
 
-from pacpair._apps.audit._link import Codes, Evidence, PerLabel
-from pacpair._apps.audit._neighbours import MOST_CLASSES, Points, neighbour_verdict, vote_evidence
+from pacpair._apps.audit._link import Codes, LabelScores, PerLabel
 from pacpair._apps.audit._verdict import (
     Indices,
     Mask,
+    Points,
     Verdict,
     evidence_verdict,
     sparing_unknown_classes,
@@ -27,6 +30,7 @@ from pacpair._apps.audit._verdict import (
 from pacpair._apps.selection import defaults, folds_by_unit
 
 Dense = Float[np.ndarray, "rows features"]
+Near = Int[np.ndarray, "rows near"]
 
 _MOST_CELLS = 3 * 10**7  # of a table with a column for each class
 _MOST_KNOWN = 30_000  # rows that the models learn from
@@ -34,6 +38,10 @@ _MOST_FEATURES = 500  # past which the first two take the principal components
 _MOST_FOREST_CLASSES = 50  # each leaf stores a number for each
 _FEW_VALUES = 12  # of a feature that may be a category
 _PENALTIES = np.logspace(-2, 3, 11)  # over a typical row's squared length
+_MOST_CLASSES = 300  # that each have a chance of their own
+_LOG_ODDS = 4  # for each unit of chance, near a half
+_SEARCH_FOLDS = 10  # of units, among whose others a row's neighbours are sought
+_MOST_SEARCHED = 50_000  # rows among which neighbours are sought
 
 
 def class_verdict(x: Points, labels: Codes, is_known: Mask, units: Codes | None = None) -> Verdict:
@@ -42,7 +50,7 @@ def class_verdict(x: Points, labels: Codes, is_known: Mask, units: Codes | None 
     rows, known = np.arange(len(labels)), np.flatnonzero(is_known)
     z = _scaled(x, known)
     points = _dense(z, known)
-    if classes > MOST_CLASSES or classes * len(known) > _MOST_CELLS:
+    if classes > _MOST_CLASSES or classes * len(known) > _MOST_CELLS:
         spread = _spread_within(points[known], labels[known])
         return neighbour_verdict(points / spread, labels, is_known, units)
     panel = _Panel(z, points, labels, rng)
@@ -66,7 +74,7 @@ def look_ordered(x: Points, y: Float[np.ndarray, " rows"]) -> bool:
     rows = np.arange(len(y))
     means = _members(codes) @ _dense(_scaled(x, rows), rows)
     means, count = means[:, np.ptp(means, axis=0) > 1e-6], len(means)
-    correlations: Any = stats.zscore(np.arange(count)) @ stats.zscore(means) / count
+    correlations = np.asarray(stats.zscore(np.arange(count)) @ stats.zscore(means)) / count
     largest = abs(correlations).max(initial=0)
     # The exact tail of a normal sample's correlation, and then Bonferroni's correction.
     chance = 2 * stats.beta.sf((1 + largest) / 2, count / 2 - 1, count / 2 - 1)
@@ -86,26 +94,27 @@ class _Panel:
         self._classes = labels.max() + 1
         self._has_forest = self._classes <= _MOST_FOREST_CLASSES
         models = 3 if self._has_forest else 2
-        self._votes: Evidence = np.zeros((models, len(labels), self._classes))
-        self.relevance: Any = 1.0
+        self._votes: LabelScores = np.zeros((models, len(labels), self._classes))
+        self.relevance: Float[np.ndarray, " features"] | float = 1.0
         self.is_measured = False
 
     def vote(self, known: Indices, asked: Indices) -> None:
         """Learn from `known`, and vote on `asked`. A row in both is left out of its vote."""
         known = np.sort(self._rng.permutation(known)[:_MOST_KNOWN])
         points, targets = self._points, np.eye(self._classes)[self._labels[known]]
-        kernel: Any = Nystroem(
+        kernel = Nystroem(
             gamma=defaults.KERNEL_WIDTH / (points[known].var(axis=0).sum() or 1),
             n_components=min(defaults.LANDMARKS, len(known)),
             random_state=self._seed(),
         ).fit(points[known])
-        line = _Ridge(points[known], targets)
+        line, line_left_out = _ridge(points[known], targets)
         are_many = pd.DataFrame(points[known]).nunique() > _FEW_VALUES
-        self.is_measured = np.sum(line.weights[are_many] ** 2) > np.sum(line.weights**2) / 2
-        curve = _Ridge(kernel.transform(points[known]), targets)
+        squares = np.asarray(line.coef_) ** 2
+        self.is_measured = squares[:, are_many].sum() > squares.sum() / 2
+        curve, curve_left_out = _ridge(kernel.transform(points[known]), targets)
         models = [
-            (line.left_out, lambda rows: line(points[rows])),
-            (curve.left_out, lambda rows: curve(kernel.transform(points[rows]))),
+            (line_left_out, lambda rows: line.predict(points[rows])),
+            (curve_left_out, lambda rows: curve.predict(kernel.transform(points[rows]))),
             *([self._forest(known)] if self._has_forest else []),
         ]
         is_asked, unseen = np.isin(known, asked), np.setdiff1d(asked, known)
@@ -114,11 +123,11 @@ class _Panel:
             for batch in gen_batches(len(unseen), 2**15) if len(unseen) else ():
                 votes[unseen[batch]] = predict(unseen[batch])
 
-    def evidence_of(self, rows: Indices) -> Evidence:
-        return vote_evidence(self._votes[:, rows], linear=self._votes[0, rows])
+    def evidence_of(self, rows: Indices) -> LabelScores:
+        return _vote_evidence(self._votes[:, rows], linear=self._votes[0, rows])
 
-    def _forest(self, known: Indices) -> tuple[PerLabel, Any]:
-        forest: Any = RandomForestClassifier(
+    def _forest(self, known: Indices) -> tuple[PerLabel, Callable[[Indices], PerLabel]]:
+        forest = RandomForestClassifier(
             defaults.TREES,
             min_samples_leaf=defaults.LEAF if len(known) > 50 else 1,
             max_samples=min(defaults.TREE_ROWS, len(known)),
@@ -139,27 +148,19 @@ class _Panel:
         return int(self._rng.integers(2**31))
 
 
-class _Ridge:
-    """Least squares on the classes' indicators, under the penalty that is best row by row.
+def _ridge(x: Dense, targets: PerLabel) -> tuple[RidgeCV, PerLabel]:
+    """Least squares on the classes' indicators, and each row's prediction without that row.
 
-    Row i's residual without row i is its residual over 1 - h_i, for its leverage h_i.
+    The penalty is the one with the least error in those predictions.
     """
-
-    def __init__(self, x: Dense, targets: PerLabel) -> None:
-        self._center, self._level = x.mean(axis=0, dtype=float), targets.mean(axis=0)
-        x, centred = x - self._center, targets - self._level
-        variances, axes = np.linalg.eigh(x.T @ x)
-        x = x @ axes
-        squares, products, least = x**2, x.T @ centred, np.inf
-        for penalty in _PENALTIES * (variances.sum() / len(x) or 1):
-            weights = products / (variances + penalty)[:, None]
-            leverages = squares @ (1 / (variances + penalty)) + 1 / len(x)
-            residuals = (centred - x @ weights) / np.maximum(1 - leverages, 1e-9)[:, None]
-            if (error := np.sum(residuals**2)) < least:
-                least, self.weights, self.left_out = error, axes @ weights, targets - residuals
-
-    def __call__(self, x: Dense) -> PerLabel:
-        return (x - self._center) @ self.weights + self._level
+    x = x.astype(float)
+    penalties = _PENALTIES * (x.var(axis=0).sum() or 1)
+    # With a `scoring`, it stores the predictions rather than their squared errors.
+    model = RidgeCV(
+        penalties, gcv_mode="svd", scoring="neg_mean_squared_error", store_cv_results=True
+    )
+    model.fit(x, targets)
+    return model, model.cv_results_[..., np.argmax(penalties == model.alpha_)]
 
 
 def _scaled(x: Points, known: Indices) -> Points:
@@ -168,7 +169,7 @@ def _scaled(x: Points, known: Indices) -> Points:
     Wide sparse rows stay sparse.
     """
     if sparse.issparse(x) and x.shape[1] > _MOST_FEATURES:
-        z: Any = sparse.csr_matrix(x / abs(x[known]).max(), dtype=np.float32)
+        z = sparse.csr_matrix(x / abs(x[known]).max(), dtype=np.float32)
         z.indices, z.indptr = z.indices.astype(np.int32), z.indptr.astype(np.int32)  # for trees
         return z
     z = x.toarray() if sparse.issparse(x) else x
@@ -192,10 +193,76 @@ def _spread_within(points: Dense, labels: Codes) -> Float[np.ndarray, " features
     return _or_one((points - (_members(labels) @ points)[labels]).std(axis=0))
 
 
-def _members(labels: Codes) -> Float[Any, "classes rows"]:
-    """The matrix that takes each class's mean."""
+def _members(labels: Codes) -> sparse.csr_array:
+    """The matrix of shape (classes, rows) that takes each class's mean."""
     return sparse.csr_array((1 / np.bincount(labels)[labels], (labels, np.arange(len(labels)))))
 
 
-def _or_one(sizes: Any) -> Any:
+def _or_one(sizes: Float[np.ndarray, " features"]) -> Float[np.ndarray, " features"]:
     return np.where(sizes > 0, sizes, 1)
+
+
+def neighbours(points: Points, is_known: Mask, units: Codes | None) -> Near:
+    """`similar_rows` of every row. With `units`, none is of the row's own unit."""
+    rows = np.arange(len(is_known))
+    if units is None or len(np.unique(units[is_known])) < defaults.FOLDS:
+        return similar_rows(points, rows, is_known)
+    folds = np.full(len(rows), -1)
+    folds[is_known] = pd.factorize(units[is_known])[0] % _SEARCH_FOLDS
+    parts = [
+        similar_rows(points, rows[folds == k], is_known & (folds != k)) for k in np.unique(folds)
+    ]
+    width = min(part.shape[1] for part in parts)
+    return np.vstack([part[:, :width] for part in parts])[
+        np.argsort(np.argsort(folds, stable=True))
+    ]
+
+
+def similar_rows(points: Points, rows: Indices, is_known: Mask) -> Near:
+    """Each of these rows' nearest others among the known ones, the nearest first."""
+    known = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(is_known))[:_MOST_SEARCHED])
+    count = min(defaults.SIMILAR, len(known) - 1)
+    search = NearestNeighbors(n_neighbors=count + 1, algorithm="brute").fit(points[known])
+    found = known[search.kneighbors(points[rows], return_distance=False)]
+    others_first = np.argsort(found == rows[:, None], axis=1, kind="stable")
+    return np.take_along_axis(found, others_first[:, :count], axis=1)
+
+
+def neighbour_verdict(
+    points: Points, labels: Codes, is_known: Mask, units: Codes | None = None
+) -> Verdict:
+    """From the labels of each row's neighbours alone."""
+    near = labels[neighbours(points, is_known, units)]
+    sizes = np.bincount(labels, is_known)
+    others = sizes[near] - (is_known[:, None] & (near == labels[:, None]))
+    # A class with m other rows can fill only the nearest m places, so its share is of those.
+    shares = [_shares(near, np.minimum(others, k), len(sizes)) for k in (3, near.shape[1])]
+    # Past so many classes, several share a column. That hides only the mistakes among them.
+    columns = np.arange(len(sizes)) % _MOST_CLASSES
+    merge = sparse.csr_array((np.ones(len(sizes)), (np.arange(len(sizes)), columns)))
+
+    def evidence_of(rows: Indices) -> LabelScores:
+        votes = np.array([(each[rows] @ merge).toarray() for each in shares])
+        return _vote_evidence(votes, linear=votes[-1])
+
+    found = evidence_verdict(evidence_of, columns[labels], is_known, units, is_measured=True)
+    if len(sizes) > _MOST_CLASSES:
+        is_agreed = found.suggested == columns[labels]
+        suggested = np.where(is_agreed, labels, (shares[0] + shares[1]).argmax(axis=1))
+        found = found._replace(suggested=suggested)
+    return sparing_unknown_classes(found, labels, is_known)._replace(points=points)
+
+
+def _vote_evidence(votes: LabelScores, *, linear: PerLabel) -> LabelScores:
+    """The logarithms of shares of votes, and one share as it is.
+
+    Logarithms alone overstate unanimous votes, so that luck among those would pass for mistakes.
+    """
+    return np.vstack([np.log(votes.clip(0, 1) + defaults.VOTE_FLOOR), _LOG_ODDS * linear[None]])
+
+
+def _shares(near: Near, depths: Float[np.ndarray, "rows near"], classes: int) -> Points:
+    """Each class's share of the nearest places. `depths` says how many, for each neighbour's."""
+    votes = (np.arange(near.shape[1]) < depths) / depths
+    places = np.arange(len(near)).repeat(near.shape[1]), near.ravel()
+    return sparse.csr_array((votes.ravel(), places), (len(near), classes))
