@@ -38,12 +38,12 @@ def scores(name: str, seed: int, *, rows: int = 0, hidden: Any = ()) -> tuple[fl
         best = max(_nearest(peer.fit(x[:rows], y[:rows]).transform, *test) for peer in peers)
         return _nearest(ours.transform, *test), best
     flat = x[:, 0] - x[:, 1] if job == "preference" else x
-    peer = _tuned_logistic(flat[:rows], y[:rows], seed, has_intercept=job != "preference")
+    peer = tuned_logistic(flat[:rows], y[:rows], seed, has_intercept=job != "preference")
     found = ours.decision_function(x[rows:]), peer.decision_function(flat[rows:])
     return roc_auc_score(y[rows:], found[0]), roc_auc_score(y[rows:], found[1])
 
 
-def _tuned_logistic(x: Any, y: np.ndarray, seed: int, *, has_intercept: bool) -> GridSearchCV:
+def tuned_logistic(x: Any, y: np.ndarray, seed: int, *, has_intercept: bool) -> GridSearchCV:
     """C by validation; and for many columns, also whether to standardise them."""
     scaler = StandardScaler(with_mean=has_intercept and not sparse.issparse(x))
     logistic = LogisticRegression(fit_intercept=has_intercept, max_iter=2000, tol=1e-6)
