@@ -20,14 +20,28 @@ Attributes = dict[str, Any]
 # For each old module: today's modules, and the names that went to each. "Old=New" was also renamed.
 # Paths are under `pacpair`. An old module that still exists takes `moved_from` as its __getattr__.
 MOVED: dict[str, dict[str, str]] = {
+    "_archives": {"_core.archives": "DamagedArchive"},
     "_host": {"_core.arrays": "HostArray"},
     "_status": {"_core.status": "Status"},
+    "estimators._scorers": {
+        "estimators._ranker": "_QueryScorer _ndcg",
+        "estimators": "ndcg_scorer",
+    },
+    "io._covariates": {"_apps.tables._votes": "Covariate"},
+    "io._features": {"_apps.tables._features": "Column Encoding=FeatureEncoder FeatureEncoder"},
+    "io._layouts": {"_apps.tables._layouts": "Layout=VoteColumns VoteColumns"},
+    "io._saving": {"io": "save_model"},
     "losses": {
         "losses._margin": "_Logistic _entropy _exponential _exponential_constants "
-        "_exponential_floor _hinge _hinge_constants _hinge_floor _logistic _logistic_constants "
-        "_logistic_floor _sigmoid _sigmoid_constants _sigmoid_floor _squared _squared_constants "
-        "_squared_floor _squared_hinge"
+        "_exponential_floor _hinge _hinge_constants _hinge_floor _logistic "
+        "_logistic_constants _sigmoid _sigmoid_constants _sigmoid_floor "
+        "_squared _squared_constants _squared_floor _squared_hinge"
     },
+    "pairs._random": {"_core.draws": "Alias"},
+    "report._style": {"_core.style": "StyledFigure"},
+    "theory._assumptions": {"theory": "AssumptionError"},
+    "theory._held_out": {"theory": "asymptotic_interval"},
+    "training._loop": {"training._train": "train"},
 }
 
 
@@ -66,7 +80,7 @@ def find_moved_modules() -> None:
     sys.meta_path.append(_MovedModules())  # pyright: ignore[reportArgumentType]
 
 
-def upgrading(upgrade: Callable[[Attributes], Attributes]) -> Callable[[object, Attributes], None]:
+def upgrading(upgrade: Callable[[Attributes], Attributes]) -> Callable[..., None]:
     """A `__setstate__` for any class with a `__dict__`, Equinox's frozen modules among them.
 
     `upgrade` takes the attributes that any release pickled, and gives today's. It also meets

@@ -1,8 +1,11 @@
 """What users pickled with a release still opens, and carries on as it would have.
 
-`python -m tests.releases` adds the current version's file.
+Each release has pickles of estimators and of training in progress, in pickles/. Its folder in
+releases/ has `objects.pickle`, with the other kinds of object, and `pickled.txt`, with every name
+of pacpair that its pickles can hold. `python -m tests.releases` adds the current version's files.
 """
 
+import io
 import pickle
 from importlib.metadata import version
 from pathlib import Path
@@ -13,10 +16,26 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pacpair import _migrations, estimators, models, online, pairs, sampling, theory
+import pacpair
+from pacpair import (
+    _migrations,
+    adversary,
+    constraints,
+    estimators,
+    losses,
+    metrics,
+    models,
+    online,
+    pairs,
+    sampling,
+    theory,
+    trust,
+    workflows,
+)
+from pacpair.io import load_model
 from pacpair.training import Trainer
 
-FOLDER = Path(__file__).parent / "pickles"
+FOLDER, RELEASES = Path(__file__).parent / "pickles", Path(__file__).parent / "releases"
 
 X = np.sin(np.arange(120.0) ** 2).reshape(60, 2)
 Y = (X[:, 0] > X[:, 1] - 0.3).astype(int)
@@ -108,6 +127,182 @@ def uses(saved):
     ]
 
 
+SCORES, KEY = X @ [1.0, -0.5], jax.random.key(0)
+ROWS = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "kind": ["x", "y", "z"] * 20, "label": Y})
+VOTES = pd.DataFrame({"first": SIDES[:, 0], "second": SIDES[:, 1], "length": X[:, 1]})
+VOTES["winner"] = np.where(Y, "first", "second")
+
+
+def ranker():
+    return eqx.tree_at(lambda model: model.weights, models.Linear(2), jax.numpy.array([1.0, -0.5]))
+
+
+def risk(source, model=None, **settings):
+    return metrics.risk(model or ranker(), source, **settings)
+
+
+def run(source=None, **settings):
+    source = pairs.all_pairs(X, Y) if source is None else source
+    return pacpair.train(KEY, ranker(), source, epochs=2, steps=3, step_size=0.1, **settings)
+
+
+def tilted(sampler):
+    """Of the sampler's first epoch, since that depends on no draw."""
+    history = run(pairs.positive_negative(X, Y), sampler=sampler).history
+    return history.risk[0], history.q_risk[0], history.kl[0]
+
+
+def caught():
+    with pytest.raises(theory.AssumptionError) as found:
+        theory.stability_bound(run(), pairs.ranked(X, Y), input_norm=2.0)
+    return found.value
+
+
+def saved_model(name):
+    path = RELEASES / "0.2.0" / "models" / f"{name}.json"
+    rows = path.with_suffix(".csv")  # the first is of items that never met, which now get no gap
+    return lambda: load_model(path), lambda model: model.predict(rows)[1:]
+
+
+# For each kind of object: how to make one, and numbers that it must keep giving.
+OBJECTS = {
+    "sources": (
+        lambda: [
+            pairs.ranked(X, Y, groups=np.arange(60) // 20, weights=1 + Y),
+            pairs.all_pairs(X, Y).padded(),
+            pairs.positive_negative(pairs.on_host(X), Y),
+            pairs.listed(X, SIDES, Y, weights=1 + Y),
+        ],
+        lambda sources: [(risk(source), source.count()) for source in sources],
+    ),
+    "classes": (
+        lambda: [pairs.same_class(X, Y), pairs.triplets(X, Y), pairs.neighbours(X, Y, SIDES)],
+        lambda sources: [risk(source, models.mahalanobis(2)) for source in sources],
+    ),
+    "losses": (
+        lambda: [
+            losses.logistic,
+            losses.hinge,
+            losses.squared_hinge,
+            losses.squared,
+            losses.exponential,
+            losses.sigmoid,
+        ],
+        lambda each: [risk(pairs.all_pairs(X, Y), loss=loss) for loss in each],
+    ),
+    "label gap": (losses.LabelGap, lambda loss: risk(pairs.ranked((X, Y), Y), loss=loss)),
+    "thresholds": (
+        lambda: losses.TwoThresholds(0.5, 2.0),
+        lambda loss: risk(pairs.same_class(X, Y), models.mahalanobis(2), loss=loss),
+    ),
+    "network": (lambda: models.mlp(KEY, 2, width=3), lambda model: jax.vmap(model)(X)),
+    "samplers": (
+        lambda: [sampling.Uniform(), sampling.Gibbs(0.5, warmup=0), sampling.TopNegatives(0.3)],
+        lambda each: [tilted(sampler) for sampler in each],
+    ),
+    "budget": (lambda: sampling.KLBudget(1.0), lambda q: run(sampler=q).history.risk[0]),
+    "proportional": (
+        lambda: [sampling.LossProportional(), sampling.GradientProportional()],
+        lambda each: [tilted(sampler) for sampler in each],
+    ),
+    "attack": (
+        lambda: adversary.InputAscent(0.2, steps=1, step_size=1e6),
+        lambda attack: metrics.input_attack_error(ranker(), pairs.ranked(X, Y), attack),
+    ),
+    "constraints": (
+        lambda: (constraints.Ball(0.5), constraints.L2(0.3)),
+        lambda both: [*both[0](ranker()).weights, both[1](ranker())],
+    ),
+    "run": (
+        lambda: run(sampler=sampling.Gibbs(), keep_draws=True, average=0.5),
+        lambda run: [
+            *run.model.weights,
+            *run.history.risk,
+            *theory.trajectory(run),
+            trust.Trust.of(run, pairs.all_pairs(X, Y)).least_trusted(1).loss[0],
+        ],
+    ),
+    "adversarial run": (
+        lambda: run(adversary=adversary.WeightAscent(0.1), sampler=sampling.Gibbs()),
+        lambda run: [*run.model.weights, *run.history.kl, run.status],
+    ),
+    "sweep": (
+        lambda: pacpair.sweep(lambda key, a: a**2, {"a": [1.0, 2.0]}, seeds=2, progress=False),
+        lambda result: result.to_frame().select_dtypes("float"),
+    ),
+    "trust": (
+        # A pickle of a typed key opens in only some versions of JAX.
+        lambda: trust.Trust(ranker(), pairs.ranked(X, Y), nu=1.0, key=jax.random.PRNGKey(0)),
+        lambda found: [*found.least_trusted(2).loss, found.kl],
+    ),
+    "certificates": (
+        lambda: [theory.certify_ranking(SCORES, Y), theory.compare_rankings(SCORES, X[:, 0], Y)],
+        lambda both: [both[0].bound, both[0].effective_size, both[1].lower, both[1].upper],
+    ),
+    "gap": (
+        lambda: theory.uniform_bound(ranker(), pairs.all_pairs(X, Y), radius=2.0, input_norm=2.0),
+        lambda gap: [gap.bound, gap.is_vacuous],
+    ),
+    "stability": (
+        lambda: theory.Stability(steps=3, step_size=0.1, lipschitz=1.0),
+        lambda stability: stability.tail_constants(60),
+    ),
+    "error": (caught, lambda error: [isinstance(error, ValueError), len(str(error))]),
+    "scorers": (
+        lambda: (estimators.ndcg_scorer(5), estimators.tie_aware_accuracy),
+        lambda both: [
+            both[0](estimators.PairwiseRanker(random_state=0).fit(X, Y), X[:, ::-1] + X, Y),
+            both[1](estimators.Leaderboard().fit(SIDES, Y), SIDES, Y),
+        ],
+    ),
+    **{f"saved {name}": saved_model(name) for name in ("ranker", "preference", "ratings")},
+    "fit": (
+        lambda: workflows.fit(ROWS, model="linear"),
+        lambda result: [
+            *result.model.predict(ROWS),
+            *result.suspects["suspicion"],
+            result.certificate.bound,
+        ],
+    ),
+    "rate": (
+        lambda: workflows.rate(VOTES, covariate="length"),
+        lambda result: [*result.ratings["rating"], len(result.report), len(result.summary)],
+    ),
+    "audit": (
+        lambda: workflows.audit(ROWS, score="a"),
+        lambda result: [*result.suspects["suspicion"], len(result.kept)],
+    ),
+    "certify": (
+        lambda: workflows.certify(ROWS, label="label", score=["a", "b"]),
+        lambda result: [result.difference.lower, result.difference.upper],
+    ),
+}
+
+
+def ids(path):
+    return path.parent.name
+
+
+@pytest.mark.parametrize("path", sorted(RELEASES.glob("*/pickled.txt")), ids=ids)
+def test_pickle_finds_every_name_that_a_release_could_pickle(path):
+    def is_found(name):
+        try:
+            pickle.Unpickler(io.BytesIO()).find_class(*name.split(":"))
+        except (ImportError, AttributeError):
+            return False
+        return True
+
+    assert not [name for name in path.read_text().split() if not is_found(name)]
+
+
+@pytest.mark.parametrize("path", sorted(RELEASES.glob("*/objects.pickle")), ids=ids)
+@pytest.mark.parametrize("kind", OBJECTS)
+def test_an_object_of_a_release_gives_the_values_that_it_gave(path, kind):
+    content, expected = pickle.loads(path.read_bytes())[kind]
+    found = OBJECTS[kind][1](pickle.loads(content))
+    np.testing.assert_allclose(np.array(found, float), expected, rtol=1e-4, atol=1e-5)
+
+
 of_each_release = pytest.mark.parametrize(
     "path", sorted(FOLDER.glob("*.pickle")), ids=lambda path: path.stem
 )
@@ -149,3 +344,35 @@ def record():
     results = [np.array(result) for result in uses(pickle.loads(content))]
     with (FOLDER / f"{version('pacpair')}.pickle").open("xb") as file:
         pickle.dump((content, results), file)
+    folder = RELEASES / version("pacpair")
+    record_objects(folder)
+    record_names(folder, content)
+
+
+def record_objects(folder):
+    contents = {kind: pickle.dumps(make_one()) for kind, (make_one, _) in OBJECTS.items()}
+    results = {
+        kind: (content, np.array(OBJECTS[kind][1](pickle.loads(content)), float))
+        for kind, content in contents.items()
+    }
+    with (folder / "objects.pickle").open("xb") as file:
+        pickle.dump(results, file)
+
+
+def record_names(folder, content):
+    """The public classes and functions, and whatever this release's pickles hold besides."""
+    names = set()
+
+    class Recorder(pickle.Unpickler):
+        def find_class(self, module, name):
+            names.add(f"{module}:{name}")
+            return super().find_class(module, name)
+
+    objects = pickle.loads((folder / "objects.pickle").read_bytes())
+    for each in [content, *(content for content, _ in objects.values())]:
+        Recorder(io.BytesIO(each)).load()
+    for package in (getattr(pacpair, name) for name in pacpair.__all__):
+        public = (getattr(package, name) for name in getattr(package, "__all__", ()))
+        names |= {f"{p.__module__}:{p.__qualname__}" for p in public if hasattr(p, "__qualname__")}
+    lines = [f"{name}\n" for name in sorted(names) if name.startswith("pacpair")]
+    (folder / "pickled.txt").write_text("".join(lines))
