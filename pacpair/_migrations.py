@@ -37,11 +37,24 @@ MOVED: dict[str, dict[str, str]] = {
         "_logistic_constants _sigmoid _sigmoid_constants _sigmoid_floor "
         "_squared _squared_constants _squared_floor _squared_hinge"
     },
+    "metrics._roc": {"metrics": "auc partial_auc"},
     "pairs._random": {"_core.draws": "Alias"},
     "report._style": {"_core.style": "StyledFigure"},
-    "theory._assumptions": {"theory": "AssumptionError"},
-    "theory._held_out": {"theory": "asymptotic_interval"},
+    "theory._asymptotic": {"theory": "asymptotic_interval"},
+    "theory._differences": {"theory": "Difference compare_ndcg compare_rankings"},
+    "theory._held_out": {
+        "theory": "asymptotic_interval certify_comparisons certify_ndcg "
+        "certify_pair_list certify_ranking certify_sampled_pairs"
+    },
+    "theory._premises": {"theory": "AssumptionError"},
+    "theory._rates": {"theory": "excess_risk_rate regret_rate"},
+    "theory._saddle": {"theory": "SaddleLoss"},
+    "theory._sizes": {"theory": "comparisons_needed items_needed"},
+    "theory._trajectory": {"theory": "Trajectory trajectory"},
+    "theory._uniform": {"theory": "uniform_bound"},
     "training._loop": {"training._train": "train"},
+    "trust._trust": {"trust": "RankedPairs Trust"},
+    "workflows._results": {"workflows": "AuditResult FitResult RateResult"},
 }
 
 

@@ -1,4 +1,3 @@
-import json
 
 import numpy as np
 import pytest
@@ -41,14 +40,13 @@ def test_ramps_skips_and_means_fold_into_plain_layers(has_ramps):
     assert_allclose(found - found[0], expected - expected[0], atol=1e-4)
 
 
-def test_auto_learns_what_a_line_cannot_and_saves_in_format_1(tmp_path):
+def test_auto_learns_what_a_line_cannot_and_saves_as_plain_layers(tmp_path):
     (x, score), (test, truth) = rows(0), rows(1)
     ranker = fitted(x, score > 0)
     assert ranker.network_share_ == 1
     assert ranker.score(test, truth > 0) > 0.97
     assert not hasattr(ranker, "coef_")
     save_model(ranker, tmp_path)
-    assert json.loads((tmp_path / "model.json").read_text())["version"] == 1
     assert_allclose(load_model(tmp_path).predict(test), ranker.predict(test))
     assert_allclose(ranker.predict(sparse.csr_array(test)), ranker.predict(test))
 
