@@ -18,7 +18,8 @@ from typing import Any
 Attributes = dict[str, Any]
 
 # For each old module: today's modules, and the names that went to each. "Old=New" was also renamed.
-# Paths are under `pacpair`. An old module that still exists takes `moved_from` as its __getattr__.
+# Paths are under `pacpair`. An old module that still exists takes `moved_from` as its __getattr__,
+# and so does a package that has become one module.
 MOVED: dict[str, dict[str, str]] = {
     "_archives": {"_core.archives": "DamagedArchive"},
     "_host": {"_core.arrays": "HostArray"},
@@ -53,6 +54,7 @@ MOVED: dict[str, dict[str, str]] = {
     "theory._trajectory": {"theory": "Trajectory trajectory"},
     "theory._uniform": {"theory": "uniform_bound"},
     "training._loop": {"training._train": "train"},
+    "trust._survey": {"trust": "Normalised=_Normaliser Sums=_Sums Survey=_Passes"},
     "trust._trust": {"trust": "RankedPairs Trust"},
     "workflows._results": {"workflows": "AuditResult FitResult RateResult"},
 }
@@ -67,6 +69,8 @@ def moved_from(module: str) -> Callable[[str], object]:
     }
 
     def find(name: str) -> object:
+        if name == "__path__" and _was_package(module):  # or Python seeks no module under it
+            return []
         if name not in places:
             raise AttributeError(f"module {module!r} has no attribute {name!r}")
         return pkgutil.resolve_name(places[name])
@@ -74,11 +78,15 @@ def moved_from(module: str) -> Callable[[str], object]:
     return find
 
 
+def _was_package(module: str) -> bool:
+    return any(f"pacpair.{old}".startswith(f"{module}.") for old in MOVED)
+
+
 class _MovedModules:
     """The last of Python's finders. It stands in for the modules that are gone."""
 
     def find_spec(self, name: str, *_: object) -> importlib.machinery.ModuleSpec | None:
-        if not any(f"pacpair.{old}.".startswith(f"{name}.") for old in MOVED):
+        if not (name in (f"pacpair.{old}" for old in MOVED) or _was_package(name)):
             return None
         return importlib.machinery.ModuleSpec(name, self, is_package=True)  # pyright: ignore[reportArgumentType]
 
@@ -104,6 +112,15 @@ def upgrading(upgrade: Callable[[Attributes], Attributes]) -> Callable[..., None
         vars(self).update(upgrade(attributes))
 
     return set_state
+
+
+def trust(old: Attributes) -> Attributes:
+    return {"_passes" if name == "_survey" else name: value for name, value in old.items()}
+
+
+def saved_scorer(old: Attributes) -> Attributes:
+    new = {"encoder" if name == "encoding" else name: value for name, value in old.items()}
+    return {"constant": 0.0, "calibration": None} | new
 
 
 def ranker(old: Attributes) -> Attributes:
