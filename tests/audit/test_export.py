@@ -83,11 +83,12 @@ def test_a_workbook_keeps_its_titles_formats_and_text(tmp_path):
     assert sheet["D4"].number_format == "0.000"
 
 
-def test_titles_and_unlabelled_rows_stay_and_totals_go(tmp_path):
+def test_titles_and_unlabelled_rows_stay_and_totals_and_repeated_headers_go(tmp_path):
     header, *lines = ROWS.drop(columns="note").to_csv(index=False).splitlines(keepends=True)
     head = ["\ufeffExport\n", header]
     (file := tmp_path / "a.csv").write_text(
-        "".join([*head, *lines, "x,,1.5\n", "Total,,0"]), "utf-8"
+        "".join([*head, *lines[:9], header, *lines[9:], "x,,1.5\n", "Total,,0\n", "Max,,4"]),
+        "utf-8",
     )
     audit(file, out=tmp_path / "out")
     kept = [line for k, line in enumerate(lines) if k not in WRONG]

@@ -1,10 +1,14 @@
 """Files as people save them give the table of the clean file, or a message that says why not."""
 
+import gzip
 import json
+import zipfile
+from pathlib import Path
 
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
 import pytest
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
@@ -19,6 +23,8 @@ CLEAN = (
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
 SPACED = CLEAN.replace("São Tomé,", '"São Tomé",NA').replace(",", "   ").replace("\n", " \n")
 HEADER, _, BODY = CLEAN.partition("\n")
+THIRDS = np.array_split(BODY.splitlines(keepends=True), 3)
+ARFF = "@relation r\n@attribute x real\n@attribute y {no,yes}\n@data\n1,no\n"
 
 
 @pytest.fixture
@@ -64,6 +70,8 @@ SAVED = {
     "separator line": "sep=;\n" + EUROPEAN,
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "totals": CLEAN + "Total,2474.5,6\n",
+    "spaces before quotes": CLEAN.replace(",", ", ").replace("1234.5", '"1,234.5"'),
+    "three exports": "".join(f"\ufeff{HEADER}\n{''.join(part)}" for part in THIRDS),
     "no header": BODY,
     "title and no header": "Prices\n" + BODY,
     "no header, decimal commas": EUROPEAN.partition("\n")[2],
@@ -162,6 +170,27 @@ def test_a_flag_settles_each_ambiguity(read, content, message, dialect, value):
         ("a.csv", "a,b,c\n1,2,3\n1,2\n4,5,6\n", "line 3: a ragged row, with 2 fields"),
         ("a.csv", "a,b,c\n1,2,3\n4,5,6\n1,2,3,4\n", "line 4: a ragged row, with 4 fields"),
         ("a.csv", 'a,b\n1,x\n2,"y\n3,z\n', "line 3: a quote is out of place"),
+        ("a.csv", 'a,b\n1,x\n2,"y\n3,"z"\n', "line 3: a quote is out of place"),
+        ("a.csv", "id,x\n1,2,3\n2,5,6\n", "line 2: a ragged row"),
+        ("a.csv", gzip.compress(b"a,b\n1,2\n", mtime=0), "the ending of its format, such as .gz"),
+        ("a.csv", b"\xef\xbb\xbfa,b\n\xe9,2\n", "starts as UTF-8 text, but is damaged"),
+        ("a.csv.gz", CLEAN, "damaged, or no .gz file"),
+        ("a.csv.zst", pa.compress(CLEAN.encode(), "zstd", asbytes=True)[:-9], "cannot be unpacked"),
+        (
+            "a.arff",
+            ARFF + "2,100%s\n",
+            "line 6: .* has a value that its attribute does not declare",
+        ),
+        ("a.arff", ARFF + "2\n", "line 6: '2' does not have one value for each attribute"),
+        ("a.arff", ARFF.replace("yes}", "yes," * 99), "line 3: .* declares no numeric, nominal"),
+        ("a.arff", ARFF.partition("@data")[0], "no @data follows"),
+        (
+            "a.soc",
+            "# NUMBER VOTERS: 9\n3: 1,2\n4: 2,1\n",
+            "declares 9 voters, but its orders have 7",
+        ),
+        ("a.json", '{"a": [1, 2], "b": [3, 4]}', "one object, not a row on each line"),
+        ("a.json", '{\n "a": {\n  "0": 1\n }\n}', "one object, not a row on each line"),
         ("a.csv", "a,A \n1,2\n", "two columns are named 'A'"),
         ("a.csv", "1," * 10_000 + "1\n", "10,001 columns are past the limit"),
         ("a.jsonl", '{"a": 1}\n{"a": \n', "line 2, character 6: this is not JSON"),
@@ -176,7 +205,7 @@ def test_a_flag_settles_each_ambiguity(read, content, message, dialect, value):
         ("a.svm", "1 1:1\n0 2:1 2:3\n", "line 2: a feature's index appears twice"),
         ("a.svm", "1 1:1\n0 2:1e999\n", "line 2: a value is too large"),
     ],
-    ids=lambda value: value[:30],
+    ids=lambda value: ascii(value[:30]),
 )
 def test_bad_files_are_refused(read, name, content, message):
     with pytest.raises(ValueError, match=message):
@@ -238,11 +267,147 @@ def test_several_tables_join_by_column_name(tmp_path):
         read_table([a, a])
 
 
-def test_a_file_whose_later_lines_are_far_shorter_keeps_every_number(tmp_path):
-    long, short = 300, 500_000  # the first block then foretells too few rows
-    rows = [f"0.5,{'w' * 8000}"] * long + [f"{k % 7}.5,w" for k in range(short)] + [",w"]
-    (path := tmp_path / "rows.csv").write_text("\n".join(["x,note", *rows]))
-    expected = np.r_[[0.5] * long, np.arange(short) % 7 + 0.5, np.nan]
+def test_rows_of_several_lengths_keep_their_order_and_lines(read):
+    table = read('name,x,\n"a\nb",1\nc,2,\n\n"d,\n\ne",3,,""\r\nf,4,\n')
+    assert table.text("name").tolist() == ["a\nb", "c", "d,\n\ne", "f"]
+    assert table.numbers("x").tolist() == [1, 2, 3, 4]
+    assert table.lines.tolist() == [2, 4, 6, 9]
+
+
+@pytest.mark.parametrize(
+    ("late", "name"),
+    [
+        ('"a, b",2', "a, b"),
+        (' "a, b" , "2"', "a, b"),
+        ('"a \\"b\\"",2', 'a "b"'),
+        ('5" b,2', '5" b'),
+    ],
+)
+def test_the_first_quote_may_come_late(read, late, name):
+    table = read("name,x\n" + "plain,1\n" * 500 + late)
+    assert (table.text("name")[-1], table.numbers("x")[-1]) == (name, 2)
+
+
+def test_any_character_may_be_given_as_the_separator(read):
+    assert read('a§b\n"x§y"§1\n', separator="§").text("a").tolist() == ["x§y"]
+
+
+@pytest.mark.parametrize("name", ["a[1].csv", "a*.csv", "zip::a.csv", "memory:/a.csv", "~/a.csv"])
+def test_a_path_is_only_ever_a_local_file(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    for other in ("a.csv", "a1.csv"):
+        Path(other).write_text("x\n0\n")
+    try:
+        (path := Path(name)).parent.mkdir(exist_ok=True)
+        path.write_text(CLEAN, "utf-8")
+    except OSError:
+        pytest.skip("this system does not allow the name")
+    assert_clean(read_table([path]))
+
+
+def test_an_archive_holds_one_file(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "a.zip", "w") as archive:
+        archive.writestr("data/", "")
+        archive.writestr("data/a.csv", CLEAN)
+    assert_clean(read_table([path]))
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("b.csv", CLEAN)
+    with pytest.raises(
+        ValueError, match=r"must hold one file, but this has 'data/a\.csv', 'b\.csv'"
+    ):
+        read_table([path])
+
+
+@pytest.mark.parametrize("order", ["le", "be"])
+@pytest.mark.parametrize("text", [CLEAN, "имя,цена\nЯсень,2\n"], ids=["Latin", "Cyrillic"])
+def test_utf16_without_a_mark_is_named(read, order, text):
+    content = text.encode(encoding := f"utf-16-{order}")
+    with pytest.raises(
+        ValueError, match=f"without a byte order mark; give `encoding='{encoding}'`"
+    ):
+        read(content)
+    assert read(content, encoding=encoding).columns == text.partition("\n")[0].split(",")
+
+
+def test_arff_has_comments_dates_and_names(read):
+    table = read(
+        "@relation\ttrees % made up\n@attribute\tid\tinteger\n@attribute 'planted on' date "
+        "'yyyy-MM-dd'\n@attribute class{no, yes, '5% so'} % the label\n@data\n"
+        "007,2024-01-02,yes % checked\n% none\n\n8, ?, '5% so'%\n",
+        "a.arff",
+    )
+    assert table.text("id").tolist() == ["007", "8"]
+    assert table.text("planted on").tolist() == ["2024-01-02", ""]
+    assert table.text("class").tolist() == ["yes", "5% so"]
+    assert table.lines.tolist() == [6, 9]
+
+
+def test_hidden_rows_are_read_with_a_warning(tmp_path):
+    sheet = (book := openpyxl.Workbook()).active
+    for row in [["x", "y"], [1, 2], [3, 4], [5, 6]]:
+        sheet.append(row)
+    for line in (3, 4, 9):
+        sheet.row_dimensions[line].hidden = True
+    book.save(path := tmp_path / "book.xlsx")
     table = read_table([path])
-    np.testing.assert_array_equal(table.numbers("x"), expected)
-    assert np.flatnonzero(table.is_missing("x")).tolist() == [long + short]
+    assert table.numbers("x").tolist() == [1, 3, 5]
+    assert "hidden rows are read like the others: 2 rows, from line 3 on" in table.warnings[0]
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+@pytest.mark.parametrize("unused", ["a", "3.1", "1,2"])
+def test_other_columns_never_change_a_number(read, separator, unused):
+    def numbers(*column):
+        content = pd.DataFrame({"x": column, "other": unused}).to_csv(sep=separator, index=False)
+        return read(content, separator=separator).numbers("x").tolist()
+
+    assert numbers("0,5", "1.234") == numbers("0.5", "1,234") == [0.5, 1234]
+    assert numbers("0,5", "1,234") == numbers("0.5", "1.234") == [0.5, 1.234]
+    for thousands in ("1.253", "1,253"):
+        try:
+            found = numbers("747", thousands)
+        except ValueError as error:
+            found = str(error)
+        assert found == [747, 1253] or "may be a decimal or thousands" in found
+
+
+def test_ordinary_files_with_three_digits_after_a_mark_need_no_flag(read):
+    assert read("x,y\n1.234,1\n").numbers("x").tolist() == [1.234]
+    assert read('pay,age\n"52,000",31.5\n').numbers("pay").tolist() == [52000]
+    assert read("price;litres\n1,459;31,5\n").numbers("price").tolist() == [1.459]
+
+
+def test_each_file_has_its_own_decimal_mark(tmp_path):
+    (a := tmp_path / "a.csv").write_text("x;y\n0,5;1\n")
+    (b := tmp_path / "b.csv").write_text("x,y\n1.234,1\n")
+    assert read_table([a, b]).numbers("x").tolist() == [0.5, 1.234]
+
+
+@pytest.mark.parametrize(
+    ("ending", "rows"),
+    [
+        (",12,3", 4),
+        ("Total:,12,3", 4),
+        ("Mean,3,0.75", 4),
+        ("Count,4,4\nSum,12,3\nMax,5,1", 4),
+        ("Mean,7,1", 5),
+        ("Max,5,1", 5),
+        ("Fir,12,3", 5),
+        (",12,1", 5),
+    ],
+)
+def test_only_rows_that_sum_up_the_others_are_footers(read, ending, rows):
+    assert len(read("name,x,y\nAsh,1,1\nElm,2,0\nOak,4,1\nYew,5,1\n" + ending)) == rows
+
+
+def test_a_vote_that_recurs_is_no_header(read):
+    assert len(read("Ash,Elm\n" * 3 + "Elm,Ash\n")) == 4
+    assert len(read("Ash,Elm\n" * 3)) == 3
+
+
+def test_columns_of_one_name(read):
+    table = read("id,y,id,y\n1,0,1,1\n2,1,2,1\n")
+    assert table.columns == ["id", "y (column 2)", "y (column 4)"]
+    assert table.numbers(table.column("y (column 2)")).tolist() == [0, 1]
+    with pytest.raises(ValueError, match="several columns are named 'y', and they differ"):
+        table.column("y")

@@ -23,7 +23,6 @@ from pacpair._apps.tables import (
     read_votes,
 )
 from pacpair._apps.tables._dates import read_days
-from pacpair._apps.tables.formats import _delimited, _json, _text
 
 NAMES = ["Ash", "NA", "007", "São Tomé", "Fizz™", "O'Neil", 'a "b"', "x, y; z", "two\nlines", "5 €"]
 
@@ -71,6 +70,7 @@ WRITERS = {
     "european.csv": delimited(sep=";", decimal=",", encoding="cp1252", lineterminator="\r\n"),
     "tabs.txt": delimited(sep="\t", encoding="utf-16", na_rep="NA"),
     "bars.txt": delimited(sep="|"),
+    "backslashes.csv": delimited(quoting=csv.QUOTE_NONNUMERIC, doublequote=False, escapechar="\\"),
     "spaces.txt": delimited(sep=" ", na_rep="?"),
     "a.csv.gz": packed(gzip.compress),
     "a.csv.bz2": packed(bz2.compress),
@@ -86,10 +86,8 @@ WRITERS = {
 
 
 @pytest.mark.parametrize("name", WRITERS)
-def test_random_tables_come_back(tmp_path, monkeypatch, name):
+def test_random_tables_come_back(tmp_path, name):
     for seed in range(3):
-        # Small blocks end inside cells, and take turns between the two parsers of CSV.
-        monkeypatch.setattr(_text, "_BLOCK", [2**21, 512, 256][seed])
         frame = random_table([seed, *name.encode()])
         frame = frame.replace("two\nlines", "one") if name == "a.arff" else frame
         WRITERS[name](frame, tmp_path / name)
@@ -128,13 +126,12 @@ def test_damage_gives_a_result_or_an_error_that_names_the_file(tmp_path, name, t
     assert [error for error in errors if not error.startswith(str(path))] == []
 
 
-def test_a_word_far_down_turns_floats_back_into_text(tmp_path, monkeypatch):
-    monkeypatch.setattr(_text, "_BLOCK", 64)
-    (path := tmp_path / "a.csv").write_text("x,y\n" + "1.50,2.5\n" * 50 + "\nlow,3.5\n")
+def test_a_word_far_down_keeps_a_column_text(tmp_path):
+    (path := tmp_path / "a.csv").write_text("x,y\n" + "1.50,2.5\n" * 5000 + "\nlow,3.5\n")
     table = read_table([path])
     assert (table.cells["x"].is_text, table.cells["y"].is_number) == (True, True)
-    assert table.text("x").tolist() == ["1.50"] * 50 + ["low"]
-    with pytest.raises(ValueError, match="line 53, column 'x': 'low'"):
+    assert table.text("x").tolist() == ["1.50"] * 5000 + ["low"]
+    with pytest.raises(ValueError, match="line 5003, column 'x': 'low'"):
         table.numbers("x")
 
 
@@ -145,18 +142,18 @@ def test_utf8_is_never_taken_for_another_encoding(tmp_path, name):
 
 
 def test_limits_are_checked_before_the_work(tmp_path, monkeypatch):
-    monkeypatch.setattr(_json, "of_text", None)
-    monkeypatch.setattr(_delimited._Body, "read", None)
+    """Some of the files end in a fault, which a reader that went on would report instead."""
     book = openpyxl.Workbook()
     book.active["A1"] = book.active["XFD9"] = "x"
     book.save(tmp_path / "far.xlsx")
-    (tmp_path / "keys.jsonl").write_text("".join(json.dumps({k: 1}) + "\n" for k in range(10_100)))
+    keys = "".join(json.dumps({k: 1}) + "\n" for k in range(10_100))
+    (tmp_path / "keys.jsonl").write_text(keys + "not JSON")
     (tmp_path / "line.csv").write_text("1," * 2**20)
     for name in ("far.xlsx", "keys.jsonl", "line.csv"):
         with pytest.raises(ValueError, match="columns are past the limit of 10,000"):
             read_table([tmp_path / name])
     monkeypatch.setattr(_limits, "MOST_CELLS", 1000)
-    (tmp_path / "long.csv").write_text("a,b\n" + "1,2\n" * 501)
+    (tmp_path / "long.csv").write_text("a,b\n" + "1,2\n" * 501 + "ragged\n")
     with pytest.raises(ValueError, match="501 rows of 2 values are past the limit"):
         read_table([tmp_path / "long.csv"])
     monkeypatch.setattr(_limits, "LARGEST_FILE", 10_000)

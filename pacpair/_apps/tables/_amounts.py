@@ -3,14 +3,14 @@
 import re
 import unicodedata
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from pacpair._apps.tables import _numbers
-from pacpair._apps.tables._cells import sample
-from pacpair._apps.tables._table import Numbers, Table
+from pacpair._apps.tables._cells import TEXT, sample
+from pacpair._apps.tables._table import Mask, Numbers, Table
 
 PERCENT = "%"
 
@@ -40,19 +40,19 @@ def is_money(unit: str) -> bool:
 
 def read_amounts(table: Table, column: str, unit: str) -> Numbers:
     """NaN where there is none. A percentage is a share of 1, as in a spreadsheet."""
-    if not table.cells[column].is_text:
+    if not (cells := table.cells[column]).is_text:
         numbers = table.numbers(column)
         if unit == PERCENT:
             table.refuse(abs(numbers) > 1, column, "{} lacks the % that the training rows have")
         return numbers
     codes, distinct = table.written(column).factorize()
     parts = _split(distinct.tolist())
-    numerals = parts["numeral"]
-    mark = _numbers.decimal_mark(numerals) or table.decimal
+    numerals = pa.array(parts["numeral"].tolist(), TEXT)
+    mark = _numbers.shown_mark(numerals)
     # Dollars and pounds have two decimals, so three digits after a comma are thousands.
-    if mark is None and not (unit.endswith(("$", "£")) and table.doubtful_marks == ","):
-        table.require_decimal(column, numerals.iloc[codes])
-    values = _numbers.parse(numerals, mark or ".")[0] * parts["sign"].to_numpy(float)
+    if mark is None and not (unit.endswith(("$", "£")) and cells.marks.decimal == "."):
+        table.require_one_reading(column, numerals.take(codes))
+    values = _numbers.parse(numerals, mark or cells.marks.decimal)[0] * parts["sign"].to_numpy()
     is_read = np.isfinite(values) & _fits(parts, unit)
     problem = f"{{}} is not an amount in {unit}" if unit else "{} is not a finite number"
     table.refuse(~is_read[codes] & ~table.is_missing(column), column, problem)
@@ -69,7 +69,7 @@ def read_quantities(table: Table, column: str) -> Numbers:
     return table.numbers(column) if unit is None else read_amounts(table, column, unit)
 
 
-def _split(cells: Iterable[str]) -> Any:
+def _split(cells: Iterable[str]) -> pd.DataFrame:
     """Each cell's `numeral`, `sign` and `unit`. The numeral is "" if the cell is no amount."""
 
     def parts(cell: str) -> tuple[str, int, str]:
@@ -86,7 +86,7 @@ def _split(cells: Iterable[str]) -> Any:
     return table.astype({"numeral": "string[pyarrow]"})
 
 
-def _fits(parts: Any, unit: str) -> Any:
+def _fits(parts: pd.DataFrame, unit: str) -> Mask:
     """Money and zero may go without their unit. A bare 5 among percentages could be 5% or 500%."""
     may_be_bare = parts["numeral"].str.fullmatch("[0.,]+") | is_money(unit)
     return ((parts["unit"] == unit) | ((parts["unit"] == "") & may_be_bare)).to_numpy(bool)

@@ -1,9 +1,9 @@
 """One column of a table, in the type that its source gave it."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,11 +11,23 @@ import pyarrow as pa
 import pyarrow.compute
 from jaxtyping import Int
 
-Arrow = Any  # an array or a chunked array
+Arrow: TypeAlias = pa.Array | pa.ChunkedArray
 compute: Any = pyarrow.compute  # its functions are generated, so type checkers miss them
 
 TEXT = pa.large_string()
 _SAMPLED_CELLS = 50_000
+
+
+class Marks(NamedTuple):
+    """How the numbers in a column of text are written.
+
+    Attributes:
+        decimal: the decimal mark.
+        doubtful: the marks with which a number such as 1,234 is refused, as it has two readings.
+    """
+
+    decimal: str = "."
+    doubtful: str = ""
 
 
 @dataclass(frozen=True)
@@ -24,15 +36,17 @@ class Cells:
 
     Attributes:
         values: text is stripped, and "" where empty. Other types are null there.
-        spelling: fetches the text that the values were parsed from, for names such as 3.10.
+        spelling: the text that the values were parsed from, for names such as 3.10.
         is_nominal: whether the source says that the values are categories.
         levels: the categories from low to high, if the source orders them.
+        marks: how to read numbers from the text.
     """
 
     values: Arrow
-    spelling: Callable[[], Arrow] | None = None
+    spelling: Arrow | None = None
     is_nominal: bool = False
     levels: tuple[str, ...] = ()
+    marks: Marks = Marks()
 
     @property
     def is_text(self) -> bool:
@@ -54,12 +68,11 @@ class Cells:
     def text(self) -> Arrow:
         if self.is_text:
             return self.values
-        return self.spelling() if self.spelling else _as_text(self.values)
+        return _as_text(self.values) if self.spelling is None else self.spelling
 
     def take(self, rows: Int[np.ndarray, " rows"]) -> "Cells":
-        spelling = self.spelling
-        taken = None if spelling is None else lambda: spelling().take(rows)
-        return replace(self, values=self.values.take(rows), spelling=taken)
+        spelling = None if self.spelling is None else self.spelling.take(rows)
+        return replace(self, values=self.values.take(rows), spelling=spelling)
 
 
 def of_text(texts: Iterable[str | None]) -> Cells:
@@ -93,16 +106,22 @@ def of_arrow(values: Arrow) -> Cells:
 
 def joined(parts: Sequence[Cells]) -> Cells:
     """One column after another. If their types differ, so that no one type holds them, as text."""
-
-    def text() -> Arrow:
-        return _concatenated(part.text for part in parts)
-
     is_nominal = all(part.is_nominal for part in parts)
     levels = parts[0].levels if len({part.levels for part in parts}) == 1 else ()
+    marks = _joined_marks([part.marks for part in parts])
     if len({part.values.type for part in parts}) > 1:
-        return Cells(text(), None, is_nominal, levels)
-    spelling = text if any(part.spelling for part in parts) else None
-    return Cells(_concatenated(part.values for part in parts), spelling, is_nominal, levels)
+        return Cells(_concatenated(part.text for part in parts), None, is_nominal, levels, marks)
+    is_parsed = any(part.spelling is not None for part in parts)
+    spelling = _concatenated(part.text for part in parts) if is_parsed else None
+    return Cells(_concatenated(part.values for part in parts), spelling, is_nominal, levels, marks)
+
+
+def _joined_marks(parts: Sequence[Marks]) -> Marks:
+    """A part that is in no doubt settles the others, unless another such part disagrees."""
+    deciding = [marks for marks in parts if not marks.doubtful] or parts
+    if len({marks.decimal for marks in deciding}) > 1:
+        return Marks(deciding[0].decimal, ",.")
+    return Marks(deciding[0].decimal, "".join(marks.doubtful for marks in deciding))
 
 
 def stripped(text: Arrow) -> Arrow:
@@ -113,18 +132,19 @@ def is_any(mask: Arrow) -> bool:
     return bool(compute.any(mask).as_py())
 
 
-def is_filled(values: Arrow) -> Arrow:
-    return compute.not_equal(values, "") if values.type == TEXT else values.is_valid()
-
-
-def as_series(text: Arrow) -> Any:
+def as_series(text: Arrow) -> pd.Series:
     return pd.Series(pd.arrays.ArrowStringArray(text))
 
 
-def sample(columns: Sequence[Arrow]) -> Any:
-    """The text of evenly spaced rows, as one Series."""
+def spaced_rows(columns: Sequence[Arrow]) -> Arrow:
+    """The cells of evenly spaced rows, as one column."""
     rows = np.arange(0, len(columns[0]), 1 + len(columns[0]) * len(columns) // _SAMPLED_CELLS)
-    return as_series(_concatenated(column.take(rows) for column in columns))
+    return _concatenated(column.take(rows) for column in columns)
+
+
+def sample(columns: Sequence[Arrow]) -> pd.Series:
+    """The text of evenly spaced rows."""
+    return as_series(spaced_rows(columns))
 
 
 def _concatenated(arrays: Iterable[Arrow]) -> Arrow:

@@ -3,10 +3,10 @@
 import contextlib
 import re
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
 from pacpair._apps.tables._cells import sample
 from pacpair._apps.tables._numbers import MISSING
@@ -35,24 +35,30 @@ _NO_DATE = "{} is not a date, such as 2024-08-31"
 
 def read_times(table: Table, column: str, dates: str | None) -> pd.Series:
     """Dates in UTC, or numbers. `dates` is one of `ORDERS`, if the user said."""
-    codes, texts = pd.factorize(table.names(column))
-    cells = pd.Series(texts, dtype=object)
-    times: Any = pd.to_datetime(cells, format="%Y%m%d", errors="coerce", utc=True)
-    if not (cells.str.fullmatch(r"\d{8}") & times.notna()).all():
-        if table.is_numeric(column):
-            numbers = table.numbers(column)
-            table.refuse(np.isnan(numbers), column, "{} is not a time")
-            if not _UNIX_SECONDS[0] <= numbers.min() <= numbers.max() < _UNIX_SECONDS[1]:
-                table.notes.append(f"Time is the number in {quoted(column)}; higher is later.")
-                return pd.Series(numbers)
-            codes, times = np.arange(len(table)), pd.to_datetime(pd.Series(numbers), unit="s")
-        else:
-            advice = "give " + " or ".join(argument("dates", order) for order in ORDERS)
-            times = _parse(table, column, cells, codes, dates, advice)[0]
-    table.refuse(times.isna().to_numpy()[codes], column, _NO_DATE)
+    cells = pd.Series(table.names(column), dtype="string[pyarrow]")
+    times = _as_compact_dates(cells)
+    if times is None and table.is_numeric(column):
+        numbers = table.numbers(column)
+        table.refuse(np.isnan(numbers), column, "{} is not a time")
+        if not _UNIX_SECONDS[0] <= numbers.min() <= numbers.max() < _UNIX_SECONDS[1]:
+            table.notes.append(f"Time is the number in {quoted(column)}; higher is later.")
+            return pd.Series(numbers)
+        times = pd.to_datetime(pd.Series(numbers), unit="s")
+    elif times is None:
+        advice = "give " + " or ".join(argument("dates", order) for order in ORDERS)
+        times, _ = _parse(table, column, cells, dates, advice)
+    table.refuse(times.isna().to_numpy(), column, _NO_DATE)
     first, last = (moment.date() for moment in (times.min(), times.max()))
     table.notes.append(f"The dates in {quoted(column)} run from {first} to {last}.")
-    return times.iloc[codes].reset_index(drop=True)
+    return times
+
+
+def _as_compact_dates(cells: pd.Series) -> pd.Series | None:
+    """The dates if every cell is one such as 20240831."""
+    if not cells.str.fullmatch(r"\d{8}").all():
+        return None
+    times = pd.to_datetime(cells, format="%Y%m%d", errors="coerce", utc=True)
+    return None if times.hasnans else times
 
 
 def has_dates(table: Table, column: str) -> bool:
@@ -105,47 +111,60 @@ def find_dates(table: Table, columns: Iterable[str]) -> dict[str, Numbers]:
 def read_days(table: Table, column: str, order: str | None) -> tuple[Numbers, str | None]:
     """Days since 1970 in UTC or NaN, and the order of day and month if the cells show one."""
     if (cells := table.cells[column]).is_date:
-        times: Any = pd.to_datetime(cells.values.to_pandas(), errors="coerce", utc=True)
+        times = pd.to_datetime(cells.values.to_pandas(), errors="coerce", utc=True)
     else:
-        codes, texts = table.written(column).factorize()
-        distinct, advice = pd.Series(texts, dtype=object), "write it as 2024-08-31"
-        is_date = texts.str.fullmatch(_DATE).to_numpy(bool)
-        times, order = _parse(table, column, distinct.where(is_date, ""), codes, order, advice)
-        times = times.iloc[codes]
+        text = table.written(column)
+        dates = text.where(text.str.fullmatch(_DATE), "")
+        times, order = _parse(table, column, dates, order, "write it as 2024-08-31")
     table.refuse(times.isna().to_numpy() & ~table.is_missing(column), column, _NO_DATE)
     moments = times.dt.tz_localize(None).to_numpy("datetime64[s]")
     return (moments - np.datetime64(0, "s")) / np.timedelta64(1, "D"), order
 
 
 def _parse(
-    table: Table, column: str, cells: Any, codes: Any, dates: str | None, advice: str
-) -> tuple[Any, str | None]:
-    """The time of each distinct cell, and the order that was given or that some cell shows."""
-    first, second, third = cells.str.extract(_YEAR_LAST).to_numpy(float).T
+    table: Table, column: str, cells: pd.Series, order: str | None, advice: str
+) -> tuple[pd.Series, str | None]:
+    """Each row's time or NaT, and the order of day and month that was given or is shown."""
+    codes, distinct = cells.factorize()
+    texts = pd.Series(distinct, dtype=object)
+    numbers = texts.str.extract(_YEAR_LAST).to_numpy(float)
+    order = _find_order(table, column, numbers[codes], order, advice)
+    is_year_last = ~np.isnan(numbers[:, 0])
+    if order == "day-first":  # pandas' `dayfirst` would also swap those of 2024/02/01
+        texts = texts.str.replace(_YEAR_LAST, r"\2/\1/\3", regex=True)
+    dates = texts.where(is_year_last | texts.str.contains(_HAS_YEAR))
+    times = pd.to_datetime(dates, format="mixed", errors="coerce", utc=True).dt.as_unit("us")
+    # pandas reads a year such as 70 as the nearest one, but results lie in the past.
+    is_late = ~texts.str.contains(r"\d{4}") & (times.dt.year > pd.Timestamp.now().year + 1)
+    times = times.mask(is_late, times - pd.DateOffset(years=100))
+    return times.iloc[codes].reset_index(drop=True), order
+
+
+def _find_order(
+    table: Table, column: str, numbers: Float[np.ndarray, "rows 3"], order: str | None, advice: str
+) -> str | None:
+    """The one order that fits every date such as 31/08/2024, since pandas would guess for each.
+
+    Args:
+        numbers: the three of each such date, and NaN in the other rows.
+        order: the order that the user gave, if any.
+        advice: what to do if both orders fit.
+    """
+    first, second, _ = numbers.T
     is_year_last = ~np.isnan(first)
-    if dates is None and _may_start_with_year(*(k[is_year_last] for k in (first, second, third))):
+    if order is None and _may_start_with_year(*numbers[is_year_last].T):
         problem = "{} may start with the year; write the years with four digits"
-        table.refuse(is_year_last[codes], column, problem)
-    if dates is None and (first > 12).any():
-        dates = "day-first"
-    elif dates is None and (second > 12).any():
-        dates = "month-first"
-    elif dates is None:
+        table.refuse(is_year_last, column, problem)
+    if order is None and (first > 12).any():
+        order = "day-first"
+    elif order is None and (second > 12).any():
+        order = "month-first"
+    elif order is None:
         problem = f"{{}} may start with the day or the month; {advice}"
-        table.refuse((is_year_last & (first != second))[codes], column, problem)
-    is_day_first = dates == "day-first"
-    problem = f"{{}} is not a date that starts with the {'day' if is_day_first else 'month'}"
-    table.refuse(((second if is_day_first else first) > 12)[codes], column, problem)
-
-    def parsed(where: Any, **order: Any) -> Any:
-        return pd.to_datetime(cells[where], format="mixed", errors="coerce", utc=True, **order)
-
-    others = ~is_year_last & cells.str.contains(_HAS_YEAR)
-    parts = [parsed(is_year_last, dayfirst=is_day_first), parsed(others)]
-    times = pd.concat([part.dt.as_unit("us") for part in parts]).reindex(cells.index)
-    # The parser reads a year such as 70 as the nearest one, but results lie in the past.
-    is_late = ~cells.str.contains(r"\d{4}") & (times.dt.year > pd.Timestamp.now().year + 1)
-    return times.mask(is_late, times - pd.DateOffset(years=100)), dates
+        table.refuse(is_year_last & (first != second), column, problem)
+    start, months = ("day", second) if order == "day-first" else ("month", first)
+    table.refuse(months > 12, column, f"{{}} is not a date that starts with the {start}")
+    return order
 
 
 def _may_start_with_year(first: Numbers, second: Numbers, third: Numbers) -> bool:

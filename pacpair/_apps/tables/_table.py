@@ -1,18 +1,20 @@
 """What every reader returns: typed columns, and where in which file each row stood."""
 
+import collections
 import difflib
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from jaxtyping import Bool, Float, Int, Shaped
+from scipy.sparse import csr_array
 
 from pacpair._apps.tables import _numbers
-from pacpair._apps.tables._cells import Cells, as_series, compute, sample
+from pacpair._apps.tables._cells import Arrow, Cells, as_series, sample
 from pacpair._apps.tables._syntax import argument
 from pacpair._apps.tables._words import likeness, listing, normalise, quoted
 
@@ -21,6 +23,8 @@ Mask = Bool[np.ndarray, " rows"]
 Indices = Int[np.ndarray, " indices"]  # row numbers
 Numbers = Float[np.ndarray, " rows"]
 
+_TWIN = re.compile(r"(.*) \(column \d+\)")  # one of several columns that had the same name
+
 
 @dataclass
 class Table:
@@ -28,13 +32,11 @@ class Table:
 
     Attributes:
         origins, lines: each row's place in `files`, and its line there.
-        decimal: the decimal mark of numbers in text; None if no number in the file shows it.
-        doubtful_marks: without `decimal`, the marks that might separate thousands instead.
         has_header: if not, the columns are named "1", "2", ...
         sparse: the features of svmlight rows, as a CSR matrix whose column j has index j.
         added: a column from a side file. It is found by name, but is not among `columns`.
         unshared: the columns that some of the files lack, each with one such file.
-        footers: for each file that has one, the line of its totals.
+        skipped: each file's lines of totals and of repeated headers, which an export leaves out.
         causes: oddities of the file that may explain an error, which then mentions them.
         notes: what a user should know about how the files were read.
         warnings: what may make the results wrong.
@@ -44,13 +46,11 @@ class Table:
     files: list[str]
     origins: Indices
     lines: Indices
-    decimal: str | None = "."
-    doubtful_marks: str = ","
     has_header: bool = True
-    sparse: Any = None
+    sparse: csr_array | None = None
     added: str | None = None
     unshared: dict[str, str] = field(default_factory=dict)
-    footers: dict[str, int] = field(default_factory=dict)
+    skipped: dict[str, list[int]] = field(default_factory=dict)
     causes: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -60,19 +60,19 @@ class Table:
 
     @classmethod
     def of(
-        cls, file: object, names: Sequence[str], columns: Iterable[Cells], lines: Any
+        cls,
+        file: object,
+        names: Sequence[str],
+        columns: Iterable[Cells],
+        lines: Sequence[int] | Indices,
     ) -> "Table":
         """The rows of one file. A column without a name gets its number, from 1."""
         if not len(lines) or not names:
             raise ValueError(f"{file}: there are no rows of data")
         names = [name.strip() or str(k) for k, name in enumerate(names, 1)]
-        if (is_repeated := pd.Index([*map(normalise, names)], object).duplicated()).any():
-            raise ValueError(
-                f"{file}: two columns are named {quoted(names[is_repeated.argmax()])}; rename one, "
-                f"or give {argument('header', 0)} if that line is data"
-            )
-        cells = dict(zip(names, columns, strict=True))
-        return cls(cells, [str(file)], np.zeros(len(lines), np.int32), np.asarray(lines))
+        cells, notes = _named(file, names, [*columns])
+        origins = np.zeros(len(lines), np.int32)
+        return cls(cells, [str(file)], origins, np.asarray(lines), notes=notes)
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -84,6 +84,10 @@ class Table:
     def set_columns(self, cells: dict[str, Cells]) -> None:
         self.cells = cells
         self._by_key = {normalise(name): name for name in cells}
+        self._twins: dict[str, list[str]] = {}
+        for name in cells:
+            if twin := _TWIN.fullmatch(name):
+                self._twins.setdefault(normalise(twin[1]), []).append(name)
 
     def first_of(self, names: Iterable[str]) -> str | None:
         """The column that has the first of these names, in any case and spacing."""
@@ -92,6 +96,11 @@ class Table:
                 raise ValueError(f"{file}: it lacks the column {quoted(name)} of the other files")
             if found := self._by_key.get(key):
                 return found
+            if twins := self._twins.get(key):
+                raise self.error(
+                    f"several columns are named {quoted(name)}, and they differ; rename one, or "
+                    f"choose among {listing(twins)}"
+                )
         return None
 
     def column(self, name: str) -> str:
@@ -109,7 +118,7 @@ class Table:
             hint = f"the columns are {listing(self.columns)}"
         raise self.error(f"there is no column {quoted(name)}; {hint}")
 
-    def written(self, column: str) -> Any:
+    def written(self, column: str) -> pd.Series:
         """A column as a Series of text, exactly as the file has it."""
         return as_series(self.cells[column].text)
 
@@ -131,7 +140,9 @@ class Table:
         self.refuse(names == "", column, "the cell is empty")
         return names
 
-    def _mapped(self, column: str, function: Callable[[str], Any], dtype: Any = object) -> Any:
+    def _mapped(
+        self, column: str, function: Callable[[str], object], dtype: type = object
+    ) -> Shaped[np.ndarray, " rows"]:
         codes, distinct = self.written(column).factorize()
         return np.array([function(cell) for cell in distinct.tolist()], dtype)[codes]
 
@@ -150,7 +161,7 @@ class Table:
         """Where the cell is empty, or has a word such as n/a."""
         if not (cells := self.cells[column]).is_text:
             return np.asarray(cells.values.is_null())
-        return np.asarray(compute.is_in(compute.utf8_lower(cells.text), pa.array(_numbers.MISSING)))
+        return _numbers.is_missing(cells.text)
 
     def is_numeric(self, column: str) -> bool:
         """Whether most of the column's filled cells are numbers, with either decimal mark."""
@@ -166,12 +177,12 @@ class Table:
         if cells.is_number or cells.is_boolean:
             values = np.asarray(cells.values.cast(pa.float64(), safe=False))
             return values, np.isinf(values)
-        return _numbers.parse(self.written(column), self.decimal or ".")
+        return _numbers.parse(cells.text, cells.marks.decimal)
 
     def numbers(self, column: str, hint: str = "", *, blanks: Sequence[str] = ()) -> Numbers:
         """A numeric column, NaN where a value is missing or is one of the `blanks`."""
-        if self.decimal is None and self.cells[column].is_text:
-            self.require_decimal(column, self.written(column))
+        if (cells := self.cells[column]).is_text:
+            self.require_one_reading(column, cells.text)
         values, is_bad = self.parse(column)
         if blanks:
             is_blank = self.has(column, blanks)
@@ -182,14 +193,15 @@ class Table:
             return np.where(is_bad, self.has(column, ["true"]), np.nan)
         row = is_bad.argmax()
         if np.isnan(values[row]) and _numbers.is_number(self.written(column).iloc[row]):
-            hint = f" if the decimal mark is '{self.decimal or '.'}'; see {argument('decimal')}"
+            hint = f" if the decimal mark is '{cells.marks.decimal}'; see {argument('decimal')}"
         raise self.error_at(is_bad, column, "{} is not a finite number" + hint)
 
-    def require_decimal(self, column: str, numerals: Any) -> None:
-        """Refuse the numerals that have two readings while the decimal mark is unknown."""
+    def require_one_reading(self, column: str, numerals: Arrow) -> None:
+        """Refuse numerals such as 1,234 while the column's decimal mark is in doubt."""
         either = " or ".join(argument("decimal", mark) for mark in ",.")
         problem = f"{{}} may be a decimal or thousands; give {either}"
-        self.refuse(_numbers.have_two_readings(numerals, self.doubtful_marks), column, problem)
+        doubtful = self.cells[column].marks.doubtful
+        self.refuse(_numbers.have_two_readings(numerals, doubtful), column, problem)
 
     def keep(self, is_kept: Mask) -> None:
         """Drop the other rows."""
@@ -225,3 +237,29 @@ class Table:
 
     def error(self, problem: str) -> ValueError:
         return ValueError(". ".join([f"{', '.join(self.files)}: {problem}", *self.causes]))
+
+
+def _named(
+    file: object, names: Sequence[str], columns: Sequence[Cells]
+) -> tuple[dict[str, Cells], list[str]]:
+    """The columns by name, and notes on those that share a name.
+
+    Equal ones become one column. Others get their numbers, as in "note (column 3)".
+    """
+    places = collections.defaultdict(list)
+    for place, name in enumerate(names):
+        places[normalise(name)].append(place)
+    if len(places) == 1 < len(names):
+        raise ValueError(
+            f"{file}: two columns are named {quoted(names[-1])}; rename one, "
+            f"or give {argument('header', 0)} if that line is data"
+        )
+    kept, notes = {}, []
+    for first, *others in places.values():
+        if all(columns[other].text.equals(columns[first].text) for other in others):
+            kept[first] = names[first]
+        else:
+            twins = {place: f"{names[place]} (column {place + 1})" for place in (first, *others)}
+            kept |= twins
+            notes.append(f"{file}: columns with one name are read as {listing(twins.values())}.")
+    return {kept[place]: columns[place] for place in sorted(kept)}, notes

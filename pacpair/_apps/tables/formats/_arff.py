@@ -1,23 +1,24 @@
-"""Weka's ARFF files.
-
-SciPy reads the declarations. Its reader of rows names no line and refuses strings and accents, so
-the rows, which are CSV, go to the csv module.
-"""
+"""Weka's ARFF files, which liac-arff reads."""
 
 import csv
 import dataclasses
-import io
 import re
 from collections.abc import Iterator
 
 from pacpair._apps.tables._cells import of_text
-from pacpair._apps.tables._limits import require_size
+from pacpair._apps.tables._limits import is_too_large, require_size
 from pacpair._apps.tables._table import Table
-from pacpair._apps.tables._words import counted
-from pacpair._apps.tables.formats._text import TextFile
+from pacpair._apps.tables._words import quoted
+from pacpair._apps.tables.formats._text import Text
 
-_TEXT_TYPE = re.compile(r"""(?i)^(@attribute\s+(?:'.*?'|".*?"|\S+)\s+)(?:string|date)\b.*""")
-_OPENING_QUOTE = re.compile(r"""(?:^|,)\s*(['"])""")
+_QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+_COMMENT = re.compile(rf"({_QUOTED})|%.*")
+_VALUE = rf"""\s*+(?:{_QUOTED}|[^\s,'"{{}}]++)\s*+"""
+_ATTRIBUTE = re.compile(
+    rf"@attribute\s+(?P<name>{_QUOTED}|[^\s{{]+)\s*"
+    rf"(?:(?P<nominal>\{{{_VALUE}(?:,{_VALUE})*\}})|(?:numeric|real|integer|string|date)\b.*)",
+    re.IGNORECASE,
+)
 
 
 def is_arff(head: list[str]) -> bool:
@@ -25,54 +26,52 @@ def is_arff(head: list[str]) -> bool:
     return bool(re.match(r"(?i)@relation\s", next(content, "")))
 
 
-def read_arff(text: TextFile) -> Table:
+def read_arff(text: Text) -> Table:
     """Nominal attributes are categories, even if their values are numbers."""
-    stripped = enumerate(map(str.strip, text.lines()), 1)
-    content = ((line, row) for line, row in stripped if row and not row.startswith("%"))
-    names, types = _attributes(text, content)
-    lines, rows = [], []
-    for line, row in content:
-        place = f"{text.path}, line {line}"
-        if row.startswith("{"):
-            raise ValueError(f"{place}: sparse ARFF rows are not read; save the file as svmlight")
-        quote = found[1] if (found := _OPENING_QUOTE.search(row)) else "'"
-        try:
-            [cells] = csv.reader([row], quotechar=quote, escapechar="\\", skipinitialspace=True)
-        except csv.Error as error:
-            raise ValueError(f"{place}: {error}") from None
-        if len(cells) != len(names):
-            raise ValueError(
-                f"{place}: {counted(len(cells), 'field')} for {counted(len(names), 'attribute')}"
-            )
-        lines.append(line)
-        rows.append([None if cell.strip() == "?" else cell for cell in cells])
-        require_size(text.path, len(rows), len(names))
+    import arff
+
+    line, content = 0, ""  # where the reader is, which takes one line at a time
+
+    def source() -> Iterator[str]:
+        nonlocal line, content
+        for line, content in enumerate(text.lines(), 1):  # noqa: B007
+            yield _prepared(content)
+
+    rows, lines = [], []
+    try:
+        found = arff.load(source(), return_type=arff.DENSE_GEN)
+        names, kinds = zip(*found["attributes"], strict=True)
+        for row in found["data"]:
+            rows.append(row)
+            lines.append(line)
+            if is_too_large(len(rows), len(names)):
+                break
+    except (arff.ArffException, ValueError, IndexError, csv.Error) as error:
+        problem = {
+            arff.BadAttributeFormat: "declares no numeric, nominal, string or date attribute",
+            arff.BadAttributeName: "declares an attribute twice",
+            arff.BadDataFormat: "does not have one value for each attribute",
+            arff.BadNominalValue: "has a value that its attribute does not declare",
+        }.get(type(error), "is not ARFF, or no @data follows; a value with spaces needs quotes")
+        raise ValueError(f"{text.path}, line {line}: {quoted(content.strip())} {problem}") from None
+    require_size(text.path, len(rows), len(names))
     columns = (
-        dataclasses.replace(of_text(cells), is_nominal=kind == "nominal")
-        for cells, kind in zip(zip(*rows, strict=True), types, strict=True)
+        dataclasses.replace(of_text(cells), is_nominal=isinstance(kind, list))
+        for cells, kind in zip(zip(*rows, strict=True), kinds, strict=True)
     )
     return Table.of(text.path, names, columns, lines)
 
 
-def _attributes(text: TextFile, content: Iterator[tuple[int, str]]) -> tuple[list[str], list[str]]:
-    from scipy.io import arff
+def _prepared(line: str) -> str:
+    """Without its comment, and with each attribute that is not nominal declared as a string.
 
-    names, types = [], []
-    for line, row in content:
-        if row.lower().startswith("@data"):
-            return names, types
-        if row.lower().startswith("@relation"):
-            continue
-        declaration = _TEXT_TYPE.sub(r"\1numeric", row)
-        try:
-            meta = arff.loadarff(io.StringIO(f"@relation r\n{declaration}\n@data\n"))[1]
-            [name], [kind] = meta.names(), meta.types()
-        except (OSError, ValueError, StopIteration, NotImplementedError, csv.Error):
-            raise ValueError(
-                f"{text.path}, line {line}: this does not declare a numeric, nominal, string or "
-                "date attribute"
-            ) from None
-        names.append(name.strip("'\""))
-        types.append(kind)
-        require_size(text.path, 1, len(names))
-    raise ValueError(f"{text.path}: there is no @data line")
+    liac-arff knows neither comments after values nor dates, and would turn the name 007 into 7.
+    """
+    line = (_COMMENT.sub(r"\1", line) if "%" in line else line).strip()
+    if line[:9].lower() == "@relation":
+        return "@relation unused"
+    if line[:10].lower() != "@attribute":
+        return line
+    if not (found := _ATTRIBUTE.fullmatch(line)):
+        return "@attribute unreadable"  # which it refuses at once, unlike an unclosed list
+    return f"@attribute {found['name']} {found['nominal'] or 'string'}"

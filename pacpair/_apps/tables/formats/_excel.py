@@ -1,48 +1,68 @@
 """Excel workbooks, of which only the filled cells are ever held."""
 
-import datetime
+from __future__ import annotations
+
 import io
 import warnings
-import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, TYPE_CHECKING, NamedTuple, cast
 from xml.etree import ElementTree
 
-import pyarrow as pa
+import numpy as np
 
-from pacpair._apps.tables._cells import Cells, of_text
+from pacpair._apps.tables._cells import of_text
 from pacpair._apps.tables._limits import is_too_large, require_bytes, require_size
 from pacpair._apps.tables._syntax import argument
 from pacpair._apps.tables._table import Table
 from pacpair._apps.tables._words import counted, listing, normalise, quoted
 from pacpair._apps.tables.formats._rows import Heading, Row, as_table, find_heading
 
+if TYPE_CHECKING:
+    from openpyxl.worksheet.worksheet import Worksheet
+
 EXCEL_SUFFIXES = (".xlsx", ".xlsm")
 
-_TYPES = [({int, float}, pa.float64()), ({datetime.datetime}, pa.timestamp("us"))]
+
+class _Merged(NamedTuple):
+    """A range of merged cells. Lines count from 1, and places from 0."""
+
+    name: str
+    lines: range
+    places: range
 
 
-class _Sheet(NamedTuple):
-    """`rows` holds the filled cells by line and place. It stops at the row that passes a limit."""
+@dataclass
+class _Sheet:
+    """A sheet's cells, and what openpyxl does not keep of one that it reads row by row.
 
-    source: Any
-    rows: dict[int, dict[int, Any]]
+    Attributes:
+        rows: the filled cells, by line and place.
+        unsaved: the line of each cell, such as B3, whose formula has no saved result.
+        hidden: the lines of the hidden rows.
+    """
+
+    source: Worksheet
+    rows: dict[int, dict[int, object]]
     width: int
+    merged: list[_Merged] = field(default_factory=list)
+    unsaved: dict[str, int] = field(default_factory=dict)
+    hidden: list[int] = field(default_factory=list)
 
 
 def read_excel(
     path: Path, sheets: Sequence[str], header: int | None, decimal: str | None
 ) -> list[Table]:
     """The table of each sheet that is named, or else of the visible one with the most rows."""
-    with _opened(path, sheets) as (book, found):
+    with _opened(path, sheets) as (titles, found):
         tables = [
             _as_table(f"{path} ({s.source.title})" if found[1:] else str(path), s, header, decimal)
             for s in found
         ]
         title = found[0].source.title
-        if not sheets and (others := [s.title for s in book.worksheets if s.title != title]):
+        if not sheets and (others := [other for other in titles if other != title]):
             tables[0].notes.append(
                 f"{path}: left out {listing(others)}, and read its longest sheet, "
                 f"{quoted(title)}; see {argument('sheet')}."
@@ -68,44 +88,51 @@ def copy_rows(
     with _opened(path, sheets) as (_, found):
         for sheet, is_wanted, body in zip(found, wanted, bodies, strict=True):
             target = copy.create_sheet(sheet.source.title)
-            _explain_gaps(str(path), sheet, Heading(Row(body, []), False, 0, body))
-
-            def copied(cell: Any, merged: Any, target: Any = target) -> Any:
-                new = WriteOnlyCell(target, merged if cell.value is None else cell.value)
-                new.number_format = cell.number_format or "General"
-                if isinstance(new.value, str) and cell.data_type != "e":
-                    new.data_type = "s"  # or text that begins with = becomes a formula
-                return new
-
-            for line, row in enumerate(sheet.source.iter_rows(max_col=sheet.width), 1):
-                if line > max(sheet.rows):
-                    break
-                if is_wanted(line):
-                    filled = sheet.rows.get(line, {})
-                    target.append([copied(cell, filled.get(k)) for k, cell in enumerate(row)])
+            _fill_merged(sheet, body)
+            rows = sheet.source.iter_rows(max_col=sheet.width)
+            for line, row in zip(range(1, max(sheet.rows) + 1), rows, strict=False):
+                if not is_wanted(line):
+                    continue
+                copies = []
+                for place, cell in enumerate(row):
+                    new = WriteOnlyCell(target, sheet.rows.get(line, {}).get(place, cell.value))
+                    new.number_format = cell.number_format or "General"
+                    if isinstance(new.value, str) and cell.data_type != "e":
+                        new.data_type = "s"  # or text that begins with = becomes a formula
+                    copies.append(new)
+                target.append(copies)
     copy.save(stream := io.BytesIO())
     return stream.getvalue()
 
 
 @contextmanager
-def _opened(path: Path, sheets: Sequence[str]) -> Iterator[tuple[Any, list[_Sheet]]]:
-    import openpyxl
+def _opened(path: Path, sheets: Sequence[str]) -> Iterator[tuple[list[str], list[_Sheet]]]:
+    """The titles of all sheets, and the sheets to read."""
+    from openpyxl.reader.excel import ExcelReader
 
-    with _reading(path), zipfile.ZipFile(path) as archive:
-        size = sum(member.file_size for member in archive.infolist())
-    require_bytes(path, size)
     with _reading(path):
-        book = openpyxl.load_workbook(path, read_only=True, data_only=True, keep_links=False)
-    with closing(book):
-        titles = {normalise(sheet.title): sheet for sheet in book.worksheets}
-        if absent := [name for name in sheets if normalise(name) not in titles]:
-            there = listing(book.sheetnames)
-            raise ValueError(f"{path}: there is no sheet {listing(absent)}; it has {there}")
-        asked = [titles[key] for key in dict.fromkeys(map(normalise, sheets))]
+        reader = ExcelReader(path, read_only=True, data_only=True, keep_links=False)
+    with closing(reader.archive) as archive:
+        require_bytes(path, sum(member.file_size for member in archive.infolist()))
         with _reading(path):
-            visible = [s for s in book.worksheets if s.sheet_state == "visible"] or book.worksheets
+            reader.read()
+            members = {sheet.name: link.target for sheet, link in reader.parser.find_sheets()}
+        every = reader.wb.worksheets
+        titles = [sheet.title for sheet in every]
+        by_key = {normalise(sheet.title): sheet for sheet in every}
+        if absent := [name for name in sheets if normalise(name) not in by_key]:
+            there = listing(titles)
+            raise ValueError(f"{path}: there is no sheet {listing(absent)}; it has {there}")
+        asked = [by_key[key] for key in dict.fromkeys(map(normalise, sheets))]
+        visible = [sheet for sheet in every if sheet.sheet_state == "visible"] or every
+        with _reading(path):
             found = [*map(_filled, asked)] or [max(map(_filled, visible), key=_length)]
-        yield book, found
+        for sheet in found:
+            end = max(sheet.rows, default=1)
+            require_size(f"{path}, line {end}", len(sheet.rows), sheet.width)
+            with _reading(path), archive.open(members[sheet.source.title]) as xml:
+                _scan_markup(sheet, xml)
+        yield titles, found
 
 
 @contextmanager
@@ -118,17 +145,18 @@ def _reading(file: object) -> Iterator[None]:
         raise ValueError(f"{file}: this is not a readable Excel workbook ({error})") from None
 
 
-def _filled(source: Any) -> _Sheet:
-    source.reset_dimensions()  # or one far cell pads every row to its width
+def _filled(source: Worksheet) -> _Sheet:
+    """The filled cells, up to the row that passes a limit."""
+    # Or one far cell pads every row to its width. Only a read-only sheet has this method.
+    source.reset_dimensions()  # pyright: ignore[reportAttributeAccessIssue]
     rows, width = {}, 0
     for line, row in enumerate(source.rows, 1):
-        if row and (
-            cells := {
-                place: cell.value
-                for place, cell in enumerate(row)
-                if cell.value is not None and cell.data_type != "e" and str(cell.value).strip()
-            }
-        ):
+        cells: dict[int, object] = {
+            place: cell.value
+            for place, cell in enumerate(row)
+            if cell.value is not None and cell.data_type != "e" and str(cell.value).strip()
+        }
+        if cells:
             rows[line], width = cells, max(width, max(cells) + 1)
             if is_too_large(len(rows), width):
                 break
@@ -139,73 +167,82 @@ def _length(sheet: _Sheet) -> int:
     return len(sheet.rows)
 
 
-def _as_table(file: str, sheet: _Sheet, header: int | None, decimal: str | None) -> Table:
-    mark, rows = decimal or ".", sheet.rows
-    require_size(f"{file}, line {max(rows, default=1)}", len(rows), sheet.width)
+def _scan_markup(sheet: _Sheet, xml: IO[bytes]) -> None:
+    """Fill in the sheet's `merged`, `unsaved` and `hidden`."""
+    from openpyxl.utils import coordinate_to_tuple, range_boundaries
 
-    def as_text(value: Any) -> str:
+    line = 0
+    for _, element in ElementTree.iterparse(xml):
+        tag = element.tag.rpartition("}")[2]
+        if tag == "c" and element.find("{*}f") is not None:
+            if not element.findtext("{*}v") and element.get("t") != "str":
+                cell = element.get("r", "A1")
+                sheet.unsaved[cell] = coordinate_to_tuple(cell)[0]
+        elif tag == "mergeCell":
+            name = element.get("ref", "")
+            left, top, right, bottom = cast(tuple[int, ...], range_boundaries(name))
+            sheet.merged.append(_Merged(name, range(top, bottom + 1), range(left - 1, right)))
+        elif tag == "row":
+            line = int(float(element.get("r", line + 1)))
+            if element.get("hidden") in ("1", "true"):
+                sheet.hidden.append(line)
+            element.clear()
+
+
+def _as_table(file: str, sheet: _Sheet, header: int | None, decimal: str | None) -> Table:
+    mark, places = decimal or ".", range(sheet.width)
+
+    def text(line: int, place: int) -> str:
+        value = sheet.rows[line].get(place, "")
         if isinstance(value, float):
             return str(int(value)) if value.is_integer() else str(value).replace(".", mark)
-        return "" if value is None else str(value)
+        return str(value).strip()
 
-    def column(place: int) -> Cells:
-        values = [rows[line].get(place) for line in lines]
-        kinds = {*map(type, values)} - {type(None)}
-        for allowed, kind in _TYPES:
-            if kinds and kinds <= allowed:
-                typed = [float(v) if type(v) is int else v for v in values]
-                return Cells(pa.array(typed, kind), lambda: of_text(map(as_text, values)).values)
-        return of_text(map(as_text, values))
-
-    texts = ((k, [as_text(row.get(p)) for p in range(sheet.width)]) for k, row in rows.items())
-    heading = find_heading(file, texts, header)
-    lines = [line for line in rows if line >= heading.body]
-    used = {place for line in lines for place in rows[line]} | heading.first.filled
-    notes, causes = [], []
-    if any(len(rows[line]) < len(used) for line in [heading.first.line, *lines]):
-        with _reading(file):
-            notes, causes = _explain_gaps(file, sheet, heading)
-    empty = of_text([None] * len(lines))
-    columns = [column(place) if place in used else empty for place in range(sheet.width)]
-    table = as_table(file, heading, columns, lines)
-    table.decimal, table.causes = mark, causes
-    table.notes += notes
-    table.warnings += causes
+    rows = (Row(line, [text(line, place) for place in places]) for line in sheet.rows)
+    heading = find_heading(file, rows, header)
+    down = _fill_merged(sheet, heading.body)
+    lines = [line for line in sheet.rows if line >= heading.body]
+    columns = [of_text(text(line, place) for line in lines).values for place in places]
+    table = as_table(file, heading, columns, np.array(lines), mark)
+    if down:
+        table.notes.append(f"{file}: merged cells give their value to each row: {listing(down)}.")
+    if hidden := np.intersect1d(sheet.hidden, table.lines).astype(int).tolist():
+        table.warnings.append(
+            f"In {file}, hidden rows are read like the others: {counted(len(hidden), 'row')}, from "
+            f"line {hidden[0]} on; delete them to leave them out"
+        )
+    table.causes = _causes_of_gaps(file, sheet, heading)
+    table.warnings += table.causes
     return table
 
 
-def _explain_gaps(file: str, sheet: _Sheet, heading: Heading) -> tuple[list[str], list[str]]:
-    """Fill the cells that are merged down a column. Gives notes, and why others seem empty."""
-    from openpyxl.utils import coordinate_to_tuple, range_boundaries
+def _fill_merged(sheet: _Sheet, body: int) -> list[str]:
+    """Give cells that are merged down a column, from line `body` on, their value. Names them."""
+    down = [m for m in _merged_values(sheet) if len(m.places) == 1 and m.lines[0] >= body]
+    for _, lines, [place] in down:
+        for line in filter(sheet.rows.__contains__, lines):
+            sheet.rows[line][place] = sheet.rows[lines[0]][place]
+    return [merged.name for merged in down]
 
-    down, across, formulas = [], [], []
-    # A sheet that is read row by row keeps neither its merged ranges nor its formulas.
-    with sheet.source._get_source() as stream:
-        for _, element in ElementTree.iterparse(stream):
-            tag, cells = element.tag.rpartition("}")[2], element.get("ref", "")
-            if tag == "c" and element.find("{*}f") is not None and not element.findtext("{*}v"):
-                cell = element.get("r", "A1")
-                if element.get("t") != "str" and coordinate_to_tuple(cell)[0] >= heading.body:
-                    formulas.append(cell)
-            elif tag == "mergeCell":
-                left, top, right, bottom = map(int, range_boundaries(cells))  # type: ignore
-                value = sheet.rows.get(top, {}).get(left - 1)
-                if value is not None and left == right and top >= heading.body:
-                    down.append(cells)
-                    for line in filter(sheet.rows.__contains__, range(top, bottom + 1)):
-                        sheet.rows[line][left - 1] = value
-                elif value is not None and bottom >= heading.first.line:
-                    across.append(cells)
-            elif tag == "row":
-                element.clear()
-    notes, causes = [], []
-    if down:
-        notes.append(f"{file}: merged cells give their value to each row: {listing(down)}.")
+
+def _merged_values(sheet: _Sheet) -> list[_Merged]:
+    """The merged ranges that are not empty."""
+    return [m for m in sheet.merged if m.places[0] in sheet.rows.get(m.lines[0], {})]
+
+
+def _causes_of_gaps(file: str, sheet: _Sheet, heading: Heading) -> list[str]:
+    """Why cells that look filled in a spreadsheet are read as empty."""
+    causes = []
+    across = [
+        name
+        for name, lines, places in _merged_values(sheet)
+        if lines[-1] >= heading.first.line and (len(places) > 1 or lines[0] < heading.body)
+    ]
     if across:
         causes.append(f"In {file}, merged cells are empty but for their first: {listing(across)}")
-    if formulas:
+    if formulas := [cell for cell, line in sheet.unsaved.items() if line >= heading.body]:
         causes.append(
             f"In {file}, no result is saved for {counted(len(formulas), 'formula')}, from "
             f"{formulas[0]} on, so those cells are empty; open the workbook and save it again"
         )
-    return notes, causes
+    return causes

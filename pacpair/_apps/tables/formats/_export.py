@@ -1,7 +1,12 @@
 """Some rows of the users' files, in those files' own formats and with every field as it was."""
 
+import bisect
+import bz2
+import functools
+import gzip
 import itertools
 import json
+import lzma
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -9,16 +14,21 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from pacpair._apps.tables._table import Indices, Mask, Table
+from pacpair._apps.tables._table import Mask, Table
 from pacpair._apps.tables.formats._excel import EXCEL_SUFFIXES, copy_rows
 from pacpair._apps.tables.formats._files import Dialect, side_file
 from pacpair._apps.tables.formats._frames import PARQUET_SUFFIXES
-from pacpair._apps.tables.formats._json import JSON_SUFFIXES
-from pacpair._apps.tables.formats._text import TextFile
+from pacpair._apps.tables.formats._json import JSON_SUFFIXES, is_array
+from pacpair._apps.tables.formats._text import BOM, Text, read_text
 
 _NAME = re.compile(r"(?:kept|flagged)(?:-\d+)?(?:\.(?!kept-)[^./\\]*)*")
-_BOM = "\ufeff"
 _BETWEEN_RECORDS = re.compile(r"[\s,]*")
+_PACKERS: dict[str, Callable[[bytes], bytes]] = {
+    ".gz": functools.partial(gzip.compress, compresslevel=6, mtime=0),  # the same bytes every time
+    ".bz2": bz2.compress,
+    ".xz": lzma.compress,
+    ".zst": functools.partial(pa.compress, codec="zstd", asbytes=True),
+}
 
 
 def is_export(name: str) -> bool:
@@ -32,7 +42,7 @@ class Export:
     def __init__(self, paths: Sequence[Path], dialect: Dialect, table: Table) -> None:
         self._paths, self._dialect, self._stamps = paths, dialect, [*map(_stamp, paths)]
         self._origins, self._lines = table.origins, table.lines
-        self._files, self._footers = table.files, table.footers
+        self._files, self._skipped = table.files, table.skipped
         self._groups = table.codes(table.added) if table.added else None
 
     def __len__(self) -> int:
@@ -67,24 +77,32 @@ class Export:
             return ".xlsx", copy_rows(path, self._dialect.sheet, tests, bodies)
         if path.suffix.lower() in PARQUET_SUFFIXES:
             return path.suffix, _of_parquet(path, is_wanted[is_here])
-        text = TextFile(path, self._dialect.encoding)
-        lines = text.verbatim()
-        first = next(lines)
-        mark = _BOM if first.startswith(_BOM) else ""
-        lines = itertools.chain([first.lstrip(_BOM)], lines)
-        if text.suffix in JSON_SUFFIXES and text.head.lstrip().startswith("["):
-            records = itertools.compress(_records("".join(lines)), is_wanted[is_here])
-            return text.saved(mark + "[\n" + ",\n".join(records) + "\n]\n")
-        return text.saved(mark + "".join(line for k, line in enumerate(lines, 1) if tests[0](k)))
+        text = read_text(path, self._dialect.encoding)
+        if text.suffix in JSON_SUFFIXES and is_array(text):
+            records = itertools.compress(_records(text.content.decode()), is_wanted[is_here])
+            return _saved_like(text, "[\n" + ",\n".join(records) + "\n]\n")
+        lines = enumerate(text.lines(verbatim=True), 1)
+        return _saved_like(text, "".join(line for number, line in lines if tests[0](number)))
 
     def _of_lines(self, part: int, is_wanted: Mask) -> Callable[[int], bool]:
-        """A row runs up to the next. The heading is always wanted, and a row of totals never."""
-        starts: Indices = self._lines[self._origins == part]
-        ends = np.append(1, starts)
-        wanted = [True, *is_wanted[self._origins == part].tolist()]
-        by_line = np.repeat(wanted[:-1], np.diff(ends)).tolist()
-        footer = self._footers.get(self._files[part], np.inf)
-        return lambda line: line < footer and (by_line[line - 1] if line < ends[-1] else wanted[-1])
+        """Whether a line is wanted.
+
+        A row runs up to the next. The heading is always wanted, and a skipped row never.
+        """
+        is_here = self._origins == part
+        rows = dict(zip(self._lines[is_here].tolist(), is_wanted[is_here].tolist(), strict=True))
+        rows = {0: True} | rows | dict.fromkeys(self._skipped.get(self._files[part], ()), False)
+        starts = sorted(rows)
+        return lambda line: rows[starts[bisect.bisect(starts, line) - 1]]
+
+
+def _saved_like(original: Text, text: str) -> tuple[str, bytes]:
+    """A suffix and bytes for `text`, encoded and compressed like the original, but not zipped."""
+    content = (BOM + text if original.has_bom else text).encode(original.encoding)
+    packing = original.path.suffix.lower()
+    if pack := _PACKERS.get(packing):
+        return original.suffix + packing, pack(content)
+    return original.suffix, content
 
 
 def _stamp(path: Path) -> tuple[int, int]:

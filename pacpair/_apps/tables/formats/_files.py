@@ -10,6 +10,7 @@ from scipy import sparse
 
 from pacpair._apps.tables._cells import Cells, joined, of_text
 from pacpair._apps.tables._limits import require_bytes
+from pacpair._apps.tables._syntax import argument
 from pacpair._apps.tables._table import Table
 from pacpair._apps.tables._words import listing, normalise, quoted
 from pacpair._apps.tables.formats._arff import is_arff, read_arff
@@ -18,10 +19,10 @@ from pacpair._apps.tables.formats._excel import EXCEL_SUFFIXES, read_excel
 from pacpair._apps.tables.formats._frames import PARQUET_SUFFIXES, read_parquet
 from pacpair._apps.tables.formats._json import JSON_SUFFIXES, read_json
 from pacpair._apps.tables.formats._preflib import PREFLIB_SUFFIXES, read_preflib
+from pacpair._apps.tables.formats._rows import HEAD_ROWS
 from pacpair._apps.tables.formats._svmlight import is_svmlight, read_svmlight
-from pacpair._apps.tables.formats._text import TextFile
+from pacpair._apps.tables.formats._text import Text, read_text
 
-_HEAD_LINES = 60
 _UNREAD = {".xls", ".ods", ".numbers", ".tar"}
 
 
@@ -56,10 +57,11 @@ def _read(path: Path, dialect: Dialect) -> list[Table]:
         return [read_parquet(path)]
     if suffix in EXCEL_SUFFIXES:
         return read_excel(path, dialect.sheet, dialect.header, dialect.decimal)
-    text = TextFile(path, dialect.encoding)
+    text = read_text(path, dialect.encoding)
     _require_known(path, text.suffix)
-    table = _read_text(text, dialect)
-    table.notes[:0] = text.notes
+    table = _parse(text, dialect)
+    if text.encoding == "windows-1252" and dialect.encoding is None:
+        table.notes.insert(0, f"{path}: read as Windows-1252; see {argument('encoding')}.")
     _add_groups(path, table)
     return [table]
 
@@ -69,18 +71,18 @@ def _require_known(path: Path, suffix: str) -> None:
         raise ValueError(f"{path}: {suffix} files are not read; unpack it, or save as CSV or .xlsx")
 
 
-def _read_text(text: TextFile, dialect: Dialect) -> Table:
+def _parse(text: Text, dialect: Dialect) -> Table:
     if text.suffix in (*EXCEL_SUFFIXES, ".parquet"):
         raise ValueError(f"{text.path}: unpack the {text.suffix} file first")
     if text.suffix in JSON_SUFFIXES:
         return read_json(text)
     if text.suffix in PREFLIB_SUFFIXES:
-        return read_preflib(text.path, text.lines())
-    head = text.head.split("\n", _HEAD_LINES)[:_HEAD_LINES]
+        return read_preflib(text)
+    head = [*itertools.islice(text.lines(), HEAD_ROWS)]
     if text.suffix == ".arff" or is_arff(head):
         return read_arff(text)
     if dialect.separator is None and is_svmlight(head):
-        return read_svmlight(text.path, text.lines())
+        return read_svmlight(text)
     return read_delimited(text, dialect.separator, dialect.decimal, dialect.header)
 
 
@@ -124,9 +126,6 @@ def join_tables(tables: Sequence[Table]) -> Table:
             raise table.error(
                 f"its columns differ from those of {first.files[0]} in {listing(sorted(odd))}"
             )
-    marks = {table.decimal for table in tables} - {None}
-    if len(marks) > 1:
-        raise ValueError("some of the files have decimal commas and some points; save them alike")
 
     def column(key: str) -> Cells:
         return joined([table.cells[found[key]] for table, found in zip(tables, keys, strict=True)])
@@ -140,12 +139,10 @@ def join_tables(tables: Sequence[Table]) -> Table:
         files,
         origins=np.hstack([t.origins + start for t, start in zip(tables, starts, strict=False)]),
         lines=np.concatenate([table.lines for table in tables]),
-        decimal=next(iter(marks), None),
-        doubtful_marks="".join(table.doubtful_marks for table in tables),
         has_header=first.has_header,
         sparse=None if first.sparse is None else sparse.vstack([t.sparse for t in tables], "csr"),
         added=first.added,
-        footers={file: line for table in tables for file, line in table.footers.items()},
+        skipped={file: lines for table in tables for file, lines in table.skipped.items()},
         causes=gathered("causes"),
         notes=gathered("notes"),
         warnings=gathered("warnings"),

@@ -3,14 +3,16 @@
 pandas' and pyarrow's readers name no line, and rewrite names such as 3.10 and 2024-01-01.
 """
 
+import itertools
 import json
+import re
 from collections.abc import Iterator
-from typing import Any
+from typing import cast
 
 from pacpair._apps.tables._cells import Cells, of_text
 from pacpair._apps.tables._limits import require_size
 from pacpair._apps.tables._table import Table
-from pacpair._apps.tables.formats._text import TextFile
+from pacpair._apps.tables.formats._text import Text
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 
@@ -20,7 +22,7 @@ _DECODER = json.JSONDecoder(
 )
 
 
-def read_json(text: TextFile) -> Table:
+def read_json(text: Text) -> Table:
     """The records of an array are numbered in place of lines."""
     lines: list[int] = []
     filled: dict[str, dict[int, str]] = {}  # each column's cells, by row
@@ -41,16 +43,37 @@ def read_json(text: TextFile) -> Table:
     return Table.of(text.path, of_text(filled).values.to_pylist(), map(column, [*filled]), lines)
 
 
-def _records(text: TextFile) -> Iterator[tuple[int, Any]]:
-    def decoded(source: str, line: int) -> Any:
-        try:
-            return _DECODER.decode(source.rstrip())
-        except json.JSONDecodeError as error:
-            place = f"line {line + error.lineno - 1}, character {error.colno}"
-            raise ValueError(f"{text.path}, {place}: this is not JSON ({error.msg})") from None
-        except RecursionError:
-            raise ValueError(f"{text.path}, line {line}: the JSON is nested too deeply") from None
+def is_array(text: Text) -> bool:
+    return bool(re.match(rb"\s*\[", text.content))
 
-    if text.head.lstrip().startswith("["):
-        return enumerate(decoded("".join(text.blocks()), 1), 1)
-    return ((k, decoded(row, k)) for k, row in enumerate(text.lines(), 1) if row.strip())
+
+def _records(text: Text) -> Iterator[tuple[int, object]]:
+    if is_array(text):
+        return enumerate(cast(list[object], _decoded(text, "".join(text.lines()), 1)), 1)
+    rows = ((line, row) for line, row in enumerate(text.lines(), 1) if row.strip())
+    head = [*itertools.islice(rows, 2)]
+    if head and _is_no_row(text, *head[0], is_alone=len(head) == 1):
+        raise ValueError(
+            f"{text.path}: this JSON is one object, not a row on each line or an array of rows; "
+            "from pandas, save it with to_json(orient='records')"
+        )
+    return ((line, _decoded(text, row, line)) for line, row in itertools.chain(head, rows))
+
+
+def _is_no_row(text: Text, line: int, row: str, *, is_alone: bool) -> bool:
+    """Whether the first line opens an indented object, or holds whole columns as `to_json` does."""
+    if row.strip() == "{":
+        return True
+    record = _decoded(text, row, line) if is_alone else None
+    values = [*record.values()] if isinstance(record, dict) else []
+    return bool(values) and all(isinstance(value, dict | list) for value in values)
+
+
+def _decoded(text: Text, source: str, line: int) -> object:
+    try:
+        return _DECODER.decode(source.rstrip())
+    except json.JSONDecodeError as error:
+        place = f"line {line + error.lineno - 1}, character {error.colno}"
+        raise ValueError(f"{text.path}, {place}: this is not JSON ({error.msg})") from None
+    except RecursionError:
+        raise ValueError(f"{text.path}, line {line}: the JSON is nested too deeply") from None

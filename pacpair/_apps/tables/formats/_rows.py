@@ -1,23 +1,31 @@
-"""Where the table lies among the rows of a text file or a sheet: titles, header and totals."""
+"""Where the table lies among the rows of a text file or a sheet: titles, headers and totals."""
 
 import itertools
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from pacpair._apps.tables._cells import Cells, compute, is_any, is_filled
-from pacpair._apps.tables._limits import require_size
+from pacpair._apps.tables import _numbers
+from pacpair._apps.tables._cells import Arrow, Cells, Marks, compute, is_any
 from pacpair._apps.tables._numbers import MISSING, is_number
 from pacpair._apps.tables._syntax import argument
-from pacpair._apps.tables._table import Table
+from pacpair._apps.tables._table import Indices, Mask, Numbers, Table
 from pacpair._apps.tables._words import counted, normalise
 
-_HEAD_ROWS = 60  # from which the layout is judged
-_TOTALS = {"total", "totals", "total:", "sum", "grand_total"}
+HEAD_ROWS = 60  # from which the layout is judged
+
+_MOST_FOOTERS = 6
+_FEWEST_SUMMED = 3
+_ROUNDING = 0.01  # by which a total that is shown may differ from the exact one, as a share
+_TOTALS = {"total", "totals", "sum", "grand_total"}
+_STATISTICS = {"average", "avg", "mean", "median", "count", "min", "max", "std", "sd", "stdev"}
 
 
 class Row(NamedTuple):
+    """A row that is not empty. Its cells have no surrounding spaces."""
+
     line: int
     cells: list[str]
 
@@ -39,13 +47,9 @@ class Heading(NamedTuple):
         return self.first.cells if self.has_header else [""] * len(self.first.cells)
 
 
-def find_heading(file: str, rows: Iterable[tuple[int, list[str]]], header: int | None) -> Heading:
+def find_heading(file: str, rows: Iterable[Row], header: int | None) -> Heading:
     """`header` is the line of the column names: 0 if there are none, and None to find it."""
-    rows = (row for row in rows if row[0] >= (header or 0) and any(map(str.strip, row[1])))
-    head = []
-    for line, cells in itertools.islice(rows, _HEAD_ROWS):
-        require_size(file, 1, len(cells))
-        head.append(Row(line, [cell.strip() for cell in cells]))
+    head = [*itertools.islice((row for row in rows if row.line >= (header or 0)), HEAD_ROWS)]
     if header and (not head or head[0].line != header):
         raise ValueError(f"{file}: {argument('header')} is {header}, but that line is empty")
     if not head:
@@ -54,26 +58,6 @@ def find_heading(file: str, rows: Iterable[tuple[int, list[str]]], header: int |
     if start + has_header == len(head):
         raise ValueError(f"{file}: there are no rows of data")
     return Heading(head[start], has_header, start, head[start + has_header].line)
-
-
-def as_table(file: str, heading: Heading, columns: Sequence[Cells], lines: Any) -> Table:
-    """Without a last row of totals, and without the columns that have no name and no value."""
-    used = {
-        place: name or str(place + 1)
-        for place, name in enumerate(heading.names)
-        if name or is_any(is_filled(columns[place].values))
-    }
-    table = Table.of(file, [*used.values()], [columns[place] for place in used], lines)
-    table.has_header = heading.has_header
-    if heading.titles:
-        table.notes.append(f"{file}: skipped {counted(heading.titles, 'line')} above the table.")
-    if not heading.has_header:
-        table.notes.append(f"{file}: no header, so the columns are numbered from 1.")
-    if len(table) > 1 and _ends_in_total(table):
-        table.take(np.arange(len(table) - 1))
-        table.footers[file] = int(lines[-1])
-        table.notes.append(f"{file}: skipped the totals in line {lines[-1]}.")
-    return table
 
 
 def _find_start(file: str, head: list[Row]) -> tuple[int, bool]:
@@ -94,6 +78,10 @@ def _is_header(file: str, row: Row, below: list[Row]) -> bool:
     names = [cell for cell in row.cells if cell]
     if len(names) > 3 and names in ([str(k + i) for i in range(len(names))] for k in (0, 1)):
         return True  # pandas' default names
+    # Exports that were joined repeat their header, but a vote may recur too.
+    others = [other for other in below if other.cells != row.cells]
+    if others and not {*names} <= {cell for other in others for cell in other.cells}:
+        below = others
     is_word, recurs = [], False
     for place, name in enumerate(row.cells):
         column = [cell for other in below for cell in other.cells[place : place + 1]]
@@ -115,10 +103,114 @@ def _is_header(file: str, row: Row, below: list[Row]) -> bool:
     return any(is_word)
 
 
-def _ends_in_total(table: Table) -> bool:
-    """Whether the last row opens with a word like Total, which no row above has there."""
-    for cells in table.cells.values():
-        if (word := cells.values[-1].as_py()) not in (None, ""):
-            is_total = cells.is_text and normalise(word) in _TOTALS
-            return is_total and compute.sum(compute.equal(cells.values, word)).as_py() == 1
-    return False
+def as_table(
+    file: str,
+    heading: Heading,
+    columns: Sequence[Arrow],
+    lines: Indices,
+    decimal: str | None,
+    usual_decimal: str = ".",
+) -> Table:
+    """The columns of text below a heading, without the rows and columns that hold no data.
+
+    Args:
+        decimal: the decimal mark, if it is known.
+        usual_decimal: the mark that files of this kind tend to have.
+    """
+    used = [k for k, name in enumerate(heading.names) if name or _is_filled(columns[k])]
+    names, texts = [heading.names[k] for k in used], [columns[k] for k in used]
+    is_named = heading.has_header and not all(map(is_number, filter(None, names)))
+    is_header = _rows_equal_to(names, texts) if is_named else np.zeros(len(lines), bool)
+    is_data = ~is_header & ~_rows_equal_to([""] * len(names), texts)
+    if not is_data.any():
+        raise ValueError(f"{file}: there are no rows of data")
+    headers = lines[is_header].tolist()
+    if not is_data.all():
+        texts, lines = [text.filter(is_data) for text in texts], lines[is_data]
+
+    marks = [Marks(decimal)] * len(texts) if decimal else _numbers.find_marks(texts, usual_decimal)
+    end = _find_footer([Cells(t, marks=m) for t, m in zip(texts, marks, strict=True)])
+    cells = (Cells(t[:end], marks=m) for t, m in zip(texts, marks, strict=True))
+    names = [name or str(place + 1) for place, name in zip(used, names, strict=True)]
+    table = Table.of(file, names, map(_numbers.with_decimals_parsed, cells), lines[:end])
+    footers = lines[end:].tolist()
+    table.has_header, table.skipped = heading.has_header, {file: headers + footers}
+    if heading.titles:
+        table.notes.append(f"{file}: skipped {counted(heading.titles, 'line')} above the table.")
+    if not heading.has_header:
+        table.notes.append(f"{file}: no header, so the columns are numbered from 1.")
+    if headers:
+        table.notes.append(f"{file}: skipped the header where it recurs, in {_lines(headers)}.")
+    if footers:
+        table.notes.append(f"{file}: skipped the totals in {_lines(footers)}.")
+    return table
+
+
+def _is_filled(text: Arrow) -> bool:
+    return is_any(compute.not_equal(text, ""))
+
+
+def _lines(lines: Sequence[int]) -> str:
+    more = f" and {counted(len(lines) - 1, 'later line')}" if lines[1:] else ""
+    return f"line {lines[0]}{more}"
+
+
+def _rows_equal_to(cells: Sequence[str], columns: Sequence[Arrow]) -> Mask:
+    is_equal = np.ones(len(columns[0]), bool)
+    for cell, text in zip(cells, columns, strict=True):
+        is_equal &= np.asarray(compute.equal(text, cell))
+        if not is_equal.any():
+            break
+    return is_equal
+
+
+def _find_footer(columns: Sequence[Cells]) -> int:
+    """How many rows are data. Those after them are totals, perhaps beside other statistics."""
+    count = len(columns[0].values)
+    for end in range(max(count - _MOST_FOOTERS, 1), count):
+        kinds = (_kind_of_summary(columns, row, end) for row in range(end, count))
+        found = [*itertools.takewhile(bool, kinds)]
+        if len(found) == count - end and "totals" in found:
+            return end
+    return count
+
+
+def _kind_of_summary(columns: Sequence[Cells], row: int, end: int) -> str | None:
+    """How a row sums up those before `end`: as "totals", as a "statistic", or not at all.
+
+    A word such as Total, which no row of data starts with, is enough. Without one, the numbers
+    must show it, since Mean or Max may as well be the name of an item.
+    """
+    filled = [cells for cells in columns if cells.text[row].as_py()]
+    word = filled[0].text[row].as_py()
+    if is_number(word):
+        return "totals" if _has_sums(filled, row, end) else None
+    key = normalise(word).rstrip(":")
+    if key not in _TOTALS | _STATISTICS or is_any(compute.equal(filled[0].text[:end], word)):
+        return None
+    return "totals" if key in _TOTALS or _has_means(filled[1:], row, end) else "statistic"
+
+
+def _has_sums(columns: Sequence[Cells], row: int, end: int) -> bool:
+    stands_out = False  # small numbers may add up by chance
+    for value, above in _numbers_below_and_above(columns, row, end):
+        if len(above) < _FEWEST_SUMMED or not math.isclose(value, above.sum(), rel_tol=_ROUNDING):
+            return False
+        stands_out |= abs(value) > abs(above).max()
+    return stands_out
+
+
+def _has_means(columns: Sequence[Cells], row: int, end: int) -> bool:
+    return bool(columns) and all(
+        len(above) >= _FEWEST_SUMMED and math.isclose(value, above.mean(), rel_tol=_ROUNDING)
+        for value, above in _numbers_below_and_above(columns, row, end)
+    )
+
+
+def _numbers_below_and_above(
+    columns: Sequence[Cells], row: int, end: int
+) -> Iterator[tuple[float, Numbers]]:
+    """For each column, its number in `row` and those before `end`."""
+    for cells in columns:
+        values, _ = _numbers.parse(cells.text, cells.marks.decimal)
+        yield values[row], values[:end][np.isfinite(values[:end])]

@@ -6,8 +6,6 @@ takes only numbers as queries.
 
 import re
 from array import array
-from collections.abc import Iterable
-from pathlib import Path
 
 import numpy as np
 from scipy import sparse
@@ -16,6 +14,7 @@ from pacpair._apps.tables._cells import of_text
 from pacpair._apps.tables._limits import LARGEST_INDEX, MOST_FEATURES
 from pacpair._apps.tables._table import Table
 from pacpair._apps.tables._words import quoted
+from pacpair._apps.tables.formats._text import Text
 
 _SNIFFED = 2**12  # characters of a line
 _START = re.compile(r"\s*[-+\d.][^\s,;]*\s+(?:qid:|\d+:[-+\d.eE]+(?:\s+\d+:|\s*#|\s*$))")
@@ -30,18 +29,18 @@ def is_svmlight(head: list[str]) -> bool:
     return any(map(_START.match, rows)) and bool(re.match(r"\s*[-+\d.]", rows[0]))
 
 
-def read_svmlight(path: Path, text: Iterable[str]) -> Table:
+def read_svmlight(text: Text) -> Table:
     """Columns `label`, `id` and, if any row has one, `qid`."""
     lines, labels, queries, ids = [], [], [], []
     indices, values, ends = array("i"), array("d"), [0]
-    for line, content in enumerate(text, 1):
+    for line, content in enumerate(text.lines(), 1):
         body, _, comment = content.partition("#")
         if not body.strip():
             continue
         try:
             label, query, features = _parse(body.strip())
         except ValueError as error:
-            raise ValueError(f"{path}, line {line}: {error}") from None
+            raise ValueError(f"{text.path}, line {line}: {error}") from None
         indices.extend(features)
         values.extend(features.values())
         ends.append(len(values))
@@ -53,7 +52,7 @@ def read_svmlight(path: Path, text: Iterable[str]) -> Table:
     columns = {"label": labels, "id": ids} | ({"qid": queries} if any(queries) else {})
     features = sparse.csr_array((values, indices, ends), (len(lines), LARGEST_INDEX + 1))
     features.sort_indices()
-    table = Table.of(path, [*columns], map(of_text, columns.values()), lines)
+    table = Table.of(text.path, [*columns], map(of_text, columns.values()), lines)
     table.sparse = features
     return table
 

@@ -1,16 +1,14 @@
-"""A file's text, unpacked and decoded, a block at a time."""
+"""A file's text, unpacked and decoded."""
 
-import bz2
-import functools
-import gzip
 import io
 import lzma
+import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, NamedTuple, cast
 
 import pyarrow as pa
 
@@ -18,144 +16,117 @@ from pacpair._apps.tables._limits import require_bytes
 from pacpair._apps.tables._syntax import argument
 from pacpair._apps.tables._words import listing
 
-_BLOCK = 2**21  # bytes or characters
-_HEAD = 2**20
-_EVIDENCE = 8  # blocks from which the encoding is judged
+BOM = "\ufeff"
+
 _PACKED = (".gz", ".bz2", ".xz", ".zst", ".zip")
-_PACKERS: dict[str, Callable[[bytes], bytes]] = {
-    ".gz": functools.partial(gzip.compress, compresslevel=6, mtime=0),
-    ".bz2": bz2.compress,
-    ".xz": lzma.compress,
-    ".zst": functools.partial(pa.compress, codec="zstd", asbytes=True),
-}
 _DAMAGE = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+_BLOCK = 2**24  # bytes
+# Four characters of two bytes each, in the Latin, Greek, Cyrillic, Hebrew or Arabic script.
+_UTF_16 = re.compile(rb"[\0\3-\6]?(?:[^\0][\0\3-\6]){4}")
+_CONTROL = re.compile(rb"[\2-\10]")
 
 
-class TextFile:
-    """It can be read any number of times.
+class Text(NamedTuple):
+    """The whole of a text file.
 
     Attributes:
         suffix: that of the file within, if it is compressed.
-        size: in bytes, unpacked.
+        content: in UTF-8, with the file's own line ends and no byte order mark.
+        encoding, has_bom: how the file itself is written.
     """
 
-    def __init__(self, path: Path, encoding: str | None) -> None:
-        self.path, self.size, self.notes = path, 0, []
-        with path.open("rb") as stream:
-            start = stream.read(10)
+    path: Path
+    suffix: str
+    content: bytes
+    encoding: str
+    has_bom: bool
+
+    def lines(self, *, verbatim: bool = False) -> Iterator[str]:
+        """Each ends in a line feed or, if `verbatim`, as it does in the file."""
+        return io.TextIOWrapper(io.BytesIO(self.content), "utf-8", newline="" if verbatim else None)
+
+
+def read_text(path: Path, encoding: str | None) -> Text:
+    name, content = _unpacked(path)
+    if encoding is None:
+        text, encoding, has_bom = _decoded(path, content)
+    else:
         try:
-            self._open, name = _unpacker(path, start)
-            evidence = self._scan()
-        except _DAMAGE as error:
-            raise ValueError(f"{path}: the file cannot be unpacked ({error})") from None
-        self.suffix = Path(name).suffix.lower()
-        self._encoding = encoding or self._encoding_of(evidence)
-
-    @functools.cached_property
-    def head(self) -> str:
-        """Enough of the start to tell its format. It may end within a line."""
-        with self._stream() as stream:
-            return _cleaned(stream.read(_HEAD))
-
-    def blocks(self) -> Iterator[str]:
-        """Whole lines, each of which ends in a line feed."""
-        with self._stream() as stream:
-            while block := stream.read(_BLOCK) + stream.readline():
-                yield _cleaned(block if block.endswith("\n") else block + "\n")
-
-    def lines(self) -> Iterator[str]:
-        return (line for block in self.blocks() for line in split_lines(block))
-
-    def verbatim(self) -> Iterator[str]:
-        """The lines with their own ends, and any byte order mark."""
-        with self._stream(newline="") as stream:
-            yield from stream
-
-    def saved(self, text: str) -> tuple[str, bytes]:
-        """A suffix and bytes for `text`, encoded and compressed like this file, but not zipped."""
-        content, packing = text.encode(self._encoding), self.path.suffix.lower()
-        if pack := _PACKERS.get(packing):
-            return self.suffix + packing, pack(content)
-        return self.suffix, content
-
-    @contextmanager
-    def _stream(self, newline: str | None = None) -> Iterator[io.TextIOWrapper]:
-        try:
-            with io.TextIOWrapper(self._open(), self._encoding, newline=newline) as stream:
-                yield stream
+            text = content.decode(encoding)
         except UnicodeError as error:
-            raise ValueError(f"{self.path}: {error}; see {argument('encoding')}") from None
+            raise ValueError(f"{path}: {error}; see {argument('encoding')}") from None
+        has_bom = text.startswith(BOM)
+    del content  # it may be large
+    text = text.removeprefix(BOM).replace("\0", "")  # exports of fixed width pad with NUL
+    return Text(path, Path(name).suffix.lower(), text.encode(), encoding, has_bom)
 
-    def _scan(self) -> bytes:
-        """Measure the file, and give its first parts that are not ASCII."""
-        evidence = []
-        with self._open() as stream:
+
+def _decoded(path: Path, content: bytes) -> tuple[str, str, bool]:
+    """The text, its encoding, and whether a byte order mark named that."""
+    from bs4.dammit import UnicodeDammit
+
+    if not content:
+        raise ValueError(f"{path}: the file is empty")
+    if _UTF_16.match(content):
+        order = "utf-16-le" if content[0] > content[1] else "utf-16-be"
+        raise ValueError(
+            f"{path}: this looks like UTF-16 without a byte order mark; "
+            f"give {argument('encoding', order)}"
+        )
+    # Latin-1 takes any bytes, so that no detector that happens to be installed is ever asked.
+    found = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252", "latin-1"])
+    encoding, marked = str(found.original_encoding), found.detector.sniffed_encoding
+    if marked and encoding != marked:
+        raise ValueError(f"{path}: it starts as {marked.upper()} text, but is damaged further on")
+    if encoding == "latin-1" or (encoding == "windows-1252" and _CONTROL.search(content, 0, 100)):
+        raise ValueError(
+            f"{path}: this is not UTF-8, UTF-16 or Windows-1252 text; see {argument('encoding')}, "
+            "or give the name the ending of its format, such as .gz or .xlsx"
+        )
+    return str(found.unicode_markup), encoding, marked is not None
+
+
+def _unpacked(path: Path) -> tuple[str, bytes]:
+    """The name and the bytes of the file within, or of the file itself."""
+    content = io.BytesIO()
+    try:
+        with _opened(path) as (name, stream):
             while block := stream.read(_BLOCK):
-                if len(evidence) < _EVIDENCE and not block.isascii():
-                    evidence.append(block + _rest_of_character(stream, block))
-                self.size += len(block)
-                require_bytes(self.path, self.size)
-        return b"".join(evidence)
-
-    def _encoding_of(self, evidence: bytes) -> str:
-        if not evidence:
-            return "utf-8"
-        from bs4.dammit import UnicodeDammit
-
-        # Latin-1 takes any bytes, so that nothing further is guessed.
-        found = UnicodeDammit(evidence, user_encodings=["utf-8", "windows-1252", "latin-1"])
-        encoding = str(found.detector.sniffed_encoding or found.original_encoding)
-        if encoding == "latin-1":
-            raise ValueError(
-                f"{self.path}: this is not UTF-8, UTF-16 or Windows-1252 text; "
-                f"see {argument('encoding')}"
-            )
-        if encoding == "windows-1252":
-            self.notes.append(f"{self.path}: read as Windows-1252; see {argument('encoding')}.")
-        return encoding
+                content.write(block)
+                require_bytes(path, content.tell())
+    except _DAMAGE as error:
+        if path.suffix.lower() not in _PACKED:
+            raise
+        raise ValueError(
+            f"{path}: it cannot be unpacked ({error}); it is damaged, or no {path.suffix} file"
+        ) from None
+    return name, content.getvalue()
 
 
-def split_lines(block: str) -> list[str]:
-    """Unlike `splitlines`, this leaves form feeds and the like inside their lines."""
-    return [line + "\n" for line in block.split("\n")[:-1]]
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
+    from fsspec.core import OpenFile
+    from fsspec.implementations.local import LocalFileSystem
+
+    suffix = path.suffix.lower()
+    if suffix == ".zip":  # fsspec would read the first of several files, and say nothing
+        with zipfile.ZipFile(path) as archive, archive.open(_only_member(archive)) as stream:
+            yield stream.name, stream
+    elif suffix == ".zst":  # fsspec needs a package that takes a file cut short for a whole one
+        with path.open("rb") as file, pa.CompressedInputStream(file, "zstd") as stream:
+            yield path.stem, stream
+    else:
+        # `fsspec.open` would find URLs, globs and chains of protocols in a name.
+        with OpenFile(LocalFileSystem(), str(path.absolute()), compression="infer") as stream:
+            yield path.stem if suffix in _PACKED else path.name, cast(IO[bytes], stream)
 
 
-def _cleaned(text: str) -> str:
-    if "\0" in text:  # fixed-width exports pad with NUL; `in` is far quicker than `replace`
-        text = text.replace("\0", "")
-    return text.removeprefix("\ufeff")
-
-
-def _rest_of_character(stream: Any, block: bytes) -> bytes:
-    """The bytes up to the next ASCII one, so that no character is cut in two."""
-    rest, last = bytearray(), block[-1:]
-    while not last.isascii() and len(rest) < _BLOCK:
-        rest += (last := stream.read(1))
-    return bytes(rest)
-
-
-def _unpacker(path: Path, start: bytes) -> tuple[Callable[[], Any], str]:
-    """What opens the content, and its name. Browsers unpack files without renaming them."""
-    name = path.stem if path.suffix.lower() in _PACKED else path.name
-    if start.startswith(b"\x1f\x8b"):
-        return lambda: gzip.open(path), name
-    if start.startswith(b"BZh") and start[4:] == b"1AY&SY":
-        return lambda: bz2.open(path), name
-    if start.startswith(b"\xfd7zXZ"):
-        return lambda: lzma.open(path), name
-    if start.startswith(b"\x28\xb5\x2f\xfd"):
-        return lambda: pa.input_stream(str(path), "zstd"), name
-    if not start.startswith(b"PK\x03\x04"):
-        return lambda: path.open("rb"), name
-    with zipfile.ZipFile(path) as archive:
-        members = [m for m in archive.infolist() if m.file_size and "__MACOSX" not in m.filename]
+def _only_member(archive: zipfile.ZipFile) -> zipfile.ZipInfo:
+    members = [m for m in archive.infolist() if m.file_size and "__MACOSX" not in m.filename]
     if len(members) != 1:
         names = listing(member.filename for member in members) or "none"
-        raise ValueError(f"{path}: an archive must hold one file, but this has {names}; unpack it")
-    require_bytes(path, members[0].file_size)
-
-    def member() -> Any:
-        with zipfile.ZipFile(path) as archive:  # the member keeps the file open
-            return archive.open(members[0])
-
-    return member, members[0].filename
+        raise ValueError(
+            f"{archive.filename}: an archive must hold one file, but this has {names}; unpack it"
+        )
+    require_bytes(archive.filename, members[0].file_size)
+    return members[0]
