@@ -20,6 +20,7 @@ def misranking(file, score, **flags):
     return workflows.certify(CASES / file, label="label", score=score, **flags).certificate.estimate
 
 
+@pytest.mark.filterwarnings("ignore:.*orders 100.0%")
 @pytest.mark.parametrize(("file", "mark"), [("thousands.csv", "."), ("thousands-german.csv", ",")])
 def test_an_unused_column_does_not_set_the_decimal_mark(file, mark):
     with pytest.raises(ValueError, match=r"column 'points'.*may be a decimal or thousands"):

@@ -342,6 +342,14 @@ def test_arff_has_comments_dates_and_names(read):
     assert table.lines.tolist() == [6, 9]
 
 
+def test_a_workbook_may_hold_numbers_as_text(tmp_path):
+    frame = pd.DataFrame({"typed": ["0,5", "1.234"], "stored": [747, 1.253]})
+    frame.to_excel(path := tmp_path / "book.xlsx", index=False)
+    table = read_table([path])
+    assert table.numbers("typed").tolist() == [0.5, 1234]
+    assert table.numbers("stored").tolist() == [747, 1.253]
+
+
 def test_hidden_rows_are_read_with_a_warning(tmp_path):
     sheet = (book := openpyxl.Workbook()).active
     for row in [["x", "y"], [1, 2], [3, 4], [5, 6]]:

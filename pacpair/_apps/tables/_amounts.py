@@ -26,8 +26,8 @@ def find_unit(table: Table, column: str) -> str | None:
     """The unit of every filled cell, "" if they are bare, or None if they are not such amounts."""
     if not table.cells[column].is_text:
         return None
-    for cells in (sample([table.cells[column].text])[:50], table.written(column)):
-        parts = _split(cells[~cells.str.lower().isin(_numbers.MISSING)].unique().tolist())
+    for cells in (sample([table.cells[column].text]).head(50), table.written(column)):
+        parts = _split(cells.loc[~cells.str.lower().isin(_numbers.MISSING)].unique().tolist())
         if not parts["numeral"].str.fullmatch(_numbers.NUMBER).all():
             return None
     unit = max(parts["unit"], key=len, default="")
@@ -64,7 +64,9 @@ def read_quantities(table: Table, column: str) -> Numbers:
     if not table.cells[column].is_text:
         return table.numbers(column)
     # A numeral with the other decimal mark is no amount, but an error that `numbers` explains.
-    is_plain = table.written(column)[table.parse(column)[1]].str.fullmatch(_numbers.NUMBER).all()
+    is_plain = (
+        table.written(column).loc[table.parse(column)[1]].str.fullmatch(_numbers.NUMBER).all()
+    )
     unit = None if is_plain else find_unit(table, column)
     return table.numbers(column) if unit is None else read_amounts(table, column, unit)
 

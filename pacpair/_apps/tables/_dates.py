@@ -66,7 +66,7 @@ def has_dates(table: Table, column: str) -> bool:
     if not (cells := table.cells[column]).is_text:
         return cells.is_date
     some = sample([cells.text])
-    filled = some[~some.str.lower().isin(MISSING)]
+    filled = some.loc[~some.str.lower().isin(MISSING)]
     return bool(2 * filled.str.fullmatch(_DATE).sum() > len(filled))
 
 

@@ -168,7 +168,7 @@ class Table:
         if not (cells := self.cells[column]).is_text:
             return cells.is_number
         counts = sample([cells.text]).value_counts(sort=False)
-        filled = counts[~counts.index.str.lower().isin(_numbers.MISSING)]
+        filled = counts.loc[~counts.index.str.lower().isin(_numbers.MISSING)]
         return bool(2 * filled[filled.index.str.fullmatch(_numbers.NUMBER)].sum() >= filled.sum())
 
     def parse(self, column: str) -> tuple[Numbers, Mask]:

@@ -74,7 +74,7 @@ def read_delimited(
     if mark != separator:
         columns = [compute.replace_substring(cells, mark, separator) for cells in columns]
     usual = "," if separator == ";" else "."  # semicolons come from countries with decimal commas
-    table = as_table(str(text.path), heading, columns, lines, decimal, usual)
+    table = as_table(str(text.path), heading, columns, lines, [decimal] * len(columns), usual)
     if rows.escape is None:
         table.notes.append(f"{text.path}: its quotes do not enclose cells, so they are kept.")
     return table

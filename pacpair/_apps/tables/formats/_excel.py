@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, NamedTuple, cast
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, cast
 from xml.etree import ElementTree
 
 import numpy as np
@@ -45,7 +45,7 @@ class _Sheet:
     """
 
     source: Worksheet
-    rows: dict[int, dict[int, object]]
+    rows: dict[int, dict[int, Any]]
     width: int
     merged: list[_Merged] = field(default_factory=list)
     unsaved: dict[str, int] = field(default_factory=dict)
@@ -151,7 +151,7 @@ def _filled(source: Worksheet) -> _Sheet:
     source.reset_dimensions()  # pyright: ignore[reportAttributeAccessIssue]
     rows, width = {}, 0
     for line, row in enumerate(source.rows, 1):
-        cells: dict[int, object] = {
+        cells = {
             place: cell.value
             for place, cell in enumerate(row)
             if cell.value is not None and cell.data_type != "e" and str(cell.value).strip()
@@ -203,7 +203,10 @@ def _as_table(file: str, sheet: _Sheet, header: int | None, decimal: str | None)
     down = _fill_merged(sheet, heading.body)
     lines = [line for line in sheet.rows if line >= heading.body]
     columns = [of_text(text(line, place) for line in lines).values for place in places]
-    table = as_table(file, heading, columns, np.array(lines), mark)
+    # Other columns may hold numbers as text, with the mark of whoever typed them.
+    fractional = {k for row in sheet.rows.values() for k in row if isinstance(row[k], float)}
+    decimals = [mark if place in fractional else decimal for place in places]
+    table = as_table(file, heading, columns, np.array(lines), decimals)
     if down:
         table.notes.append(f"{file}: merged cells give their value to each row: {listing(down)}.")
     if hidden := np.intersect1d(sheet.hidden, table.lines).astype(int).tolist():

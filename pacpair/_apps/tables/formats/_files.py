@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+from scipy.sparse import csr_array, vstack
 
 from pacpair._apps.tables._cells import Cells, joined, of_text
 from pacpair._apps.tables._limits import require_bytes
@@ -140,7 +140,7 @@ def join_tables(tables: Sequence[Table]) -> Table:
         origins=np.hstack([t.origins + start for t, start in zip(tables, starts, strict=False)]),
         lines=np.concatenate([table.lines for table in tables]),
         has_header=first.has_header,
-        sparse=None if first.sparse is None else sparse.vstack([t.sparse for t in tables], "csr"),
+        sparse=None if first.sparse is None else csr_array(vstack([t.sparse for t in tables])),
         added=first.added,
         skipped={file: lines for table in tables for file, lines in table.skipped.items()},
         causes=gathered("causes"),

@@ -108,13 +108,13 @@ def as_table(
     heading: Heading,
     columns: Sequence[Arrow],
     lines: Indices,
-    decimal: str | None,
+    decimals: Sequence[str | None],
     usual_decimal: str = ".",
 ) -> Table:
     """The columns of text below a heading, without the rows and columns that hold no data.
 
     Args:
-        decimal: the decimal mark, if it is known.
+        decimals: each column's decimal mark, where it is known.
         usual_decimal: the mark that files of this kind tend to have.
     """
     used = [k for k, name in enumerate(heading.names) if name or _is_filled(columns[k])]
@@ -128,7 +128,8 @@ def as_table(
     if not is_data.all():
         texts, lines = [text.filter(is_data) for text in texts], lines[is_data]
 
-    marks = [Marks(decimal)] * len(texts) if decimal else _numbers.find_marks(texts, usual_decimal)
+    found = zip([decimals[k] for k in used], _numbers.find_marks(texts, usual_decimal), strict=True)
+    marks = [Marks(known) if known else marks for known, marks in found]
     end = _find_footer([Cells(t, marks=m) for t, m in zip(texts, marks, strict=True)])
     cells = (Cells(t[:end], marks=m) for t, m in zip(texts, marks, strict=True))
     names = [name or str(place + 1) for place, name in zip(used, names, strict=True)]
