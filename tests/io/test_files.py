@@ -395,12 +395,14 @@ def test_each_file_has_its_own_decimal_mark(tmp_path):
     ("ending", "rows"),
     [
         (",12,3", 4),
+        ("-,12,3", 4),
         ("Total:,12,3", 4),
         ("Mean,3,0.75", 4),
         ("Count,4,4\nSum,12,3\nMax,5,1", 4),
         ("Mean,7,1", 5),
         ("Max,5,1", 5),
         ("Fir,12,3", 5),
+        ("total,3,1\ntotal,2,0", 6),
         (",12,1", 5),
     ],
 )

@@ -129,9 +129,10 @@ def as_table(
         texts, lines = [text.filter(is_data) for text in texts], lines[is_data]
 
     found = zip([decimals[k] for k in used], _numbers.find_marks(texts, usual_decimal), strict=True)
-    marks = [Marks(known) if known else marks for known, marks in found]
-    end = _find_footer([Cells(t, marks=m) for t, m in zip(texts, marks, strict=True)])
-    cells = (Cells(t[:end], marks=m) for t, m in zip(texts, marks, strict=True))
+    marks = [Marks(known) if known else shown for known, shown in found]
+    cells = [Cells(text, marks=own) for text, own in zip(texts, marks, strict=True)]
+    end = _find_footer(cells)
+    cells = [Cells(column.text[:end], marks=column.marks) for column in cells]
     names = [name or str(place + 1) for place, name in zip(used, names, strict=True)]
     table = Table.of(file, names, map(_numbers.with_decimals_parsed, cells), lines[:end])
     footers = lines[end:].tolist()
@@ -179,15 +180,17 @@ def _find_footer(columns: Sequence[Cells]) -> int:
 def _kind_of_summary(columns: Sequence[Cells], row: int, end: int) -> str | None:
     """How a row sums up those before `end`: as "totals", as a "statistic", or not at all.
 
-    A word such as Total, which no row of data starts with, is enough. Without one, the numbers
+    A word such as Total, which no other row starts with, is enough. Without one, the numbers
     must show it, since Mean or Max may as well be the name of an item.
     """
-    filled = [cells for cells in columns if cells.text[row].as_py()]
+    filled = [cells for cells in columns if cells.text[row].as_py().lower() not in MISSING]
+    if not filled:
+        return None
     word = filled[0].text[row].as_py()
     if is_number(word):
         return "totals" if _has_sums(filled, row, end) else None
     key = normalise(word).rstrip(":")
-    if key not in _TOTALS | _STATISTICS or is_any(compute.equal(filled[0].text[:end], word)):
+    if key not in _TOTALS | _STATISTICS or _rows_equal_to([word], [filled[0].text]).sum() > 1:
         return None
     return "totals" if key in _TOTALS or _has_means(filled[1:], row, end) else "statistic"
 
