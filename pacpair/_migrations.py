@@ -7,6 +7,7 @@ its `__setstate__` from `upgrading`.
 `import pacpair` loads this module, so whatever else it needs is looked up as a pickle is opened.
 """
 
+import dataclasses
 import importlib.machinery
 import math
 import pkgutil
@@ -39,8 +40,15 @@ MOVED: dict[str, dict[str, str]] = {
         "_squared _squared_constants _squared_floor _squared_hinge"
     },
     "metrics._roc": {"metrics": "auc partial_auc"},
+    "pairs._classes": {"pairs": "neighbours same_class triplets"},
+    "pairs._listed": {"pairs": "listed"},
     "pairs._random": {"_core.draws": "Alias"},
+    "pairs._ranking": {"pairs": "all_pairs positive_negative ranked"},
     "report._style": {"_core.style": "StyledFigure"},
+    "sampling._budget": {"sampling": "KLBudget"},
+    "sampling._item_gibbs": {"sampling._items": "ItemGibbs Verdict=ItemMemory item_losses"},
+    "sampling._item_rule": {"sampling": "item_q"},
+    "sampling._snapshot": {"sampling": "Snapshot"},
     "theory._asymptotic": {"theory": "asymptotic_interval"},
     "theory._differences": {"theory": "Difference compare_ndcg compare_rankings"},
     "theory._held_out": {
@@ -53,7 +61,8 @@ MOVED: dict[str, dict[str, str]] = {
     "theory._sizes": {"theory": "comparisons_needed items_needed"},
     "theory._trajectory": {"theory": "Trajectory trajectory"},
     "theory._uniform": {"theory": "uniform_bound"},
-    "training._loop": {"training._train": "train"},
+    "training._records": {"training": "History Run State"},
+    "training._train": {"training": "train"},
     "trust._survey": {"trust": "Normalised=_Normaliser Sums=_Sums Survey=_Passes"},
     "trust._trust": {"trust": "RankedPairs Trust"},
     "workflows._results": {"workflows": "AuditResult FitResult RateResult"},
@@ -121,6 +130,46 @@ def trust(old: Attributes) -> Attributes:
 def saved_scorer(old: Attributes) -> Attributes:
     new = {"encoder" if name == "encoding" else name: value for name, value in old.items()}
     return {"constant": 0.0, "calibration": None} | new
+
+
+# The constants of release 0.2.0's `ItemGibbs`, which are fields now.
+_ITEM_GIBBS_0_2 = {
+    "sharpness": 2.0,
+    "least_spread": 0.02,
+    "clean_tolerance": 2.5,
+    "noisy_tolerance": 0.3,
+    "noisy_share": 1 / 7,
+}
+
+
+def item_gibbs(old: Attributes) -> Attributes:
+    import numpy as np
+
+    dtype = old["warmup"].dtype
+    return {name: np.asarray(value, dtype) for name, value in _ITEM_GIBBS_0_2.items()} | old
+
+
+def without_added_fields(inputs: object) -> object:
+    """A run's inputs with only the arrays that release 0.2.0's checkpoints hashed.
+
+    A field is left out only at the value that it then had, so other values still make another run.
+    """
+    import jax
+
+    kind = pkgutil.resolve_name("pacpair.sampling:ItemGibbs")
+
+    def as_released(node: Any) -> object:
+        if not isinstance(node, kind):
+            return node
+        then = item_gibbs({"warmup": node.warmup})
+        if any(getattr(node, name) != then[name] for name in _ITEM_GIBBS_0_2):
+            return node
+        kept = (
+            field.name for field in dataclasses.fields(node) if field.name not in _ITEM_GIBBS_0_2
+        )
+        return [getattr(node, name) for name in kept]
+
+    return jax.tree.map(as_released, inputs, is_leaf=lambda node: isinstance(node, kind))
 
 
 def ranker(old: Attributes) -> Attributes:

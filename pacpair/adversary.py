@@ -1,13 +1,13 @@
 """What is ascended: the three forms of SGDA."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import equinox as eqx
 import jax
 import numpy as np
 import optax
-from jaxtyping import Array, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, PyTree
 
 from pacpair._core.checks import as_array, require, require_count, require_non_negative
 from pacpair._core.descent import (
@@ -74,7 +74,7 @@ class Adversary(Checked):
 
 
 def _as_floats(tree: PyTree) -> PyTree:
-    def convert(leaf: Any) -> Any:
+    def convert(leaf: PyTree) -> PyTree:
         return as_float(leaf) if eqx.is_array_like(leaf) or isinstance(leaf, list) else leaf
 
     return jax.tree.map(convert, tree, is_leaf=lambda node: isinstance(node, list))
@@ -120,10 +120,10 @@ class Simultaneous(Adversary):
         return optax.chain(optax.identity(), optimizer)  # the form that pickled states have
 
 
-def _as_int(value: Any) -> Any:
-    value = as_array(value)
-    require(value % 1 == 0, "steps must be a whole number", value)
-    return value.astype(np.int32)
+def _as_int(value: ArrayLike) -> Int[Array, ""]:
+    steps = as_array(value)
+    require(steps % 1 == 0, "steps must be a whole number", steps)
+    return steps.astype(np.int32)
 
 
 class _InnerAscent(Adversary):

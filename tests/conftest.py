@@ -6,18 +6,16 @@ import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
+from pacpair._core.compiled import make_room_to_compile
 from tests import shapes, speed
 
 # The commands keep compiled code in a folder of the user's, which no test may touch.
 os.environ["PACPAIR_NO_CACHE"] = "1"
 
-speed.configure()
 shapes.install()
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_num_cpu_devices", 2)
-# Tests spend their time compiling, and an unoptimised program compiles faster.
-jax.config.update("jax_disable_most_optimizations", True)
 
 settings.register_profile(
     "seeded",
@@ -28,6 +26,20 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--optimised", action="store_true", help="compile as XLA does for users")
+
+
+def pytest_configure(config):
+    speed.configure(compiles_quickly=not config.getoption("--optimised"))
+
+
+@pytest.fixture(autouse=True)
+def room_to_compile():
+    """The tests are a loop over many shapes, too."""
+    make_room_to_compile()
 
 
 @pytest.fixture

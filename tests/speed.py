@@ -8,14 +8,18 @@ import os
 import subprocess
 import sys
 
+import jax
+
 # XLA's older code generator, on one thread, compiles in about a third of the processor time.
 XLA_FLAGS = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
 
 
-def configure():
+def configure(*, compiles_quickly):
     """Call this before JAX starts. Workers and subprocesses inherit the variables."""
-    if "XLA_FLAGS" not in os.environ:
-        os.environ["XLA_FLAGS"] = XLA_FLAGS if xla_accepts(XLA_FLAGS) else ""
+    if compiles_quickly:
+        jax.config.update("jax_disable_most_optimizations", True)
+        if "XLA_FLAGS" not in os.environ:
+            os.environ["XLA_FLAGS"] = XLA_FLAGS if xla_accepts(XLA_FLAGS) else ""
     # Every core has a worker, so the threads of BLAS and OpenMP would only spin for each other.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     # Tracing makes millions of objects, and a full collection visits all that JAX has cached.

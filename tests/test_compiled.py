@@ -1,4 +1,4 @@
-"""A process that meets many shapes does not run out of memory mappings."""
+"""pacpair's own loops over many shapes do not run out of memory mappings."""
 
 import subprocess
 import sys
@@ -7,9 +7,13 @@ import jax
 import numpy as np
 import pytest
 
-from pacpair._core import compiled as _compiled
+from pacpair import models, pairs, sampling, sweep, train
+from pacpair._core import compiled
+from pacpair.estimators import OnlineRanker, PairwiseRanker
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits mappings")
+
+X = np.random.default_rng(0).normal(size=(40, 2))
 
 # In a process of its own, since emptying the caches would slow the other tests.
 PROGRAM = """
@@ -17,24 +21,21 @@ import pathlib, sys
 import jax
 import numpy as np
 from pacpair import metrics
-from pacpair._core import compiled as _compiled
+from pacpair._core import compiled
 
 def auc(n):
     return float(metrics.auc(jax.device_put(np.arange(n)), np.arange(n) > 0))
 
-assert _compiled.bound_compiled_code.cache_info().currsize == 0  # importing starts nothing
 auc(2)
-assert _compiled.bound_compiled_code.cache_info().currsize == 1
-start = _compiled.count_mappings()
+start = compiled.count_mappings()
 auc(3)
-each = _compiled.count_mappings() - start
-_compiled._LIMIT = pathlib.Path(sys.argv[1])
-_compiled._LIMIT.write_text(str(start + 5 * each))
-_compiled._COUNT_EVERY = 1
-_compiled.bound_compiled_code.cache_clear()
+each = compiled.count_mappings() - start
+compiled._LIMIT = pathlib.Path(sys.argv[1])
+compiled._LIMIT.write_text(str(int((start + 3.5 * each) / 0.75)))
 for n in range(4, 12):
+    compiled.make_room_to_compile()
     assert abs(auc(n) - 1) < 1e-6
-    print((_compiled.count_mappings() - start) / each)
+    print((compiled.count_mappings() - start) / each)
 """
 
 
@@ -46,14 +47,29 @@ def test_ten_shapes_fit_in_the_mappings_of_five(tmp_path):
     assert 2 < programs_held.max() < 5
 
 
-def test_caches_are_emptied_near_the_limit_and_not_again_for_the_mappings_of_others(monkeypatch):
-    mappings, emptied = [1000], []
-    monkeypatch.setattr(_compiled, "count_mappings", lambda: mappings[-1])
-    monkeypatch.setattr(jax, "clear_caches", lambda: emptied.append(mappings[-1]))
-    bound = _compiled.CacheBound(limit=9000)
-    for count in (2000, 6900, 7100, 7200, 8500, 8600):
-        mappings.append(count)
-        for _ in range(4):
-            bound(_compiled._COMPILED, 0.1, fun_name="step")
-            bound("/jax/another/event", 0.1)
-    assert emptied == [7100, 8600]
+def one_run():
+    settings = {"sampler": sampling.Gibbs(), "step_size": 0.1, "epochs": 1, "steps": 3}
+    train(jax.random.key(0), models.Linear(2), pairs.ranked(X, X[:, 0]), **settings)
+
+
+def many_shapes():
+    sweep(lambda key, n: jax.random.normal(key, n).sum(), {"n": [2, 3]}, static=["n"])
+
+
+def network():
+    PairwiseRanker(hidden_layer_sizes=(2,), nu=np.inf, penalty=0.1, epochs=1).fit(X, X[:, 0])
+
+
+def stream():
+    OnlineRanker(buffer_size=3).fit(X, X[:, 0] > 0)
+
+
+@pytest.mark.parametrize(
+    ("work", "makes_room"), [(one_run, False), (many_shapes, True), (network, True), (stream, True)]
+)
+def test_only_sweeps_and_estimators_empty_the_caches(monkeypatch, work, makes_room):
+    emptied = []
+    monkeypatch.setattr(compiled, "count_mappings", lambda: 10**12)
+    monkeypatch.setattr(jax, "clear_caches", lambda: emptied.append(True))
+    work()
+    assert bool(emptied) == makes_room

@@ -13,8 +13,8 @@ import pacpair
 ROOT = Path(pacpair.__file__).parent
 # From the bottom. Each part may import those before it, and the libraries that they and it add.
 LIBRARY = {
-    "_migrations": "",
-    "_core": "equinox filelock jax jaxtyping lazy_loader numpy optax scipy",
+    "_migrations": "jax numpy",
+    "_core": "equinox filelock jaxtyping lazy_loader optax scipy",
     "constraints": "",
     "pairs": "",
     "models": "",

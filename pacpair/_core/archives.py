@@ -3,10 +3,12 @@
 import io
 import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+from filelock import FileLock, Timeout
 from numpy.typing import ArrayLike
 
 _MOST_COUNTED = 0xFFFF  # the count of members in a zip file's last record stops here
@@ -14,6 +16,18 @@ _MOST_COUNTED = 0xFFFF  # the count of members in a zip file's last record stops
 
 class DamagedArchive(ValueError):
     """The file could be read, but it is not an archive as one was written."""
+
+
+@contextmanager
+def one_writer(lock: Path, refusal: str) -> Iterator[None]:
+    """Hold the file `lock`, or raise `refusal` if another writer does. A kill frees it."""
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(lock).acquire(timeout=0)
+    except Timeout:
+        raise ValueError(refusal) from None
+    with held:
+        yield
 
 
 def read_archive(path: Path, advice: str) -> dict[str, np.ndarray]:

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax.extend.core import Var
+from jax.extend.core import JaxprEqn, Var
 from jaxtyping import Array, ArrayLike, Int, PyTree, Shaped
 
 from pacpair._core.types import Scalar
@@ -54,7 +53,7 @@ def fetch_from_host(values: HostArray, index: Int[Array, "*draws"]) -> Array:
     return jax.pure_callback(read, rows, index, vmap_method="expand_dims")
 
 
-def asks_python(jaxpr: Any) -> bool:
+def asks_python(jaxpr: object) -> bool:
     """Whether the code takes values from a user's callback, whose changes no hash of it shows."""
     return any(
         "callback" in equation.primitive.name and equation.outvars
@@ -62,7 +61,7 @@ def asks_python(jaxpr: Any) -> bool:
     )
 
 
-def equations(jaxpr: Any, skipping: Any = None) -> Iterator[Any]:
+def equations(jaxpr: object, skipping: Callable[..., object] | None = None) -> Iterator[JaxprEqn]:
     """At any depth, but not inside the jitted function `skipping`."""
     for equation in getattr(jaxpr, "eqns", ()):
         yield equation
@@ -75,9 +74,6 @@ def is_on_host(node: object) -> bool:
     return isinstance(node, HostArray)
 
 
-_MANY_ROWS = 2**16  # from here, a gather is bound by cache misses
-
-
 def on_device(values: ArrayLike) -> Array:
     """A copy as a JAX array. `jnp.asarray` would compile a small program for each new shape."""
     return values if isinstance(values, jax.Array) else jax.device_put(values, may_alias=False)
@@ -87,18 +83,7 @@ def take(values: Array | HostArray, index: Int[Array, "*draws"]) -> Array:
     """`values[index]` for indices known to be in range, without the cost of wrapping them."""
     if isinstance(values, HostArray):
         return fetch_from_host(values, index)
-
-    def read() -> Array:
-        rows = jnp.asarray(values).at[index]
-        return rows.get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-    if min(len(values), jnp.size(index)) < _MANY_ROWS:
-        return read()
-    # XLA would fuse the reads into one long loop body, where their cache misses cannot overlap.
-    # A branch that it cannot see through keeps them in a loop of their own, twice as fast.
-    unread = jax.eval_shape(read)
-    is_read = jax.lax.optimization_barrier(True)
-    return jax.lax.cond(is_read, read, lambda: jnp.zeros(unread.shape, unread.dtype))
+    return jnp.asarray(values).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def take_rows(tree: PyTree, rows: Int[Array, "*pairs"]) -> PyTree:
@@ -117,7 +102,7 @@ def squared_norm(tree: PyTree) -> Scalar:
 def select(condition: Array, if_true: PyTree, if_false: PyTree) -> PyTree:
     """`jnp.where` for pytrees, which may share leaves that are not arrays."""
 
-    def choose(new: Any, old: Any) -> Any:
+    def choose(new: Array, old: Array) -> Array:
         return old if new is old else jnp.where(condition, new, old)
 
     return jax.tree.map(choose, if_true, if_false)
@@ -150,7 +135,7 @@ def map_rows(function: Callable[[PyTree], PyTree], rows: PyTree, most: int | Non
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], results)
 
 
-def _values_computed(jaxpr: Any) -> int:
+def _values_computed(jaxpr: object) -> int:
     """The total size of the arrays that depend on the inputs, inner programs included."""
     jaxpr = getattr(jaxpr, "jaxpr", jaxpr)
     dependent, total = set(getattr(jaxpr, "invars", ())), 0

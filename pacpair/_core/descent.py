@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import optax
-from jaxtyping import Array, Int, PyTree
+from jaxtyping import Array, ArrayLike, Int, PyTree
 
 from pacpair._core.checks import require_non_negative, require_scalar
-from pacpair._core.settings import as_number_or_schedule, as_pytree, check_all
+from pacpair._core.settings import Function, as_number_or_schedule, as_pytree, check_all
 from pacpair._core.types import Flag, Model, Parameters, Scalar
 
 Projection = Callable[[Any], Any]  # from parameters of the user's own kind to the same
@@ -28,17 +28,17 @@ class Slope(NamedTuple):
         return Slope(-self.value, optax.tree.scale(-1, self.gradient), lambda w: -self.function(w))
 
 
-def as_step_size(value: Any) -> Any:
+def as_step_size(value: ArrayLike | optax.Schedule | None) -> StepSize | None:
     """A traced number, or a schedule."""
     return None if value is None else as_number_or_schedule(value)
 
 
-def as_optional_function(function: Any) -> Any:
+def as_optional_function(function: Function | None) -> Function | None:
     return None if function is None else as_pytree(function)
 
 
 def check_step_size(step_size: StepSize | None) -> Flag:
-    if eqx.is_array(step_size):
+    if step_size is not None and not callable(step_size):
         require_scalar("step_size", step_size)
         return require_non_negative("step_size", step_size)
     return check_all(step_size)

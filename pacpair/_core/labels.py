@@ -1,5 +1,6 @@
 """Users' labels, ids, targets and weights, checked and recoded in 64 bits without importing JAX."""
 
+from collections.abc import Collection, Hashable
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -8,6 +9,7 @@ from jaxtyping import Float, Int
 
 from pacpair._core.checks import (
     Flag,
+    Numbers,
     as_array,
     is_traced,
     namespace,
@@ -21,28 +23,29 @@ if TYPE_CHECKING:
 else:
     ArrayLike = Any  # jaxtyping's would import JAX
 
+Ids = Collection[Hashable] | Numbers  # one for each row, of any type
 Equal = Literal["pairs", "groups"]
 
 ALL_TIED = "there is no comparable pair: every item has the same label as the others in its group"
 
 
-def as_ids(values: Any) -> np.ndarray:
+def as_ids(values: Ids) -> np.ndarray:
     """An array of ids. From a list, `np.asarray` would split tuples and round large integers."""
     return np.fromiter(values, object) if isinstance(values, list | tuple) else np.asarray(values)
 
 
-def read_numbers(name: str, values: Any) -> Any:
+def read_numbers(name: str, values: Numbers) -> Any:
     """Values that are to be sorted, traced or not. Text is refused, as in `read_grades`."""
-    values = as_array(values)
-    is_text = values.dtype.kind in "SUT" or (
-        values.dtype == object and any(isinstance(v, str | bytes) for v in values.flat)
+    array = as_array(values)
+    is_text = array.dtype.kind in "SUT" or (
+        array.dtype == object and any(isinstance(v, str | bytes) for v in array.flat)
     )
     if is_text:
         raise ValueError(f"{name} must be numbers, higher first; got text")
-    return values
+    return array
 
 
-def read_codes(name: str, values: Any, count: int) -> Int[np.ndarray, " items"]:
+def read_codes(name: str, values: Ids, count: int) -> Int[np.ndarray, " items"]:
     """Ids of any hashable type as 0, 1, 2, ..., which ascend with an array of numbers."""
     require_known(name, values)
     values = as_ids(values)
@@ -54,12 +57,12 @@ def read_codes(name: str, values: Any, count: int) -> Int[np.ndarray, " items"]:
     is_present = [
         v is not None and isinstance(same := v == v, bool | np.bool_) and same for v in values
     ]
-    require(is_present, f"{name} must not be missing", values)
-    codes: dict[Any, int] = {}
+    require(np.array(is_present, bool), f"{name} must not be missing", values)
+    codes: dict[Hashable, int] = {}
     return np.array([codes.setdefault(value, len(codes)) for value in values])
 
 
-def read_grades(values: Any, count: int, name: str = "labels") -> Int[np.ndarray, " items"]:
+def read_grades(values: Numbers, count: int, name: str = "labels") -> Int[np.ndarray, " items"]:
     """Ordered values as ascending codes. Text is refused, since "10" sorts before "9"."""
     require_known(name, values)
     values = np.asarray(values)
@@ -71,46 +74,48 @@ def read_grades(values: Any, count: int, name: str = "labels") -> Int[np.ndarray
     return codes
 
 
-def read_classes(labels: Any, count: int) -> Int[np.ndarray, " items"]:
+def read_classes(labels: Ids, count: int) -> Int[np.ndarray, " items"]:
     codes = read_codes("labels", labels, count)
     if codes.max() == 0:
         raise ValueError("there is no comparable pair: every item is of the same class")
     return codes
 
 
-def read_groups(groups: Any, count: int) -> Int[np.ndarray, " items"]:
+def read_groups(groups: Ids | None, count: int) -> Int[np.ndarray, " items"]:
     return np.zeros(count, np.int64) if groups is None else read_codes("groups", groups, count)
 
 
-def read_weights(weights: Any, count: int, unit: str) -> tuple[Float[ArrayLike, " rows"], Flag]:
+def read_weights(
+    weights: Numbers | None, count: int, unit: str
+) -> tuple[Float[ArrayLike, " rows"], Flag]:
     """Weights that sum to one; equal if None."""
-    weights = np.ones(count) if weights is None else namespace(weights).asarray(weights, float)
-    require_shape("weights", weights, count, unit)
-    is_valid = require_non_negative("weights", weights)
-    is_valid &= require(weights.sum() > 0, "there are no pairs: every weight is zero")
-    return weights / weights.sum(), is_valid
+    given = namespace(weights).asarray(np.ones(count) if weights is None else weights, float)
+    require_shape("weights", given, count, unit)
+    is_valid = require_non_negative("weights", given)
+    is_valid &= require(given.sum() > 0, "there are no pairs: every weight is zero")
+    return given / given.sum(), is_valid
 
 
-def read_targets(targets: Any, count: int) -> tuple[Float[ArrayLike, " pairs"], Flag]:
+def read_targets(targets: Numbers, count: int) -> tuple[Float[ArrayLike, " pairs"], Flag]:
     """The chance that the first item wins; in 64 bits unless traced."""
     try:
-        targets = namespace(targets).asarray(targets, float)
+        given = namespace(targets).asarray(targets, float)
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"targets must be 1 if the first wins, 0 if not, 0.5 for a tie: {error}"
         ) from error
-    require_shape("targets", targets, count, "pair")
+    require_shape("targets", given, count, "pair")
     # Beside -1, a 0 could be a tie or a loss, so the two codings may not be mixed.
-    is_signed = (abs(targets) == 1).all()
+    is_signed = (abs(given) == 1).all()
     is_valid = require(
-        is_signed | ((targets >= 0) & (targets <= 1)),
+        is_signed | ((given >= 0) & (given <= 1)),
         "targets must lie in [0, 1], with 0.5 for a tie, or all be -1 or +1",
-        targets,
+        given,
     )
-    return namespace(targets).maximum(targets, 0), is_valid
+    return namespace(targets).maximum(given, 0), is_valid
 
 
-def require_known(name: str, values: Any) -> None:
+def require_known(name: str, values: object) -> None:
     if is_traced(values):
         raise ValueError(
             f"{name} are read on the host, so they cannot be traced: make this call outside "

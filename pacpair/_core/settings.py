@@ -2,29 +2,32 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar, cast
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, PyTree
+import optax
+from jaxtyping import Array, ArrayLike, Bool, PyTree
 
-from pacpair._core.checks import namespace, require_scalar
+from pacpair._core.checks import Numbers, namespace, require_scalar
 from pacpair._core.types import Flag, Scalar
 
+Function = TypeVar("Function", bound=Callable[..., object])
 
-def as_float(value: Any) -> Any:
+
+def as_float(value: Numbers) -> Array:
     """An array of JAX's float type. Unlike a Python float, a new value does not compile again."""
     return namespace(value).asarray(value, dtype=jnp.result_type(float))
 
 
-def as_pytree(function: Callable[..., Any]) -> Any:
+def as_pytree(function: Function) -> Function:
     """Wrap a plain function, so that `jit` and `vmap` can return whatever holds it."""
     is_leaf = jax.tree.structure(function) == jax.tree.structure(0)
-    return jax.tree_util.Partial(function) if is_leaf else function
+    return cast(Function, jax.tree_util.Partial(function)) if is_leaf else function
 
 
-def as_number_or_schedule(value: Any) -> Any:
+def as_number_or_schedule(value: ArrayLike | optax.Schedule) -> Scalar | optax.Schedule:
     return as_pytree(value) if callable(value) else as_float(value)
 
 

@@ -79,7 +79,10 @@ class _Logistic(MarginLoss):
 
 @jax.custom_jvp
 def _cross_entropy(margin: Values, target: Float[Array, "..."]) -> Values:
-    """Both sides of the logistic loss from one exponential, which is most of training's cost."""
+    """Binary cross-entropy t·softplus(-m) + (1 - t)·softplus(m).
+
+    This form and its derivative take one exponential each, and that is most of training's cost.
+    """
     return jnp.where(margin > 0, 1 - target, -target) * margin + jnp.log1p(jnp.exp(-abs(margin)))
 
 

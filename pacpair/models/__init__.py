@@ -8,9 +8,9 @@ from pacpair._core.types import Model as Model
 from pacpair._core.types import Scalar as Scalar
 from pacpair.models._calling import call as call
 from pacpair.models._calling import what_is_lacking as what_is_lacking
-from pacpair.models._grid import margin_grid as margin_grid
 from pacpair.models._margin import WithCovariates, margin
 from pacpair.models._margin import compare as compare
+from pacpair.models._margin import margin_grid as margin_grid
 from pacpair.models._margin import margins_against as margins_against
 from pacpair.models._margin import similarity_of as similarity_of
 from pacpair.models._nnx import has_random_layers as has_random_layers

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import TypeVar
 
 import equinox as eqx
 import jax
@@ -11,6 +11,9 @@ from jaxtyping import PRNGKeyArray, PyTree
 
 from pacpair._core.types import Embedding, Item, Model
 from pacpair.models import _nnx
+
+Node = TypeVar("Node")
+Result = TypeVar("Result")
 
 # The usual names of the switch between modes, each with its value in training.
 _FLAGS = {"train": True, "training": True, "inference": False, "deterministic": False}
@@ -26,7 +29,7 @@ _NEEDS_STATE = (
 )
 
 
-def full_precision() -> AbstractContextManager[Any]:
+def full_precision() -> AbstractContextManager[object]:
     """Products in float32, unless the user has chosen a `jax.default_matmul_precision`.
 
     GPUs and TPUs keep 10 or 7 bits by default. A margin is a difference of two such products, and
@@ -36,13 +39,13 @@ def full_precision() -> AbstractContextManager[Any]:
     return jax.default_matmul_precision(chosen or "highest")
 
 
-def find(kind: type | tuple[type, ...], tree: PyTree) -> list[Any]:
+def find(kind: type[Node], tree: PyTree) -> list[Node]:
     """The outermost nodes of that class."""
     nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, kind))
     return [node for node in nodes if isinstance(node, kind)]
 
 
-def call(function: Callable[..., Any], *arguments: Any, key: PRNGKeyArray | None) -> Any:
+def call(function: Callable[..., Result], *arguments: object, key: PRNGKeyArray | None) -> Result:
     """`function(*arguments)`, in training mode if there is a `key`, and else in inference mode.
 
     It gets the key, and flags such as `train`, if it has parameters of those names.

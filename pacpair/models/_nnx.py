@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
+from jax.extend.core import ClosedJaxpr, Literal, Var
 from jaxtyping import PRNGKeyArray, PyTree
 
 from pacpair._core.types import Embedding, Item, Model
@@ -99,7 +100,7 @@ def wants_batch(call: Callable[[Model, Item], Embedding], model: Model, item: It
     if not is_used_by(model):
         return False
 
-    def program(rows: tuple[int, ...]) -> Any:
+    def program(rows: tuple[int, ...]) -> ClosedJaxpr | None:
         x = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(rows + leaf.shape, leaf.dtype), item)
         try:
             return jax.make_jaxpr(lambda x: call(evaluating(model), x))(x)
@@ -115,8 +116,10 @@ def wants_batch(call: Callable[[Model, Item], Embedding], model: Model, item: It
     return keeps_rows or program(()) is None
 
 
-def _has_rows(variables: Sequence[Any]) -> bool:
-    return any(size % _PROBE_ROWS == 0 for each in variables for size in each.aval.shape)
+def _has_rows(variables: Sequence[Var | Literal]) -> bool:
+    return any(
+        size % _PROBE_ROWS == 0 for each in variables for size in getattr(each.aval, "shape", ())
+    )
 
 
 def _statistics(model: Model) -> list[Any]:

@@ -1,11 +1,9 @@
 """Models that give each item one score."""
 
-from typing import Any
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from pacpair._core.checks import require_count
 from pacpair._core.types import Scalar
@@ -14,7 +12,7 @@ from pacpair.models._calling import full_precision
 Vector = Float[Array, " features"]
 
 
-def require_width(x: Any, width: int) -> None:
+def require_width(x: ArrayLike, width: int) -> None:
     if jnp.shape(x) != (width,):
         advice = "; for many items, use jax.vmap(model)" if jnp.ndim(x) > 1 else ""
         raise ValueError(

@@ -1,8 +1,7 @@
 """Statistics, such as BatchNorm's: arrays that training updates, but not by their gradient."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -14,6 +13,7 @@ from pacpair.models import _nnx
 from pacpair.models._calling import call, find, forward, forward_in_place
 
 Statistics = list[Array]
+Network = Callable[..., tuple[Embedding, eqx.nn.State]]
 
 
 class Stateful(eqx.Module):
@@ -26,7 +26,7 @@ class Stateful(eqx.Module):
             item's embedding and the new state.
     """
 
-    network: Any
+    network: Network
     state: eqx.nn.State
 
     def __check_init__(self) -> None:
@@ -43,7 +43,7 @@ class Stateful(eqx.Module):
 class _Recording:
     """Stands in for a `Stateful` during one call, and keeps the state that the call returns."""
 
-    network: Any
+    network: Network
     state: eqx.nn.State
 
     def __call__(self, x: Item, *, key: PRNGKeyArray | None = None) -> Embedding:
@@ -117,11 +117,11 @@ def statistics(model: PyTree) -> Statistics:
     return jax.tree.leaves(list(filter(_is_statistic, nodes)))
 
 
-def with_statistics(model: PyTree, values: Sequence[Any]) -> PyTree:
+def with_statistics(model: PyTree, values: Sequence[object]) -> PyTree:
     """The model with `values` in the places of `statistics(model)`."""
     remaining = iter(values)
 
-    def replace(node: Any) -> Any:
+    def replace(node: PyTree) -> PyTree:
         return jax.tree.map(lambda _: next(remaining), node) if _is_statistic(node) else node
 
     return jax.tree.map(replace, model, is_leaf=_is_statistic)
@@ -131,12 +131,12 @@ def _is_statistic(node: object) -> bool:
     return isinstance(node, eqx.nn.State | eqx.nn.StateIndex) or _nnx.is_statistic(node)
 
 
-def _is_switch(leaf: Any) -> bool:
+def _is_switch(leaf: PyTree) -> bool:
     """Plain `jax.vmap` returns a layer's `inference` as an array."""
     return isinstance(leaf, bool) or (eqx.is_array(leaf) and leaf.dtype == bool and not leaf.ndim)
 
 
-def _recording(node: Any) -> Any:
+def _recording(node: PyTree) -> PyTree:
     return _Recording(node.network, node.state) if isinstance(node, Stateful) else node
 
 

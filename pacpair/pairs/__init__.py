@@ -6,10 +6,16 @@ from pacpair.pairs._batches import BatchLaw as BatchLaw
 from pacpair.pairs._batches import arity_of as arity_of
 from pacpair.pairs._batches import batch_law as batch_law
 from pacpair.pairs._batches import heads_of as heads_of
-from pacpair.pairs._classes import neighbours, same_class, triplets
+from pacpair.pairs._constructors import (
+    all_pairs,
+    listed,
+    neighbours,
+    positive_negative,
+    ranked,
+    same_class,
+    triplets,
+)
 from pacpair.pairs._inputs import on_host
-from pacpair.pairs._listed import listed
-from pacpair.pairs._ranking import all_pairs, positive_negative, ranked
 from pacpair.pairs._source import BLOCK as BLOCK
 from pacpair.pairs._source import Carry as Carry
 from pacpair.pairs._source import Example, Listed, Pairs

@@ -1,7 +1,5 @@
 """Users' items, checked before JAX narrows them to 32 bits."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -58,7 +56,7 @@ def on_host(array: Shaped[np.ndarray, "items ..."]) -> HostArray:
     return HostArray(array, len(array))
 
 
-def _narrow(name: str, values: Any) -> Any:
+def _narrow(name: str, values: np.ndarray | jax.Array) -> np.ndarray | jax.Array:
     with np.errstate(over="ignore"):  # the check for finite values reports it
         narrowed = values.astype(jax.dtypes.canonicalize_dtype(values.dtype), copy=False)
     if not is_traced(values) and np.issubdtype(values.dtype, np.integer):

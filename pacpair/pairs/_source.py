@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import equinox as eqx
 import jax
@@ -97,7 +97,7 @@ class Pairs(eqx.Module):
     def _listing(self, indices: Example, prior: Float[Array, " pairs"]) -> "Listed":
         return Listed(items=self.items, indices=indices, prior=prior, is_valid=self.is_valid)
 
-    def _replace(self, **fields: Any) -> Self:
+    def _replace(self, **fields: object) -> Self:
         return dataclasses.replace(self, **fields)
 
 

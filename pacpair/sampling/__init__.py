@@ -1,33 +1,31 @@
 """Samplers: which pair next. Each tilts the prior, q(p) ∝ prior(p)·exp(tilt(p))."""
 
-from pacpair.sampling._budget import KLBudget
-from pacpair.sampling._candidates import compute_q as compute_q
-from pacpair.sampling._candidates import losses_needed as losses_needed
-from pacpair.sampling._candidates import plan_for as plan_for
 from pacpair.sampling._distribution import draw, gibbs_q, kl, weights
 from pacpair.sampling._drawing import Draws as Draws
-from pacpair.sampling._drawing import draw_items as draw_items
-from pacpair.sampling._drawing import draw_pairs as draw_pairs
-from pacpair.sampling._item_gibbs import ItemGibbs, item_losses
-from pacpair.sampling._item_rule import item_q
+from pacpair.sampling._drawing import Plan as Plan
+from pacpair.sampling._drawing import compute_q as compute_q
+from pacpair.sampling._drawing import draw_epoch as draw_epoch
+from pacpair.sampling._drawing import plan_for as plan_for
+from pacpair.sampling._items import ItemGibbs, item_losses, item_q
 from pacpair.sampling._rules import (
     Fixed,
     Gibbs,
     GradientProportional,
+    KLBudget,
     LossProportional,
     TopNegatives,
     Uniform,
 )
-from pacpair.sampling._sampler import Sampler
-from pacpair.sampling._sampler import nu_at as nu_at
-from pacpair.sampling._snapshot import Snapshot
-from pacpair.sampling._snapshot import take_snapshot as take_snapshot
+from pacpair.sampling._rules import nu_at as nu_at
+from pacpair.sampling._sampler import ItemSampler, Sampler, Snapshot
+from pacpair.sampling._sampler import take_snapshot as take_snapshot
 
 __all__ = [
     "Fixed",
     "Gibbs",
     "GradientProportional",
     "ItemGibbs",
+    "ItemSampler",
     "KLBudget",
     "LossProportional",
     "Sampler",

@@ -1,22 +1,194 @@
-"""The ways of turning any sampler's q into an epoch's batches."""
+"""From any sampler's rule to an epoch's batches. `plan_for` alone chooses the way."""
 
+import dataclasses
 import math
-from typing import NamedTuple, cast
+from typing import Literal, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from pacpair._core.arrays import take, take_rows
+from pacpair._core.arrays import length, take, take_rows
 from pacpair._core.draws import categorical, resample
+from pacpair._core.status import Status, first_failure, unless
 from pacpair._core.types import Scalar
-from pacpair.pairs import BatchLaw, Example, Pairs, batch_law
-from pacpair.sampling._candidates import Plan, Tilted, compute_q, plan_for, tilt_candidates
-from pacpair.sampling._rejection import Rejectable, by_rejection
-from pacpair.sampling._sampler import Sampler
-from pacpair.sampling._snapshot import Snapshot
+from pacpair.losses._objective import weighted_sum
+from pacpair.pairs import BatchLaw, Example, Listed, Pairs, Spanned, arity_of, batch_law
+from pacpair.sampling._distribution import divergence, normalise
+from pacpair.sampling._rules import Gibbs, KLBudget, Uniform
+from pacpair.sampling._sampler import ItemSampler, Method, Sampler, Snapshot
 
+Way = Literal["source", "candidates", "rejection", "weights", "within"]
+
+_SMALLEST_POOL = 4096
 _MOST_WEIGHTS = 2**25  # of the pairs within an epoch's batches
+
+
+class Plan(NamedTuple):
+    """How a sampler serves a source, in every epoch of a run.
+
+    Attributes:
+        method: the sampler's, with "auto" settled.
+        way: which of the `_from_...` and `_by_...` functions below draws.
+        has_table: whether the candidates are all the pairs. Otherwise they are a pool.
+        size: the number of candidates.
+        steps, pairs_per_step: what an epoch draws.
+        pairs_read: about how many pairs' losses one q takes.
+        uses_all_pairs: whether a step uses all the pairs among its items, or those drawn.
+    """
+
+    method: Method
+    way: Way
+    has_table: bool
+    size: int
+    steps: int
+    pairs_per_step: int
+    pairs_read: int
+    uses_all_pairs: bool
+
+    @property
+    def draws(self) -> int:
+        return self.steps * self.pairs_per_step
+
+
+def plan_for(
+    sampler: Sampler, source: Pairs, steps: int, batch_size: int = 1, batch_items: int | None = None
+) -> Plan:
+    """The plan for epochs of `steps` batches, or an error if the sampler cannot serve them."""
+    per_step = batch_size if batch_items is None else batch_items // arity_of(source)
+    if per_step == 0:
+        raise ValueError(f"batch_items must be at least {arity_of(source)}; got {batch_items}")
+
+    automatic = "table" if source.has_small_table else sampler.methods[-1]
+    method = automatic if sampler.method == "auto" else sampler.method
+    has_table = method == "table"
+    if method == "weighted":
+        wants_pool = sampler.pool_size is not None and sampler.methods != ("table",)
+        has_table = automatic == "table" and not wants_pool
+    if isinstance(sampler, KLBudget):
+        _require_affordable(sampler, source, has_table)
+
+    is_over_items = isinstance(sampler, ItemSampler)
+    is_source = type(sampler) is Uniform or (is_over_items and isinstance(source, Spanned))
+    if is_source and method != "weighted" and (batch_items or not has_table):
+        way = "source"
+    elif batch_items:
+        way = "within"
+        _require_weighable(sampler, steps * (per_step * arity_of(source)) ** 2)
+    elif method == "weighted":
+        way = "weights"
+    else:
+        way = "rejection" if method == "rejection" else "candidates"
+
+    # Beside a source, the pool serves only the history.
+    pool = _SMALLEST_POOL if way == "source" else max(steps * per_step, _SMALLEST_POOL)
+    size = source.size if has_table else sampler.pool_size or pool
+    pairs_read = max(
+        size,
+        length(source.items) if is_over_items else 0,
+        steps * batch_items**2 if batch_items and way == "within" else 0,
+    )
+    return Plan(method, way, has_table, size, steps, per_step, pairs_read, batch_items is not None)
+
+
+def _require_affordable(budget: KLBudget, source: Pairs, has_table: bool) -> None:
+    # How a list was chosen is unknown, and every table is a list.
+    if not (source.label_blind or isinstance(source, Listed)):
+        raise ValueError(
+            "KLBudget needs pairs chosen without looking at the data, since that choice "
+            "would spend KL too; use `pairs.all_pairs` without groups"
+        )
+    if not has_table and budget.loss_bound is None:
+        raise ValueError("without a table KLBudget needs loss_bound, the largest possible loss")
+
+
+def _require_weighable(sampler: Sampler, pairs: int) -> None:
+    if "pool" not in sampler.methods or sampler.method in ("table", "rejection"):
+        raise ValueError(
+            f"with batch_items, q weighs a pool of the batches' own pairs, which "
+            f"{type(sampler).__name__}(method={sampler.method!r}) cannot; use batch_size"
+        )
+    if pairs > _MOST_WEIGHTS:
+        raise ValueError(
+            f"q would weigh {pairs:,} pairs in each epoch, past the limit of {_MOST_WEIGHTS:,}; "
+            "use more epochs of fewer steps, or ItemGibbs, which has no such limit"
+        )
+
+
+class Summary(NamedTuple):
+    """One q in numbers: the first five fields of `training.History`."""
+
+    risk: Scalar
+    q_risk: Scalar
+    entropy: Scalar
+    kl: Scalar
+    effective_size: Scalar
+
+
+class Tilted(NamedTuple):
+    """q over some candidates. The snapshot holds the sampler's new memory."""
+
+    snapshot: Snapshot
+    candidates: Listed
+    tilt: Float[Array, " pairs"]
+    q: Float[Array, " pairs"]
+    log_ratio: Float[Array, " pairs"]
+    summary: Summary
+    status: Int[Array, ""]
+
+
+def compute_q(
+    sampler: Sampler, key: PRNGKeyArray, snapshot: Snapshot, plan: Plan, table: Listed | None
+) -> Tilted:
+    """q over the plan's table or, if it has none, over a fresh pool."""
+    if table is not None:
+        return _tilt(sampler, snapshot, table, pool_of=None)
+    source = snapshot.source
+    return _tilt(sampler, snapshot, source.sample(key, plan.size), pool_of=source.count())
+
+
+def _tilt(
+    sampler: Sampler, snapshot: Snapshot, candidates: Listed, pool_of: Scalar | None
+) -> Tilted:
+    """`pool_of` is the number of pairs that a pool stands for, and None for a table."""
+    memory = jax.tree.map(jnp.asarray, sampler.remember(snapshot, candidates))
+    _require_same_form(memory, snapshot.memory)
+    snapshot = dataclasses.replace(snapshot, memory=memory)
+    tilt = sampler.tilt(snapshot, candidates)
+    _require_tilt(tilt, candidates.size)
+    q, log_ratio = normalise(tilt, candidates.prior)
+
+    losses = snapshot.losses(candidates)
+    kl = divergence(log_ratio, candidates.prior)
+    # H(q) = H(q, prior) - KL, and a pool takes the prior to be uniform.
+    cross_entropy = (
+        -weighted_sum(jnp.log(candidates.prior), q) if pool_of is None else jnp.log(pool_of)
+    )
+    summary = Summary(
+        risk=weighted_sum(losses, candidates.prior),
+        q_risk=weighted_sum(losses, q),
+        entropy=cross_entropy - kl,
+        kl=kl,
+        effective_size=1 / jnp.sum(q**2),
+    )
+    status = first_failure(
+        unless(jnp.isfinite(summary.risk), Status.DIVERGED),
+        unless(jnp.isfinite(q.sum()), Status.BAD_TILT),
+    )
+    return Tilted(snapshot, candidates, tilt, q, log_ratio, summary, status)
+
+
+def _require_same_form(memory: PyTree, last: PyTree) -> None:
+    new, old = (jax.tree.map(lambda a: f"{a.dtype}{list(a.shape)}", m) for m in (memory, last))
+    if new != old:
+        raise TypeError(f"remember gave {new}, but must keep the form of first_memory, {old}")
+
+
+def _require_tilt(tilt: object, size: int) -> None:
+    if (shape := getattr(tilt, "shape", ())) != (size,):
+        raise ValueError(f"tilt must give one value for each of {size} pairs; got shape {shape}")
+    if jnp.issubdtype(jnp.result_type(tilt), bool):
+        raise TypeError("tilt must give ln(q/prior), not a mask; use jnp.where(mask, 0, -jnp.inf)")
 
 
 class Draws(NamedTuple):
@@ -37,27 +209,38 @@ class Draws(NamedTuple):
     law: BatchLaw | None = None
 
 
-def draw_pairs(
-    sampler: Sampler, key: PRNGKeyArray, snapshot: Snapshot, pairs: Pairs, steps: int, size: int
+def draw_epoch(
+    sampler: Sampler, key: PRNGKeyArray, snapshot: Snapshot, plan: Plan, table: Listed | None
 ) -> Draws:
-    """`steps` batches of `size` pairs from q."""
-    count = steps * size
-    plan = plan_for(sampler, pairs, count)
-    if plan.method == "weighted":
-        return _by_weights(sampler, key, snapshot, pairs, plan, steps, size)
-    if sampler._has_exact_source(pairs):
-        tilted = compute_q(sampler, key, snapshot, pairs, plan)
-        source = sampler._exact_source(tilted.memory, pairs)
-        log_ratio = jnp.zeros(()) if source is pairs else None
-        return Draws(tilted, source.sample(key, count).indices, log_ratio=log_ratio)
+    """Compute q, and draw the whole epoch's pairs from it. `table` is the plan's, if it has one."""
+    if plan.way == "within":
+        return _by_weights_within(sampler, key, snapshot, plan)
+    # A pool gets its own key where the draws depend on it.
+    has_own_key = plan.way in ("candidates", "rejection") and table is None
+    pool_key, key = jax.random.split(key) if has_own_key else (key, key)
+    way = {
+        "source": _from_source,
+        "candidates": _from_candidates,
+        "rejection": _by_rejection,
+        "weights": _by_weights,
+    }[plan.way]
+    return way(sampler, key, compute_q(sampler, pool_key, snapshot, plan, table), plan)
 
-    pool_key, key = (key, key) if plan.has_table else jax.random.split(key)
-    tilted = compute_q(sampler, pool_key, snapshot, pairs, plan)
-    if plan.method == "rejection":
-        rule = cast(Rejectable, sampler)  # only those list this method
-        indices, log_ratio, status = by_rejection(rule, key, snapshot, pairs, tilted, count)
-        return Draws(tilted._replace(status=status), indices, log_ratio=log_ratio)
-    rows = (categorical if plan.has_table else resample)(key, tilted.q, count)
+
+def _from_source(sampler: Sampler, key: PRNGKeyArray, tilted: Tilted, plan: Plan) -> Draws:
+    """Exact draws from a source whose prior is q itself."""
+    source, log_ratio = tilted.snapshot.source, jnp.zeros(())
+    if isinstance(sampler, ItemSampler) and isinstance(source, Spanned):
+        source, log_ratio = source.reweighted(sampler.factors(tilted.snapshot)), None
+    indices = source.sample(key, plan.draws).indices
+    if plan.uses_all_pairs:
+        return Draws(tilted, indices, law=batch_law(source))
+    return Draws(tilted, indices, log_ratio=log_ratio)
+
+
+def _from_candidates(sampler: Sampler, key: PRNGKeyArray, tilted: Tilted, plan: Plan) -> Draws:
+    """Exact draws from a table, or a pool resampled."""
+    rows = (categorical if plan.has_table else resample)(key, tilted.q, plan.draws)
     log_ratios = take(tilted.log_ratio, rows)
     return Draws(
         tilted,
@@ -67,63 +250,89 @@ def draw_pairs(
     )
 
 
-def _by_weights(
-    sampler: Sampler,
-    key: PRNGKeyArray,
-    snapshot: Snapshot,
-    pairs: Pairs,
-    plan: Plan,
-    steps: int,
-    size: int,
-) -> Draws:
+def _by_weights(sampler: Sampler, key: PRNGKeyArray, tilted: Tilted, plan: Plan) -> Draws:
     """Pairs that do not depend on q, with weights that make the expected step the same.
 
     Runs that differ only in their samplers then visit the same pairs.
     """
-    tilted, count = compute_q(sampler, key, snapshot, pairs, plan), steps * size
     table = tilted.candidates
-    if plan.has_table and size % table.size != 0:
-        rows = categorical(key, table.prior, count)
-        ratio = jnp.exp(take(tilted.log_ratio, rows))
-        weights = (ratio > 0).astype(ratio.dtype) if sampler.corrected else ratio
+    if plan.has_table and plan.pairs_per_step % table.size != 0:
+        rows = categorical(key, table.prior, plan.draws)
+        weights = _weights(sampler, take(tilted.log_ratio, rows))
         return Draws(tilted, take_rows(table.indices, rows), weights)
 
     # A pool is a sample already. A batch that holds the whole table has the exact gradient.
     def repeated(leaf: Array) -> Array:
-        passes = math.ceil(count / table.size)
-        return jnp.tile(leaf, (passes,) + (1,) * (leaf.ndim - 1))[:count]
+        passes = math.ceil(plan.draws / table.size)
+        return jnp.tile(leaf, (passes,) + (1,) * (leaf.ndim - 1))[: plan.draws]
 
     shares = jnp.where(tilted.q > 0, table.prior, 0) if sampler.corrected else tilted.q
     return Draws(tilted, *jax.tree.map(repeated, (table.indices, shares * table.size)))
 
 
-def draw_items(
-    sampler: Sampler, key: PRNGKeyArray, snapshot: Snapshot, pairs: Pairs, steps: int, size: int
+def _by_weights_within(
+    sampler: Sampler, key: PRNGKeyArray, snapshot: Snapshot, plan: Plan
 ) -> Draws:
-    """`steps` batches of `size` pairs, each of which stands for all the pairs among its items.
+    """Batches of items from the prior. All their pairs are the epoch's pool, and q weighs them."""
+    source = snapshot.source
+    law, indices = batch_law(source), source.sample(key, plan.draws).indices
+    pool = law.listing(tuple(index.reshape(plan.steps, -1) for index in indices.items))
+    tilted = _tilt(sampler, snapshot, pool, pool_of=source.count())
+    return Draws(tilted, indices, _weights(sampler, tilted.log_ratio), law=law)
 
-    Where q is not a source of its own, batches come from the prior. All their pairs together are
-    then the epoch's pool, and q weighs them.
+
+def _weights(sampler: Sampler, log_ratio: Float[Array, " pairs"]) -> Float[Array, " pairs"]:
+    """q/prior, which a correction cancels wherever q is not zero."""
+    ratio = jnp.exp(log_ratio)
+    return (ratio > 0).astype(ratio.dtype) if sampler.corrected else ratio
+
+
+class _Rounds(NamedTuple):
+    number: Int[Array, ""]
+    filled: Int[Array, ""]
+    kept: tuple[Example, Float[Array, " draws"]]
+    status: Int[Array, ""]
+
+
+def _by_rejection(sampler: Sampler, key: PRNGKeyArray, first: Tilted, plan: Plan) -> Draws:
+    """Accept each draw from the prior with probability exp(tilt), until the epoch is full.
+
+    The tilt must never be positive, and must depend on each pair alone. `first`, which is q over
+    one pool, gives the mean tilt for Jensen's bound on the draws' log-ratio.
     """
-    law, count = batch_law(pairs), steps * size
-    if sampler._has_exact_source(pairs) and sampler.method != "weighted":
-        tilted = compute_q(sampler, key, snapshot, pairs, plan_for(sampler, pairs, count))
-        source = sampler._exact_source(tilted.memory, pairs)
-        return Draws(tilted, source.sample(key, count).indices, law=batch_law(source))
+    snapshot, count, size = first.snapshot, plan.draws, plan.size
+    max_rounds = cast(Gibbs | KLBudget, sampler).max_rounds
 
-    if "pool" not in sampler._methods or sampler.method in ("table", "rejection"):
-        raise ValueError(
-            f"with batch_items, q weighs a pool of the batches' own pairs, which "
-            f"{type(sampler).__name__}(method={sampler.method!r}) cannot; use batch_size"
+    def is_open(state: _Rounds) -> Array:
+        # Give up early if `max_rounds` would not fill the epoch even at an upper confidence bound,
+        # of six Poisson deviations, on the pairs accepted per round.
+        upper = (state.filled + 6 * jnp.sqrt(state.filled) + 20.0) * max_rounds
+        can_fill = (state.number < max_rounds) & (upper / count >= state.number)
+        return (state.filled < count) & can_fill & (state.status == Status.OK)
+
+    def propose(state: _Rounds) -> _Rounds:
+        pair_key, accept_key = jax.random.split(jax.random.fold_in(key, state.number))
+        proposals = snapshot.source.sample(pair_key, size)
+        tilt = sampler.tilt(snapshot, proposals)
+        # Comparing on the log scale keeps small probabilities from rounding to zero.
+        accepted = jax.random.exponential(accept_key, (size,)) >= -tilt
+        slots = jnp.where(accepted, state.filled + jnp.cumsum(accepted) - 1, count)
+        kept = jax.tree.map(
+            lambda old, new: old.at[slots].set(new, mode="drop"),
+            state.kept,
+            (proposals.indices, tilt),
         )
-    indices = pairs.sample(key, count).indices
-    if (weights := steps * (size * len(indices.items)) ** 2) > _MOST_WEIGHTS:
-        raise ValueError(
-            f"q would weigh {weights:,} pairs in each epoch, past the limit of {_MOST_WEIGHTS:,}; "
-            "use more epochs of fewer steps, or ItemGibbs, which has no such limit"
+        status = first_failure(
+            unless(~jnp.isnan(tilt).any(), Status.DIVERGED),
+            unless((tilt <= 0).all(), Status.NEGATIVE_LOSS),
         )
-    pool = law.listing(tuple(index.reshape(steps, size) for index in indices.items))
-    tilted = tilt_candidates(sampler, snapshot, pool, pairs.count())
-    ratio = jnp.exp(tilted.log_ratio)
-    weights = (ratio > 0).astype(ratio.dtype) if sampler.corrected else ratio
-    return Draws(tilted, indices, weights, law=law)
+        filled = state.filled + accepted.sum(dtype=jnp.int32)
+        return _Rounds(state.number + 1, filled, kept, status)
+
+    blank = take_rows((first.candidates.indices, first.tilt), jnp.zeros(count, jnp.int32))
+    start = _Rounds(jnp.int32(0), jnp.int32(0), blank, first.status)
+    end = jax.lax.while_loop(is_open, propose, start)
+    indices, tilts = end.kept
+    status = first_failure(end.status, unless(end.filled >= count, Status.STALLED))
+    log_ratio = jnp.sum(tilts - first.tilt.mean())
+    return Draws(first._replace(status=status), indices, log_ratio=log_ratio)

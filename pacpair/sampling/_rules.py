@@ -1,20 +1,52 @@
-"""The tilts that pacpair ships."""
+"""The rules over pairs that pacpair ships."""
 
 import abc
 from typing import ClassVar
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PyTree
+import optax
+from jaxtyping import Array, Float, Int
 
-from pacpair._core.checks import require, require_count, require_non_negative, require_shape
+from pacpair._core.checks import (
+    require,
+    require_count,
+    require_non_negative,
+    require_positive,
+    require_scalar,
+    require_shape,
+)
 from pacpair._core.settings import as_float, as_number_or_schedule
 from pacpair._core.types import Flag, Scalar
 from pacpair.losses._objective import weighted_sum
 from pacpair.models import embed, similarity_of
-from pacpair.pairs import Listed, Pairs
-from pacpair.sampling._sampler import Sampler, Temperature, check_temperature, nu_at
-from pacpair.sampling._snapshot import Snapshot
+from pacpair.pairs import Listed
+from pacpair.sampling._distribution import divergence, normalise
+from pacpair.sampling._sampler import Method, Sampler, Snapshot
+
+Temperature = Scalar | optax.Schedule  # a schedule is a function of the epoch
+
+_OCTAVES = 24.0  # how far below Hoeffding's temperature the search goes
+_HALVINGS = 20
+_ROUNDING = 1e-3  # the share of the budget left unspent, so that float32 cannot overdraw it
+
+
+def nu_at(nu: Temperature, epoch: Int[Array, ""] | int) -> Scalar:
+    """The temperature of an epoch. A schedule's value that is not positive becomes NaN."""
+    if not callable(nu):
+        return nu
+    value = jnp.asarray(nu(epoch), float)
+    require_scalar("a schedule's nu", value)
+    return jnp.where(value > 0, value, jnp.nan)
+
+
+def check_temperature(nu: Temperature, warmup: Scalar) -> Flag:
+    is_valid = require_non_negative("warmup", warmup)
+    if callable(nu):
+        return is_valid
+    require_scalar("nu", nu)
+    return is_valid & require_positive("nu", nu)
 
 
 class Uniform(Sampler):
@@ -26,12 +58,6 @@ class Uniform(Sampler):
 
     def tilt(self, snapshot: Snapshot, candidates: Listed) -> Float[Array, " pairs"]:
         return jnp.zeros_like(candidates.prior)
-
-    def _has_exact_source(self, pairs: Pairs) -> bool:
-        return True
-
-    def _exact_source(self, memory: PyTree, pairs: Pairs) -> Pairs:
-        return pairs
 
 
 class Gibbs(Sampler):
@@ -52,7 +78,7 @@ class Gibbs(Sampler):
     max_rounds: int = eqx.field(static=True, default=200, kw_only=True)
     warmup: Scalar = eqx.field(converter=as_float, default=1, kw_only=True)
 
-    _methods: ClassVar[tuple[str, ...]] = ("table", "rejection", "pool")
+    methods: ClassVar[tuple[Method, ...]] = ("table", "rejection", "pool")
 
     def _check(self) -> Flag:
         require_count("max_rounds", self.max_rounds)
@@ -61,6 +87,60 @@ class Gibbs(Sampler):
     def tilt(self, snapshot: Snapshot, candidates: Listed) -> Float[Array, " pairs"]:
         sharpness = jnp.where(snapshot.epoch < self.warmup, 0, 1 / nu_at(self.nu, snapshot.epoch))
         return -sharpness * snapshot.excess_losses(candidates)
+
+
+class KLBudget(Sampler):
+    """`Gibbs` with nu set each epoch so that the run's Σ T_e·KL(q_e ‖ prior) is at most `nats`.
+
+    Each of the run's T draws may spend nats/T. A small budget keeps q close to the prior: their
+    total variation is at most √(nats/2T). The pairs must be chosen without looking at labels,
+    as those of `pairs.all_pairs` are.
+
+    Args:
+        nats: the budget of the whole run.
+        loss_bound: M, the largest loss; larger ones count as M. With it nu = M·√(T/(8·nats)), which
+            needs no table but spends only a part of the budget. Without it each epoch searches
+            the table for the least nu that it can afford.
+        method, max_rounds: as in `Gibbs`, but there is no pool, and beyond a table "auto" rejects.
+    """
+
+    nats: Scalar = eqx.field(converter=as_float)
+    max_rounds: int = eqx.field(static=True, default=200, kw_only=True)
+    loss_bound: Scalar | None = eqx.field(
+        converter=lambda bound: None if bound is None else as_float(bound),
+        default=None,
+        kw_only=True,
+    )
+
+    methods: ClassVar[tuple[Method, ...]] = ("table", "rejection")
+
+    def _check(self) -> Flag:
+        require_count("max_rounds", self.max_rounds)
+        is_valid = require_non_negative("nats", self.nats)
+        if self.loss_bound is not None:
+            is_valid &= require_positive("loss_bound", self.loss_bound)
+        return is_valid
+
+    def tilt(self, snapshot: Snapshot, candidates: Listed) -> Float[Array, " pairs"]:
+        losses = snapshot.excess_losses(candidates)
+        allowance = (1 - _ROUNDING) * self.nats / snapshot.total_draws
+        # Hoeffding's lemma: a tilt that spans r has a KL of at most r²/8.
+        span = jnp.sqrt(8 * allowance)
+        if self.loss_bound is not None:
+            return -span * jnp.clip(losses / self.loss_bound, 0, 1)
+
+        is_used = candidates.prior > 0
+        losses -= jnp.min(losses, where=is_used, initial=jnp.inf)
+        spread = jnp.max(losses, where=is_used, initial=0)
+        safe_tilt = -span * losses / jnp.where(spread > 0, spread, 1)
+
+        # Bisect on log₂ of the factor by which the budget allows that tilt to grow.
+        def halve(level: Array, octaves: Scalar) -> Scalar:
+            trial = octaves + _OCTAVES / 2.0 ** (level + 1)
+            _, log_ratio = normalise(2**trial * safe_tilt, candidates.prior)
+            return jnp.where(divergence(log_ratio, candidates.prior) <= allowance, trial, octaves)
+
+        return 2 ** jax.lax.fori_loop(0, _HALVINGS, halve, jnp.zeros_like(spread)) * safe_tilt
 
 
 class _Correctable(Sampler):
@@ -76,7 +156,7 @@ class Fixed(_Correctable):
     q: Float[Array, " pairs"] = eqx.field(converter=as_float)
     corrected: bool = eqx.field(static=True, default=False, kw_only=True)
 
-    _methods: ClassVar[tuple[str, ...]] = ("table",)
+    methods: ClassVar[tuple[Method, ...]] = ("table",)
 
     def _check(self) -> Flag:
         return require_non_negative("q", self.q) & require(self.q.sum() > 0, "q is all zero")

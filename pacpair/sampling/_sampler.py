@@ -1,30 +1,132 @@
-"""The contract of a sampler: a rule for q. The ways of drawing from it are in `_drawing.py`."""
+"""The two contracts of a sampler, a rule over pairs and a rule over items, and what they may see.
+
+A rule says only what q is. `_drawing.py` chooses how to draw from it.
+"""
 
 import abc
+import math
 from typing import ClassVar, Literal
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
-import optax
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from pacpair._core.checks import (
-    require_count,
-    require_non_negative,
-    require_positive,
-    require_scalar,
-)
+from pacpair._core.arrays import length, squared_norm, take
+from pacpair._core.checks import require_count, require_shape
 from pacpair._core.settings import Checked
-from pacpair._core.types import Flag, Scalar
-from pacpair.pairs import Listed, Pairs
-from pacpair.sampling._snapshot import Snapshot
+from pacpair._core.types import Embedding, Model, Scalar
+from pacpair.adversary import Adversary
+from pacpair.losses import MarginLoss
+from pacpair.losses._objective import Loss, evaluate, for_each
+from pacpair.models import compare, embed, for_inference
+from pacpair.pairs import BLOCK, Example, Listed, Pairs, Spanned
 
 Method = Literal["auto", "table", "rejection", "pool", "weighted"]
-Temperature = Scalar | optax.Schedule  # a schedule is a function of the epoch
+PerItem = Float[Array, " items"]
+
+_PAIRS_PER_ITEM, _FEWEST_PAIRS = 12, 2**15
+_LEAST_FACTOR = 1e-6  # of a partner, so that an item with only distrusted ones still has a loss
+
+
+class Snapshot(eqx.Module):
+    """The model at the start of an epoch, with the losses that it gives to pairs and items.
+
+    Attributes:
+        model, v: w in inference mode, and the adversary's variable.
+        source: the pairs that the run trains on.
+        epoch: the number of epochs finished so far, traced. It reaches `epochs` for `run.q`.
+        epochs: the number that the run will have.
+        total_draws: the number of pairs that the whole run draws.
+        memory: what `Sampler.remember` last returned.
+        key: a random key for the sampler, new in each epoch.
+    """
+
+    model: Model
+    v: PyTree
+    loss: Loss
+    adversary: Adversary
+    source: Pairs
+    epoch: Int[Array, ""] | int = 0
+    epochs: int = eqx.field(static=True, default=1)
+    total_draws: int = eqx.field(static=True, default=1)
+    memory: PyTree = None
+    key: PRNGKeyArray | None = None
+    embeddings: Embedding | None = None
+
+    def losses(self, pairs: Listed) -> Float[Array, " pairs"]:
+        """Each pair's loss, under attack if there is an adversary, without the penalty."""
+        if self.embeddings is None or not isinstance(self.loss, MarginLoss):
+            return for_each(lambda e: self._loss_of(self.model, e), pairs.items, pairs.indices)
+        model, _ = self.adversary.perturb(self.model, self.v)
+        are_scores = all(leaf.ndim == 1 for leaf in jax.tree.leaves(self.embeddings))
+        margins = for_each(
+            lambda e: compare(model, e.items, e.covariates),
+            self.embeddings,
+            pairs.indices,
+            None if are_scores else BLOCK,
+        )
+        return self.loss(margins, pairs.indices.target)
+
+    def excess_losses(self, pairs: Listed) -> Float[Array, " pairs"]:
+        """Each loss less the least that its target allows, which is 0 for targets 0 and 1."""
+        losses = self.losses(pairs)
+        if not isinstance(self.loss, MarginLoss):
+            return losses
+        excess = losses - self.loss.floor(pairs.indices.target)
+        return jnp.maximum(excess, jnp.minimum(losses, 0))  # rounding may not make it negative
+
+    def gradient_norms(self, pairs: Listed) -> Float[Array, " pairs"]:
+        """The norm of each pair's gradient in the model."""
+        gradient = eqx.filter_grad(self._loss_of)
+        squares = for_each(
+            lambda e: squared_norm(gradient(self.model, e)), pairs.items, pairs.indices
+        )
+        return jnp.sqrt(squares)
+
+    def item_losses(self, factors: PerItem | None = None) -> PerItem:
+        """`sampling.item_losses` of the source, with each partner weighed by its factor."""
+        count = length(self.source.items)
+        trust = jnp.ones(count) if factors is None else jnp.maximum(factors, _LEAST_FACTOR)
+
+        def add(sums: Float[Array, "slots 2"], block: Listed) -> Float[Array, "slots 2"]:
+            """An item has a slot for each kind of pair, with a weighted loss and a weight."""
+            losses = jnp.where(block.prior > 0, self.excess_losses(block), 0)
+            own = [take(trust, index) for index in block.indices.items]
+            for side, index in enumerate(block.indices.items):
+                weight = math.prod(own[:side] + own[side + 1 :], start=block.prior)
+                slots = 2 * index + (block.indices.target > 0.5)
+                sums = sums.at[slots].add(jnp.stack([weight * losses, weight], axis=1))
+            return sums
+
+        sums, draws = jnp.zeros((2 * count, 2)), max(_PAIRS_PER_ITEM * count, _FEWEST_PAIRS)
+        if isinstance(self.source, Spanned) and self.source.size > draws:
+            assert self.key is not None
+            sums = self.source.fold_sample(self.key, draws, add, sums)
+        else:
+            sums = self.source.fold(add, sums)
+        total, mass = sums.reshape(count, 2, 2).transpose(2, 0, 1)
+        return jnp.mean(total / mass, axis=1, where=mass > 0)
+
+    def _loss_of(self, model: Model, example: Example) -> Scalar:
+        model, v = self.adversary.perturb(for_inference(model), self.v)
+        return evaluate(self.loss, model, v, self.adversary.attack(self.loss, model, example))
+
+
+def take_snapshot(
+    model: Model, v: PyTree, loss: Loss, adversary: Adversary, source: Pairs, pairs_read: int
+) -> Snapshot:
+    """It embeds each item once, if that is cheaper than once for each of `pairs_read` pairs."""
+    model, embeddings = for_inference(model), None
+    is_separable = isinstance(loss, MarginLoss) and not adversary.moves_inputs
+    # Reading the items in order is several times cheaper than gathering them.
+    if is_separable and length(source.items) <= 8 * pairs_read:
+        embeddings = embed(adversary.perturb(model, v)[0], source.items)
+    return Snapshot(model, v, loss, adversary, source, embeddings=embeddings)
 
 
 class Sampler(Checked):
-    """The base of all samplers. To write one, subclass it and define `tilt`.
+    """A rule over pairs, and the base of all samplers. To write one, define `tilt`.
 
     It is an Equinox module: declare its settings as annotated fields, which never change.
 
@@ -38,17 +140,18 @@ class Sampler(Checked):
     Attributes:
         corrected: whether gradients are multiplied by prior/q, which makes them unbiased for
             the prior's risk. A subclass may set it in its body.
+        methods: the ways of drawing that suit the rule, besides weights. Beyond a table, "auto"
+            takes the last.
     """
 
     method: Method = eqx.field(static=True, default="auto", kw_only=True)
     pool_size: int | None = eqx.field(static=True, default=None, kw_only=True)
 
     corrected: ClassVar[bool] = False
-    _methods: ClassVar[tuple[str, ...]] = ("table", "pool")  # the last serves beyond a table
-    _reads_every_item: ClassVar[bool] = False
+    methods: ClassVar[tuple[Method, ...]] = ("table", "pool")
 
     def __check_init__(self) -> None:
-        if self.method not in (choices := ("auto", *self._methods, "weighted")):
+        if self.method not in (choices := ("auto", *self.methods, "weighted")):
             name = type(self).__name__
             raise ValueError(f"{name}'s method must be one of {choices}; got {self.method!r}")
         if self.pool_size is not None:
@@ -66,33 +169,33 @@ class Sampler(Checked):
         """The next `snapshot.memory`. It runs before each epoch's `tilt`, and before `run.q`'s."""
         return snapshot.memory
 
-    def _suspicion(self, memory: PyTree) -> Float[Array, " items"] | None:
-        """`run.suspicion`, from the last memory, for a sampler that judges items."""
+
+class ItemSampler(Sampler):
+    """A rule over items: q(i, j) ∝ prior(i, j)·a_i·a_j. To write one, define `factors`.
+
+    A wrong label spoils every pair of its item, so items are the better evidence. Unless the pairs
+    are listed, such a q is drawn from exactly at any size, and a pool serves only the history.
+    """
+
+    def __check_init__(self) -> None:
+        if type(self).tilt is not ItemSampler.tilt:
+            raise TypeError(
+                f"{type(self).__name__} is a rule over items, so its tilt follows from `factors`; "
+                "define that, or subclass Sampler for a rule over pairs"
+            )
+
+    @abc.abstractmethod
+    def factors(self, snapshot: Snapshot) -> PerItem:
+        """Each item's a, up to a constant. None may be negative."""
+
+    def suspicion(self, snapshot: Snapshot) -> PerItem | None:
+        """`run.suspicion`, from the snapshot after the last epoch. By default there is none."""
         return None
 
-    def _require_usable(self, pairs: Pairs, has_table: bool) -> None:
-        """Raise if the rule cannot serve these pairs."""
-
-    def _has_exact_source(self, pairs: Pairs) -> bool:
-        return False
-
-    def _exact_source(self, memory: PyTree, pairs: Pairs) -> Pairs:
-        """A source whose prior is q itself, so that drawing needs no table and no pool."""
-        raise NotImplementedError
-
-
-def nu_at(nu: Temperature, epoch: Int[Array, ""] | int) -> Scalar:
-    """The temperature of an epoch. A schedule's value that is not positive becomes NaN."""
-    if not callable(nu):
-        return nu
-    value = jnp.asarray(nu(epoch), float)
-    require_scalar("a schedule's nu", value)
-    return jnp.where(value > 0, value, jnp.nan)
-
-
-def check_temperature(nu: Temperature, warmup: Scalar) -> Flag:
-    is_valid = require_non_negative("warmup", warmup)
-    if callable(nu):
-        return is_valid
-    require_scalar("nu", nu)
-    return is_valid & require_positive("nu", nu)
+    def tilt(self, snapshot: Snapshot, candidates: Listed) -> Float[Array, " pairs"]:
+        """Σ ln a, over each candidate's items."""
+        factors = self.factors(snapshot)
+        require_shape("factors", factors, length(snapshot.source.items), "item")
+        # One bad factor fails the run, even if no candidate holds its item.
+        logs = jnp.where(((factors >= 0) & (factors < jnp.inf)).all(), jnp.log(factors), jnp.nan)
+        return jnp.stack([take(logs, index) for index in candidates.indices.items]).sum(axis=0)

@@ -16,6 +16,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, ArrayLike, Bool, Int, PyTree
 
 from pacpair._core.arrays import asks_python, equations, fetch_from_host
+from pacpair._core.compiled import make_room_to_compile
 from pacpair._core.parallel import BY_DEVICE, all_devices, equal_parts, sharded, slots
 from pacpair._core.status import Status, first_failure, unless
 from pacpair.sweeps._grid import Axes, Combination, Grid, describe, points
@@ -181,6 +182,7 @@ class GridPrograms:
             is_left = ~is_done[combination.runs]
             if not is_left.any():
                 continue
+            make_room_to_compile()
             chunks, run_chunk = program.compile(memory)
             for chunk in chunks:
                 runs, rows = np.unique(chunk, return_index=True)

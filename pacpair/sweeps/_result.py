@@ -14,10 +14,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
-from filelock import FileLock, Timeout
 from jaxtyping import Bool, Int
 
-from pacpair._core.archives import DamagedArchive, read_archive, write_archive
+from pacpair._core.archives import DamagedArchive, one_writer, read_archive, write_archive
 from pacpair._core.status import Status
 from pacpair.sweeps._grid import Axes, points
 
@@ -156,16 +155,12 @@ class Store:
 
     @contextmanager
     def writing(self, axes: Axes) -> Iterator[None]:
-        """Keep other writers out, and start the directory if it is new. A kill frees the lock."""
-        self._directory.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self._directory / _LOCK).acquire(timeout=0)
-        except Timeout:
-            raise ValueError(
-                f"another sweep is writing to {self._directory}; wait for it or use another "
-                "directory. `Sweep.load` reads the runs that it has finished"
-            ) from None
-        with lock:
+        """Keep other writers out, and start the directory if it is new."""
+        refusal = (
+            f"another sweep is writing to {self._directory}; wait for it or use another "
+            "directory. `Sweep.load` reads the runs that it has finished"
+        )
+        with one_writer(self._directory / _LOCK, refusal):
             if not self.holds_this_sweep():
                 header = {
                     "version": FORMAT_VERSION,

@@ -377,5 +377,5 @@ def _check_same_pairs(checks: Checklist, run: Run, pairs: Pairs, constants: RunC
 @eqx.filter_jit
 def _risk_and_spread(run: Run, pairs: Pairs, is_table: bool) -> tuple[Scalar, Scalar]:
     probe = pairs.table() if is_table else pairs.sample(jax.random.key(0), _PROBE)
-    losses = Snapshot(run.model, run.v, run.trainer.loss, Adversary()).losses(probe)
+    losses = Snapshot(run.model, run.v, run.trainer.loss, Adversary(), pairs).losses(probe)
     return weighted_sum(losses, probe.prior), losses.std()

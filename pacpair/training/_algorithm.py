@@ -7,84 +7,141 @@ for each epoch:
         w ← Project(w - η·∇_w loss),    v ← Project(v + η·∇_v loss)
 """
 
-from typing import TYPE_CHECKING
+import dataclasses
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import PRNGKeyArray, PyTree
+import optax
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, UInt32
 
-from pacpair._core.descent import Slope, descend, split_model
-from pacpair._core.draws import key_of
-from pacpair._core.types import Parameters, Scalar
+from pacpair._core.arrays import select
+from pacpair._core.descent import Slope, descend, split_model, update_mean
+from pacpair._core.draws import Words, key_of
+from pacpair._core.settings import all_finite
+from pacpair._core.status import Status, first_failure, unless
+from pacpair._core.types import Model, Parameters, Scalar
 from pacpair.models import Statistics, with_statistics
 from pacpair.models._frozen import held
-from pacpair.pairs import Pairs
-from pacpair.sampling import Draws, Snapshot, draw_items, draw_pairs, take_snapshot
-from pacpair.training._averaging import averaged, shares_of_mean
-from pacpair.training._batches import Batch, batch_loss, batches_of, frozen_in, sizes_of
-from pacpair.training._records import State
-from pacpair.training._settings import optimizer_of, penalty_of
-
-if TYPE_CHECKING:
-    from pacpair.training._loop import Trainer
+from pacpair.pairs import BatchLaw, Example, Listed, Pairs
+from pacpair.sampling import Plan, Snapshot, draw_epoch, take_snapshot
+from pacpair.training._batches import Batch, batch_loss, batches_of, frozen_in
+from pacpair.training._settings import Settings, optimizer_of, penalty_of
 
 
-def epoch(trainer: "Trainer", state: State, source: Pairs, pairs: Pairs) -> tuple[State, Draws]:
-    """One epoch. `pairs` is `source`, or its table if the sampler uses one."""
-    sizes = sizes_of(trainer, source)
-    draw_key, model_key, snapshot = begin_epoch(trainer, state, source, pairs, sizes.pairs_read)
-    draw = draw_pairs if trainer.batch_items is None else draw_items
-    draws = draw(trainer.sampler, draw_key, snapshot, pairs, trainer.steps, sizes.pairs_per_step)
+class State(NamedTuple):
+    """All that one epoch hands to the next.
 
-    state = state._replace(
+    Attributes:
+        epoch: the number of epochs finished so far.
+        model, v: the latest iterate.
+        memory: the sampler's.
+        item_counts, status: as in `Run`, so far.
+    """
+
+    key: Words
+    epoch: Int[Array, ""]
+    model: Model
+    v: PyTree
+    memory: PyTree
+    optimizer_states: tuple[optax.OptState, optax.OptState]
+    average: tuple[PyTree, PyTree] | None  # the mean (w, v), and what it has lost to rounding
+    item_counts: Int[Array, " items"]
+    status: Int[Array, ""]
+    seal: UInt32[Array, ""] | None = None  # see `_seal.py`; None if no record is kept
+
+
+class History(NamedTuple):
+    """One row per epoch: the q that it drew from, and the model with which it started.
+
+    The first five fields are exact from a table, and otherwise estimated from a pool.
+
+    Attributes:
+        risk: the mean loss under the prior.
+        q_risk: the mean loss under q.
+        entropy: H(q), in nats. Without a table it is ln(pairs) - kl, as for a uniform prior.
+        kl: KL(q ‖ prior) of one draw, in nats.
+        effective_size: 1 / Σq² over the table or pool: how many of its pairs q really uses.
+        log_ratio: Σ ln(q/prior) over the epoch's draws; None unless they come from a table, the
+            prior or rejection. By rejection it is Jensen's upper bound, with the prior's mean tilt
+            estimated from one pool.
+        status: the run's `Status` once the epoch had ended.
+        draws: with `keep_draws`, the epoch's pairs in order, with indices in place of the items.
+    """
+
+    risk: Float[Array, "*epochs"]
+    q_risk: Float[Array, "*epochs"]
+    entropy: Float[Array, "*epochs"]
+    kl: Float[Array, "*epochs"]
+    effective_size: Float[Array, "*epochs"]
+    log_ratio: Float[Array, "*epochs"] | None
+    status: Int[Array, "*epochs"]
+    draws: Example | None
+
+
+def epoch(
+    settings: Settings, state: State, source: Pairs, plan: Plan, table: Listed | None
+) -> tuple[State, History]:
+    """One epoch, and its row of the history. If it fails, only the status and the count change."""
+    draw_key, model_key, snapshot = begin_epoch(settings, state, source, plan, table)
+    draws = draw_epoch(settings.sampler, draw_key, snapshot, plan, table)
+
+    start = state._replace(
         v=snapshot.v,
-        memory=draws.tilted.memory,
+        memory=draws.tilted.snapshot.memory,
         item_counts=state.item_counts.at[jnp.concatenate(draws.indices.items)].add(1),
     )
-    is_frozen = frozen_in(trainer, state.model, state.v, source)
-    arrays, structure = eqx.partition(state, eqx.is_array)
+    is_frozen = frozen_in(settings, start.model, start.v, source)
+    arrays, structure = eqx.partition(start, eqx.is_array)
 
     def advance(arrays: State, row: tuple[Batch, Scalar | None]) -> tuple[State, None]:
         batch, share = row
-        state = step(trainer, eqx.combine(arrays, structure), source, draws, batch, is_frozen)
-        return eqx.filter(averaged(state, share), eqx.is_array), None
+        state = step(settings, eqx.combine(arrays, structure), source, batch, draws.law, is_frozen)
+        return eqx.filter(_averaged(state, share), eqx.is_array), None
 
-    rows = (batches_of(trainer, draws, model_key), shares_of_mean(trainer, state.epoch))
-    return eqx.combine(jax.lax.scan(advance, arrays, rows)[0], structure), draws
+    rows = (batches_of(draws, plan, model_key), _shares_of_mean(settings, state.epoch))
+    end = eqx.combine(jax.lax.scan(advance, arrays, rows)[0], structure)
+
+    status = first_failure(
+        state.status,
+        # A loss that is not finite before any step is the input's fault.
+        unless((state.epoch > 0) | (draws.tilted.status != Status.DIVERGED), Status.BAD_INPUT),
+        draws.tilted.status,
+        unless(all_finite((end.model, end.v)), Status.DIVERGED),
+    )
+    kept = draws.indices if settings.keep_draws else None
+    row = History(*draws.tilted.summary, draws.log_ratio, status, kept)
+    end = select(status == Status.OK, end, state)
+    return end._replace(epoch=state.epoch + 1, status=status), row
 
 
 def begin_epoch(
-    trainer: "Trainer", state: State, source: Pairs, pairs: Pairs, pairs_read: int
+    settings: Settings, state: State, source: Pairs, plan: Plan, table: Listed | None
 ) -> tuple[PRNGKeyArray, PRNGKeyArray, Snapshot]:
     """The adversary's move; and the keys for the draws and the model, with the sampler's view."""
     draw_key, key = (key_of(state.key, 2 * state.epoch + k) for k in (0, 1))
     # The adversary uses `key` itself, which splits into far fewer parts than these numbers.
     model_key, sampler_key = (jax.random.fold_in(key, 2**32 - k) for k in (1, 2))
-    v = trainer.adversary.begin_epoch(key, trainer.loss, state.model, state.v, pairs)
-    snapshot = take_snapshot(
-        state.model,
-        v,
-        trainer.loss,
-        trainer.adversary,
-        source,
-        pairs_read,
+    loss, adversary = settings.loss, settings.adversary
+    v = adversary.begin_epoch(key, loss, state.model, state.v, source if table is None else table)
+    snapshot = dataclasses.replace(
+        take_snapshot(state.model, v, loss, adversary, source, plan.pairs_read),
         epoch=state.epoch,
-        epochs=trainer.epochs,
-        total_draws=trainer.epochs * trainer.steps * sizes_of(trainer, source).pairs_per_step,
+        epochs=settings.epochs,
+        total_draws=settings.epochs * plan.draws,
         memory=state.memory,
-        source=source,
         key=sampler_key,
     )
     return draw_key, model_key, snapshot
 
 
 def step(
-    trainer: "Trainer",
+    settings: Settings,
     state: State,
     source: Pairs,
-    draws: Draws,
     batch: Batch,
+    law: BatchLaw | None,
     is_frozen: PyTree[bool],
 ) -> State:
     """Descend in w and ascend in v, with both gradients taken at the same point."""
@@ -92,16 +149,52 @@ def step(
 
     def objective(w: Parameters, v: PyTree) -> tuple[Scalar, Statistics]:
         model = eqx.combine(held(w, is_frozen), structure)
-        loss, statistics = batch_loss(trainer, model, v, source.items, batch, draws.law)
-        return loss + penalty_of(trainer, model, is_frozen), statistics
+        loss, statistics = batch_loss(settings, model, v, source.items, batch, law)
+        return loss + penalty_of(settings, model, is_frozen), statistics
 
     differentiated = jax.value_and_grad(objective, argnums=(0, 1), has_aux=True)
     (value, statistics), (w_gradient, v_gradient) = differentiated(w, v)
     in_w = Slope(value, w_gradient, lambda other: objective(other, v)[0])
     in_v = Slope(value, v_gradient, lambda other: objective(w, other)[0])
 
-    optimizer, (w_state, v_state) = optimizer_of(trainer), state.optimizer_states
-    new_w, w_state = descend(w, in_w, w_state, optimizer, trainer.projection, is_frozen)
-    new_v, v_state = trainer.adversary.step(v, in_v, v_state, optimizer)
+    optimizer, (w_state, v_state) = optimizer_of(settings), state.optimizer_states
+    new_w, w_state = descend(w, in_w, w_state, optimizer, settings.projection, is_frozen)
+    new_v, v_state = settings.adversary.step(v, in_v, v_state, optimizer)
     model = with_statistics(eqx.combine(new_w, structure), statistics)
     return state._replace(model=model, v=new_v, optimizer_states=(w_state, v_state))
+
+
+def first_mean(iterate: PyTree) -> tuple[PyTree, PyTree]:
+    """The running mean's start, in at least float32, and its rounding error."""
+    mean = jax.tree.map(lambda leaf: leaf.astype(jnp.promote_types(leaf.dtype, "float32")), iterate)
+    return mean, optax.tree.zeros_like(mean)
+
+
+def _shares_of_mean(settings: Settings, epoch: Int[Array, ""]) -> Float[Array, " steps"] | None:
+    """Each iterate's share of the running mean: 1 until the tail begins, then 1/2, 1/3, ..."""
+    if settings.average is None:
+        return None
+    skipped = jnp.round((1 - settings.average) * settings.epochs * settings.steps)
+    before = epoch * float(settings.steps) - skipped
+    return 1 / jnp.maximum(before + jnp.arange(1, settings.steps + 1), 1)
+
+
+def _averaged(state: State, share: Scalar | None) -> State:
+    """The state, with its iterate folded into its mean."""
+    if state.average is None or share is None:
+        return state
+    return state._replace(average=update_mean(*state.average, _iterate(state), share))
+
+
+def at_mean(state: State) -> State:
+    """The state, with the mean in place of the last iterate."""
+    if state.average is None:
+        return state
+    w, v = jax.tree.map(
+        lambda mean, like: mean.astype(like.dtype), state.average[0], _iterate(state)
+    )
+    return state._replace(model=eqx.combine(w, state.model), v=v)
+
+
+def _iterate(state: State) -> PyTree:
+    return eqx.filter(state.model, eqx.is_inexact_array), state.v

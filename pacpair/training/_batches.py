@@ -1,6 +1,6 @@
 """An epoch's batches, and the loss of one: over its drawn pairs, or all pairs among its items."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -23,25 +23,9 @@ from pacpair.models import (
     with_statistics,
 )
 from pacpair.models._frozen import frozen_mask
-from pacpair.pairs import BatchLaw, Example, Pairs, arity_of, gather, heads_of
-from pacpair.sampling import Draws, losses_needed, plan_for
-
-if TYPE_CHECKING:
-    from pacpair.training._loop import Trainer
-
-
-class EpochSizes(NamedTuple):
-    """The sizes of an epoch.
-
-    Attributes:
-        pairs_per_step: how many are drawn.
-        pairs_read: how many pairs' losses q takes, which decides whether to embed every item.
-        has_table: whether the epoch works on the table of all pairs.
-    """
-
-    pairs_per_step: int
-    pairs_read: int
-    has_table: bool
+from pacpair.pairs import BatchLaw, Example, Pairs, gather, heads_of
+from pacpair.sampling import Draws, Plan
+from pacpair.training._settings import Settings
 
 
 class Batch(NamedTuple):
@@ -52,40 +36,26 @@ class Batch(NamedTuple):
     keys: Key[Array, "*pairs items"]
 
 
-def sizes_of(trainer: "Trainer", source: Pairs) -> EpochSizes:
-    sampler, items = trainer.sampler, trainer.batch_items
-    size = trainer.batch_size if items is None else items // arity_of(source)
-    if size == 0:
-        raise ValueError(f"batch_items must be at least {arity_of(source)}; got {items}")
-    plan = plan_for(sampler, source, trainer.steps * size)
-    if items is None:
-        return EpochSizes(size, losses_needed(sampler, source, plan.size), plan.has_table)
-    read = losses_needed(sampler, source, plan.size, trainer.steps * items**2)
-    return EpochSizes(size, read, has_table=False)
-
-
-def batches_of(trainer: "Trainer", draws: Draws, key: PRNGKeyArray) -> Batch:
-    """The batches, stacked."""
-    is_single = trainer.batch_size == 1 and trainer.batch_items is None
-
-    def by_step(leaf: Array) -> Array:
-        if is_single:
-            return leaf
-        return leaf.reshape(trainer.steps, len(leaf) // trainer.steps, *leaf.shape[1:])
-
-    return jax.tree.map(by_step, Batch(draws.indices, draws.weights, _keys_for(draws.indices, key)))
+def batches_of(draws: Draws, plan: Plan, key: PRNGKeyArray) -> Batch:
+    """The epoch's batches, stacked."""
+    epoch = Batch(draws.indices, draws.weights, _keys_for(draws.indices, key))
+    if plan.pairs_per_step == 1 and not plan.uses_all_pairs:
+        return epoch
+    return jax.tree.map(
+        lambda leaf: leaf.reshape(plan.steps, len(leaf) // plan.steps, *leaf.shape[1:]), epoch
+    )
 
 
 def batch_loss(
-    trainer: "Trainer", model: Model, v: PyTree, items: Items, batch: Batch, law: BatchLaw | None
+    settings: Settings, model: Model, v: PyTree, items: Items, batch: Batch, law: BatchLaw | None
 ) -> tuple[Scalar, Statistics]:
     """An unbiased estimate of the loss under q, in training mode, and the new statistics."""
-    loss, adversary = trainer.loss, trainer.adversary
+    loss, adversary = settings.loss, settings.adversary
     model, v = adversary.perturb(model, v)
     if law is not None:
-        return _loss_within(trainer, model, items, batch, law)
-    if _embeds_together(trainer, model):
-        return _loss_together(trainer, model, items, batch)
+        return _loss_within(settings, model, items, batch, law)
+    if _embeds_together(settings, model):
+        return _loss_together(settings, model, items, batch)
 
     def weighted_loss(example: Example, weight: Scalar | None, key: PRNGKeyArray) -> Scalar:
         value = evaluate(loss, model, v, adversary.attack(loss, model, example), key)
@@ -98,35 +68,40 @@ def batch_loss(
 
 
 def with_fresh_statistics(
-    trainer: "Trainer", model: Model, v: PyTree, source: Pairs, key: PRNGKeyArray, batches: int
+    settings: Settings,
+    model: Model,
+    v: PyTree,
+    source: Pairs,
+    plan: Plan,
+    keys: Key[Array, " batches"],
 ) -> Model:
-    """The model after its statistics have seen some batches from the prior, without a step."""
-    if not _embeds_together(trainer, model):
+    """The model after its statistics have seen a batch from the prior for each key, and no step."""
+    if not _embeds_together(settings, model):
         return model
 
     def update(values: Statistics, key: PRNGKeyArray) -> tuple[Statistics, None]:
-        batch = _from_prior(source, key, sizes_of(trainer, source).pairs_per_step)
+        batch = _from_prior(source, key, plan.pairs_per_step)
         current = with_statistics(model, values)
-        return batch_loss(trainer, current, v, source.items, batch, None)[1], None
+        return batch_loss(settings, current, v, source.items, batch, None)[1], None
 
-    values, _ = jax.lax.scan(update, statistics(model), jax.random.split(key, batches))
+    values, _ = jax.lax.scan(update, statistics(model), keys)
     return with_statistics(model, values)
 
 
-def frozen_in(trainer: "Trainer", model: Model, v: PyTree, source: Pairs) -> PyTree[bool]:
+def frozen_in(settings: Settings, model: Model, v: PyTree, source: Pairs) -> PyTree[bool]:
     """True for each of the model's float arrays that is not to be trained."""
     w, structure = split_model(model)
     form = jax.eval_shape(lambda: _from_prior(source, jax.random.key(0), 1))
 
     def loss(w: Parameters) -> Scalar:
         batch = jax.tree.map(jnp.zeros_like, form)
-        return batch_loss(trainer, eqx.combine(w, structure), v, source.items, batch, None)[0]
+        return batch_loss(settings, eqx.combine(w, structure), v, source.items, batch, None)[0]
 
     return frozen_mask(loss, w)
 
 
-def _embeds_together(trainer: "Trainer", model: Model) -> bool:
-    is_separable = isinstance(trainer.loss, MarginLoss)
+def _embeds_together(settings: Settings, model: Model) -> bool:
+    is_separable = isinstance(settings.loss, MarginLoss)
     return needs_batches(model) or (is_separable and carries_statistics(model))
 
 
@@ -142,14 +117,14 @@ def _keys_for(indices: Example, key: PRNGKeyArray) -> Key[Array, "pairs items"]:
 
 
 def _loss_together(
-    trainer: "Trainer", model: Model, items: Items, batch: Batch
+    settings: Settings, model: Model, items: Items, batch: Batch
 ) -> tuple[Scalar, Statistics]:
     """The drawn pairs' mean loss, with all their items normalised as one batch."""
-    loss = _margin_loss(trainer, "a model with state")
+    loss = _margin_loss(settings, "a model with state")
     indices = batch.indices
     if indices.target.ndim == 0:
         indices = jax.tree.map(lambda leaf: leaf[None], indices)
-    examples = jax.vmap(lambda e: trainer.adversary.attack(loss, model, e))(gather(items, indices))
+    examples = jax.vmap(lambda e: settings.adversary.attack(loss, model, e))(gather(items, indices))
     together = jax.tree.map(lambda *parts: jnp.concatenate(parts), *examples.items)
     embedded, new_statistics = embed_batch(model, together, batch.keys.ravel())
     places = jnp.arange(len(indices.items) * len(indices.target)).reshape(len(indices.items), -1)
@@ -160,29 +135,27 @@ def _loss_together(
 
 
 def _loss_within(
-    trainer: "Trainer", model: Model, items: Items, batch: Batch, law: BatchLaw
+    settings: Settings, model: Model, items: Items, batch: Batch, law: BatchLaw
 ) -> tuple[Scalar, Statistics]:
     """The weighted loss of all the pairs among the batch's items, each embedded once."""
-    loss = _margin_loss(trainer, "batch_items")
-    if trainer.adversary.moves_inputs:
+    loss = _margin_loss(settings, "batch_items")
+    if settings.adversary.moves_inputs:
         raise ValueError("InputAscent moves an item anew for each pair, so it needs batch_size")
     chosen = jnp.concatenate(batch.indices.items)
     embedded, new_statistics = embed_batch(model, take_rows(items, chosen), batch.keys.ravel())
-    grid = law.grid(batch.indices.items)
-
-    heads = heads_of(embedded, len(batch.indices.items))
-    margins = margin_grid(model, heads, embedded, grid.weights > 0)
-    weights = grid.weights
+    # A row for each anchor, and a column for each item of the batch.
+    target, weights = law.grid(batch.indices.items)
+    anchors = heads_of(embedded, len(batch.indices.items))
+    margins = margin_grid(model, anchors, embedded, is_used=weights > 0)
     if batch.weights is not None:
         weights *= batch.weights.reshape(weights.shape)
-    losses = loss(margins, grid.target)
-    return weighted_sum(losses, weights), new_statistics
+    return weighted_sum(loss(margins, target), weights), new_statistics
 
 
-def _margin_loss(trainer: "Trainer", subject: str) -> MarginLoss:
-    if not isinstance(trainer.loss, MarginLoss):
+def _margin_loss(settings: Settings, subject: str) -> MarginLoss:
+    if not isinstance(settings.loss, MarginLoss):
         raise TypeError(
             f"{subject} embeds a batch's items together, so it needs a MarginLoss and not a "
             "loss(w, v, example); put the rest in the model's `compare` method"
         )
-    return trainer.loss
+    return settings.loss

@@ -2,9 +2,12 @@
 
 import hashlib
 import warnings
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
+from typing import TypeVar
 
 import equinox as eqx
 import jax
@@ -12,46 +15,60 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from pacpair._core.archives import read_archive, write_archive
+from pacpair import _migrations
+from pacpair._core.archives import one_writer, read_archive, write_archive
 from pacpair._core.arrays import asks_python, is_on_host
 from pacpair._core.types import Model
 from pacpair.pairs import Pairs
-from pacpair.training._loop import Trainer
-from pacpair.training._records import History, State
+from pacpair.training._algorithm import History, State
+from pacpair.training._settings import Settings
 
 FORMAT_VERSION = 1
 _HASHED_BYTES = 2**24  # of an array on the host, at a time
+
+AnySettings = TypeVar("AnySettings", bound=Settings)
 
 
 class Checkpoint:
     """The file of the run that starts at `start`. It refuses the file of any other run."""
 
     def __init__(
-        self, path: str | PathLike[str], trainer: Trainer, model: Model, start: State, pairs: Pairs
+        self,
+        path: str | PathLike[str],
+        step: Callable[[AnySettings, State, Pairs], tuple[State, History]],
+        settings: AnySettings,
+        model: Model,
+        start: State,
+        pairs: Pairs,
     ) -> None:
         self.path, self.start = Path(path), start
-        arrays, structure = eqx.partition((trainer, start, pairs), eqx.is_array)
+        arrays, structure = eqx.partition((settings, start, pairs), eqx.is_array)
 
-        def step(arrays: PyTree) -> PyTree:
-            trainer, state, pairs = eqx.combine(arrays, structure)
-            return eqx.filter(trainer.step(state, pairs), eqx.is_array)
+        def of_arrays(arrays: PyTree) -> PyTree:
+            return eqx.filter(step(*eqx.combine(arrays, structure)), eqx.is_array)
 
         # The code holds what no array does: the loss, the layers, a ready-made optimiser's rate.
-        traced = jax.jit(step).trace(arrays)
+        traced = jax.jit(of_arrays).trace(arrays)
         self.row, self._asks_python = traced.out_info[1], asks_python(traced.jaxpr)
         code = traced.lower(lowering_platforms=("cpu",)).as_text()
-        shape = (trainer.epochs, trainer.steps, trainer.batch_size, trainer.batch_items)
+        self._counts = repr(
+            (settings.epochs, settings.steps, settings.batch_size, settings.batch_items)
+        )
+        self._inputs = (settings, start.key, model, pairs)
         self.header = {
             "version": FORMAT_VERSION,
-            "inputs": _digest(repr(shape), (trainer, start.key, model, pairs)),
+            "inputs": _digest(self._counts, self._inputs),
             "code": _digest(code, ()),
             "libraries": " ".join(map(version, ("pacpair", "jax", "optax", "equinox"))),
         }
 
+    def alone(self) -> AbstractContextManager[None]:
+        refusal = f"another run is using {self.path}; give each run its own checkpoint"
+        return one_writer(Path(f"{self.path}.lock"), refusal)
+
     def resume(self) -> tuple[State, list[History]]:
         """The saved state and history, or else the start."""
         if not self.path.exists():
-            self.path.parent.mkdir(parents=True, exist_ok=True)
             return self.start, []
         saved = read_archive(self.path, "give another checkpoint, or delete it to start again")
         self._require_same_run(saved)
@@ -80,6 +97,10 @@ class Checkpoint:
             raise ValueError(f"{self.path} is not a checkpoint of `train`; give another path")
         if "version" in differs:
             raise ValueError(f"{self.path} has format version {saved['version']}; upgrade pacpair")
+        if "inputs" in differs:
+            as_released = _migrations.without_added_fields(self._inputs)
+            if saved["inputs"] == _digest(self._counts, as_released):
+                differs.remove("inputs")
         if "inputs" in differs or differs == {"code"}:
             raise ValueError(
                 f"{self.path} belongs to another run: the key, model, pairs, settings or code "

@@ -1,45 +1,112 @@
-"""A run's settings, and the three pure functions that carry it from its start to its end."""
+"""`train`, and the three pure functions that carry a run from its start to its end."""
 
+import contextlib
 import warnings
-from dataclasses import KW_ONLY
+from os import PathLike
+from typing import Generic, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import PRNGKeyArray
+import numpy as np
+import optax
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from pacpair._core.arrays import length, select
-from pacpair._core.checks import require, require_count
-from pacpair._core.descent import project, split_model
+from pacpair._core.arrays import length
+from pacpair._core.checks import is_traced
+from pacpair._core.descent import Projection, project, split_model
 from pacpair._core.draws import as_words, key_of
-from pacpair._core.settings import all_finite, as_float, check_all
-from pacpair._core.status import Status, first_failure, unless
-from pacpair._core.types import AnyModel, Flag, Model, Scalar
-from pacpair.adversary import Adversary, Simultaneous
-from pacpair.losses import MarginLoss
+from pacpair._core.settings import all_finite
+from pacpair._core.status import Status, describe_failures, first_failure, unless
+from pacpair._core.types import AnyModel, Model, Scalar
+from pacpair.adversary import Adversary
+from pacpair.losses import logistic
+from pacpair.losses._objective import Loss
 from pacpair.models import normalises_by_batch, require_untied
-from pacpair.pairs import Pairs
-from pacpair.sampling import Sampler, Uniform, compute_q, losses_needed, plan_for
-from pacpair.training._algorithm import begin_epoch, epoch
-from pacpair.training._averaging import at_mean, first_mean
-from pacpair.training._batches import frozen_in, sizes_of, with_fresh_statistics
-from pacpair.training._records import History, Run, State
+from pacpair.pairs import Listed, Pairs
+from pacpair.sampling import ItemSampler, Plan, Sampler, Uniform, compute_q, plan_for
+from pacpair.training._algorithm import History, State, at_mean, begin_epoch, epoch, first_mean
+from pacpair.training._batches import frozen_in, with_fresh_statistics
+from pacpair.training._checkpoint import Checkpoint
 from pacpair.training._seal import is_intact, resealed
-from pacpair.training._settings import DescentSettings, optimizer_of
+from pacpair.training._settings import Optimizer, Penalty, Settings, optimizer_of
 
+Number = Float[ArrayLike, ""] | float
+
+_UNIFORM = Uniform()
 _LAST_POOL = 2**14  # the most pairs in the pool after the last epoch, which only estimates the risk
 _SETTLING_BATCHES = 500  # a momentum of 0.99 then keeps under 1% of the old statistics
 
 
-class Trainer(DescentSettings):
-    """The settings of a run, with the `init`, `step` and `finish` that `train` chains.
+class Run(NamedTuple, Generic[AnyModel]):
+    """A finished run. One that failed holds the last model that was still finite.
 
-    Counts fix shapes, so a new one compiles again. Every other number is traced.
+    Attributes:
+        model: w; the mean of the iterates if `average` was set. Its statistics are up to date, and
+            it is in the mode, training or inference, in which it was given.
+        v: the adversary's variable, or None.
+        q: the final distribution over `pairs.table()`; None without a table (see `Trust`).
+        risk: the final model's mean loss under the prior, and under attack if there is one;
+            without a table, from a pool.
+        history: one row per epoch.
+        item_counts: how many of the drawn pairs contained each item.
+        status: how the run ended, as a `Status`.
+        trainer: the settings that produced the run.
+        suspicion: what an `ItemSampler` says of each item, or None. With `ItemGibbs` it is the
+            item's loss above its class's median, in spreads, and 0 for an item in no pair.
+    """
+
+    model: AnyModel
+    v: PyTree
+    q: Float[Array, " pairs"] | None
+    risk: Scalar
+    history: History
+    item_counts: Int[Array, " items"]
+    status: Int[Array, ""]
+    trainer: "Trainer"
+    suspicion: Float[Array, " items"] | None = None
+    # From `Trainer.finish` on label-blind pairs: whether anything may have changed between epochs.
+    has_changed: Bool[Array, ""] | None = None
+
+    def raise_if_failed(self) -> None:
+        """On the host, for one run or many: raise a RuntimeError that names each failure."""
+        if failures := describe_failures(self.status):
+            raise RuntimeError(failures)
+
+
+def train(
+    key: PRNGKeyArray,
+    model: AnyModel,
+    pairs: Pairs,
+    *,
+    epochs: int,
+    steps: int,
+    batch_size: int = 1,
+    batch_items: int | None = None,
+    loss: Loss = logistic,
+    sampler: Sampler = _UNIFORM,
+    step_size: Number | optax.Schedule | None = None,
+    optimizer: Optimizer = optax.sgd,
+    adversary: Adversary | None = None,
+    projection: Projection | None = None,
+    penalty: Number | Penalty | None = None,
+    average: Number | None = None,
+    keep_draws: bool = False,
+    progress: bool = False,
+    checkpoint: str | PathLike[str] | None = None,
+) -> Run[AnyModel]:
+    """Run Algorithm 1 from `model`.
+
+    It is pure, and works under `jit` and `vmap`; there, read `run.status`. Outside them a
+    failed run also gives a RuntimeWarning. Counts fix shapes, so a new one compiles again. Every
+    other number is traced.
 
     Args:
         epochs: how often q is computed.
         steps: the updates in each epoch.
         batch_size: the pairs in each update, whose gradients are averaged.
+        batch_items: in place of `batch_size`, draw this many items for each update, as whole pairs
+            or triplets. Each is embedded once, and all the pairs among them count.
         loss: a `MarginLoss`, or any function `loss(w, v, example)` of one example.
         sampler: which pair next; `Uniform()` by default.
         step_size: a number or an optax schedule.
@@ -50,89 +117,80 @@ class Trainer(DescentSettings):
         penalty: λ, for λ/2·‖w‖², or a function of the model. It is left out of q and the risk.
         average: return the mean of this last share of the iterates; 1 is all of them.
         keep_draws: record the drawn pairs in `history.draws`.
-        batch_items: in place of `batch_size`, draw this many items for each update, as whole pairs
-            or triplets. Each is embedded once, and all the pairs among them count.
+        progress: show a bar, with each epoch's risk and KL. Not under `jit` or `vmap`.
+        checkpoint: a file that is written after each epoch. The same call resumes from it, and
+            ends with the same result. Not under `jit` or `vmap`.
+
+    >>> from pacpair import models, pairs, sampling
+    >>> x = jax.random.normal(jax.random.key(0), (50, 2))
+    >>> run = train(
+    ...     jax.random.key(1), models.Linear(2), pairs.ranked(x, x[:, 0]),
+    ...     sampler=sampling.Gibbs(nu=1.0), step_size=0.1, epochs=5, steps=200,
+    ... )
+    >>> bool(run.risk < 0.2), run.q.shape
+    (True, (1225,))
     """
-
-    _: KW_ONLY
-    epochs: int = eqx.field(static=True)
-    steps: int = eqx.field(static=True)
-    batch_size: int = eqx.field(static=True, default=1)
-    sampler: Sampler = eqx.field(default_factory=Uniform)
-    adversary: Adversary = eqx.field(converter=lambda given: given or Adversary(), default=None)
-    average: Scalar | None = eqx.field(
-        converter=lambda share: None if share is None or share is False else as_float(share),
-        default=None,
+    trainer = Trainer(
+        epochs=epochs,
+        steps=steps,
+        batch_size=batch_size,
+        batch_items=batch_items,
+        loss=loss,
+        sampler=sampler,
+        step_size=step_size,
+        optimizer=optimizer,
+        adversary=adversary,
+        projection=projection,
+        penalty=penalty,
+        average=average,
+        keep_draws=keep_draws,
     )
-    keep_draws: bool = eqx.field(static=True, default=False)
-    batch_items: int | None = eqx.field(static=True, default=None)
+    if progress or checkpoint is not None:
+        run = _run_from_host(trainer, key, model, pairs, progress, checkpoint)
+    else:
+        _check_model(trainer, model)
+        run = run_epochs(trainer, key, model, pairs)
+    if not is_traced(run.status) and (failures := describe_failures(run.status)):
+        warnings.warn(failures, RuntimeWarning, stacklevel=2)
+    return run
 
-    def __check_init__(self) -> None:
-        for name in ("epochs", "steps", "batch_size"):
-            require_count(name, getattr(self, name))
-        for name, kind in (("sampler", Sampler), ("adversary", Adversary)):
-            if not isinstance(given := getattr(self, name), kind):
-                raise TypeError(f"{name} must be an instance of {kind.__name__}; got {given!r}")
-        if self.batch_items is not None:
-            require_count("batch_items", self.batch_items)
-            if self.batch_size != 1:
-                raise ValueError("give batch_size, in pairs, or batch_items, but not both")
-        optimizer_of(self)
-        if isinstance(self.adversary, Simultaneous) and isinstance(self.loss, MarginLoss):
-            raise ValueError("Simultaneous needs a loss(w, v, example); a margin loss ignores v")
 
-    def _check(self) -> Flag:
-        is_valid = super()._check() & check_all((self.sampler, self.adversary))
-        if self.average is not None:
-            is_share = (self.average > 0) & (self.average <= 1)
-            is_valid &= require(is_share, "average must lie in (0, 1]", self.average)
-        return is_valid
+class Trainer(Settings):
+    """The settings of a run, with the `init`, `step` and `finish` that `train` chains.
+
+    Its arguments are those of `train`, less `progress` and `checkpoint`.
+    """
 
     def init(self, key: PRNGKeyArray, model: Model, pairs: Pairs) -> State:
         """The state before the first epoch."""
-        check_model(self, model)
+        _check_model(self, model)
         return self._init(key, model, pairs)
 
     @eqx.filter_jit
     def _init(self, key: PRNGKeyArray, model: Model, pairs: Pairs) -> State:
-        if not isinstance(pairs, Pairs):
-            raise TypeError(f"pairs must come from pacpair.pairs; got {type(pairs).__name__}")
-        words, optimizer = as_words(key), optimizer_of(self)
-        w, structure = split_model(model)
-        v, v_state = self.adversary.init(w, optimizer)
-        if self.projection is not None:
-            w = project(w, self.projection, frozen_in(self, model, v, pairs))
-        model = eqx.combine(w, structure)
-        # Without statistics from one batch, the first q would divide by a variance of zero.
-        model = with_fresh_statistics(self, model, v, pairs, key_of(words, -1), batches=1)
-        is_valid = self._check() & pairs.is_valid & all_finite((w, v))
-        return State(
-            key=words,
-            epoch=jnp.int32(0),
-            model=model,
-            v=v,
-            memory=jax.tree.map(jnp.asarray, self.sampler.first_memory(pairs)),
-            optimizer_states=(optimizer.init(w), v_state),
-            average=None if self.average is None else first_mean((w, v)),
-            item_counts=jnp.zeros(length(pairs.items), jnp.int32),
-            status=unless(is_valid, Status.BAD_INPUT),
-            seal=jnp.uint32(0) if pairs.label_blind else None,  # no bound covers other pairs
-        )
+        return _start(self, key, model, pairs, self._plan(pairs))
 
     @eqx.filter_jit
     def step(self, state: State, pairs: Pairs) -> tuple[State, History]:
         """One epoch: recompute q, draw all the epoch's pairs, and descend on them in turn."""
-        moved, row = _guarded_epoch(self, state, pairs, _tabled(self, pairs))
+        plan = self._plan(pairs)
+        moved, row = epoch(self, state, pairs, plan, _table(pairs, plan))
         return resealed(self, pairs, state, moved), row
 
     @eqx.filter_jit
     def finish(self, state: State, pairs: Pairs, history: History) -> Run:
         """The run, from the last state and the rows that `step` gave, stacked."""
-        run = _finish(self, state, pairs, _tabled(self, pairs), history)
+        plan = self._plan(pairs)
+        run = _finish(self, state, pairs, plan, _table(pairs, plan), history)
         if state.seal is None and not pairs.label_blind:
             return run
         has_every_row = state.epoch == jnp.size(history.status)
         return run._replace(has_changed=~(is_intact(self, pairs, state) & has_every_row))
+
+    def _plan(self, pairs: Pairs) -> Plan:
+        if not isinstance(pairs, Pairs):
+            raise TypeError(f"pairs must come from pacpair.pairs; got {type(pairs).__name__}")
+        return plan_for(self.sampler, pairs, self.steps, self.batch_size, self.batch_items)
 
 
 @eqx.filter_jit
@@ -140,18 +198,53 @@ def run_epochs(
     trainer: Trainer, key: PRNGKeyArray, model: AnyModel, source: Pairs
 ) -> Run[AnyModel]:
     """A whole run as one program."""
-    start, structure = eqx.partition(trainer._init(key, model, source), eqx.is_array)
-    pairs = _tabled(trainer, source)
+    plan = trainer._plan(source)
+    table = _table(source, plan)
+    start, structure = eqx.partition(_start(trainer, key, model, source, plan), eqx.is_array)
 
     def advance(arrays: State, _: None) -> tuple[State, History]:
-        state, row = _guarded_epoch(trainer, eqx.combine(arrays, structure), source, pairs)
+        state, row = epoch(trainer, eqx.combine(arrays, structure), source, plan, table)
         return eqx.filter(state, eqx.is_array), row
 
     end, history = jax.lax.scan(advance, start, length=trainer.epochs)
-    return _finish(trainer, eqx.combine(end, structure), source, pairs, history)
+    return _finish(trainer, eqx.combine(end, structure), source, plan, table, history)
 
 
-def check_model(trainer: Trainer, model: Model) -> None:
+def _run_from_host(
+    trainer: Trainer,
+    key: PRNGKeyArray,
+    model: AnyModel,
+    pairs: Pairs,
+    progress: bool,
+    path: str | PathLike[str] | None,
+) -> Run[AnyModel]:
+    from tqdm import tqdm
+
+    # Nothing can change between these epochs, so they need no seal.
+    state, rows = trainer.init(key, model, pairs)._replace(seal=None), []
+    if is_traced(state):
+        raise ValueError("progress and checkpoint need the host, so not under jit, vmap or sweep")
+    checkpoint = (
+        None if path is None else Checkpoint(path, Trainer.step, trainer, model, state, pairs)
+    )
+    with checkpoint.alone() if checkpoint else contextlib.nullcontext():
+        if checkpoint:
+            state, rows = checkpoint.resume()
+        remaining = range(len(rows), trainer.epochs)
+        bar = tqdm(
+            remaining, total=trainer.epochs, initial=len(rows), unit="epoch", disable=not progress
+        )
+        for _ in bar:
+            state, row = trainer.step(state, pairs)
+            rows.append(row := jax.device_get(row))
+            if checkpoint:
+                checkpoint.save(state, rows)
+            bar.set_postfix(risk=f"{row.risk:.4f}", kl=f"{row.kl:.3f}", refresh=False)
+    history = jax.tree.map(lambda *each: np.stack(each), *rows)
+    return trainer.finish(state, pairs, history)._replace(has_changed=None)
+
+
+def _check_model(trainer: Trainer, model: Model) -> None:
     """Before `jit`, which hides tied parameters and would warn only as it compiles."""
     require_untied(model)
     if trainer.batch_size == 1 and trainer.batch_items is None and normalises_by_batch(model):
@@ -162,48 +255,63 @@ def check_model(trainer: Trainer, model: Model) -> None:
         )
 
 
-def _tabled(trainer: Trainer, source: Pairs) -> Pairs:
-    return source.table() if sizes_of(trainer, source).has_table else source
+def _table(source: Pairs, plan: Plan) -> Listed | None:
+    """Built outside the loop over epochs, since it never changes."""
+    return source.table() if plan.has_table else None
 
 
-def _guarded_epoch(
-    trainer: Trainer, state: State, source: Pairs, pairs: Pairs
-) -> tuple[State, History]:
-    """An epoch and its row of the history. If it fails, only the status and the count change."""
-    moved, draws = epoch(trainer, state, source, pairs)
-    status = first_failure(
-        state.status,
-        # A loss that is not finite before any step is the input's fault.
-        unless((state.epoch > 0) | (draws.tilted.status != Status.DIVERGED), Status.BAD_INPUT),
-        draws.tilted.status,
-        unless(all_finite((moved.model, moved.v)), Status.DIVERGED),
+def _start(trainer: Trainer, key: PRNGKeyArray, model: Model, pairs: Pairs, plan: Plan) -> State:
+    words, optimizer = as_words(key), optimizer_of(trainer)
+    w, structure = split_model(model)
+    v, v_state = trainer.adversary.init(w, optimizer)
+    if trainer.projection is not None:
+        w = project(w, trainer.projection, frozen_in(trainer, model, v, pairs))
+    model = eqx.combine(w, structure)
+    # Without statistics from one batch, the first q would divide by a variance of zero.
+    keys = jax.random.split(key_of(words, -1), 1)
+    model = with_fresh_statistics(trainer, model, v, pairs, plan, keys)
+    is_valid = trainer._check() & pairs.is_valid & all_finite((w, v))
+    return State(
+        key=words,
+        epoch=jnp.int32(0),
+        model=model,
+        v=v,
+        memory=jax.tree.map(jnp.asarray, trainer.sampler.first_memory(pairs)),
+        optimizer_states=(optimizer.init(w), v_state),
+        average=None if trainer.average is None else first_mean((w, v)),
+        item_counts=jnp.zeros(length(pairs.items), jnp.int32),
+        status=unless(is_valid, Status.BAD_INPUT),
+        seal=jnp.uint32(0) if pairs.label_blind else None,  # no bound covers other pairs
     )
-    state = select(status == Status.OK, moved, state)
-    kept = draws.indices if trainer.keep_draws else None
-    row = History(*draws.tilted.summary, draws.log_ratio, status, kept)
-    return state._replace(epoch=state.epoch + 1, status=status), row
 
 
-def _finish(trainer: Trainer, state: State, source: Pairs, pairs: Pairs, history: History) -> Run:
+def _finish(
+    trainer: Trainer,
+    state: State,
+    source: Pairs,
+    plan: Plan,
+    table: Listed | None,
+    history: History,
+) -> Run:
     """The run, with one more q for its final model."""
     state, sampler = at_mean(state), trainer.sampler
     if trainer.average is not None:  # no batch has met the mean yet
-        key, batches = key_of(state.key, -2), min(trainer.epochs * trainer.steps, _SETTLING_BATCHES)
-        model = with_fresh_statistics(trainer, state.model, state.v, source, key, batches)
+        batches = min(trainer.epochs * trainer.steps, _SETTLING_BATCHES)
+        keys = jax.random.split(key_of(state.key, -2), batches)
+        model = with_fresh_statistics(trainer, state.model, state.v, source, plan, keys)
         state = state._replace(model=model)
-    draws = trainer.steps * sizes_of(trainer, source).pairs_per_step
-    plan = plan_for(sampler, source, min(draws, _LAST_POOL))
-    read = losses_needed(sampler, source, plan.size)
-    key, _, snapshot = begin_epoch(trainer, state, source, pairs, read)
-    tilted = compute_q(sampler, key, snapshot, pairs, plan)
+    if table is None and sampler.pool_size is None:
+        plan = plan._replace(size=min(plan.size, _LAST_POOL))
+    key, _, snapshot = begin_epoch(trainer, state, source, plan, table)
+    tilted = compute_q(sampler, key, snapshot, plan, table)
     return Run(
         model=state.model,
         v=snapshot.v,
-        q=tilted.q if plan.has_table else None,
+        q=None if table is None else tilted.q,
         risk=tilted.summary.risk,
         history=history,
         item_counts=state.item_counts,
         status=first_failure(state.status, tilted.status),
         trainer=trainer,
-        suspicion=tilted.suspicion,
+        suspicion=sampler.suspicion(tilted.snapshot) if isinstance(sampler, ItemSampler) else None,
     )

@@ -7,7 +7,6 @@ covers no such run. So each epoch seals what it leaves, and the next checks that
 import re
 import zlib
 from types import CellType, FunctionType
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -15,7 +14,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, PyTree, UInt32
 
 from pacpair.pairs import Pairs
-from pacpair.training._records import State
+from pacpair.training._algorithm import State
 
 Word = UInt32[Array, ""]
 
@@ -69,7 +68,7 @@ def _static_text(trainer: PyTree) -> str:
     return re.sub(r"0x[0-9a-fA-F]+", "", repr((jax.tree.structure(static), parts)))
 
 
-def _described(value: Any, depth: int) -> Any:
+def _described(value: object, depth: int) -> object:
     """Two schedules from one constructor have one name, and differ in what they close over."""
     if not isinstance(value, FunctionType) or depth == 0:
         return value
@@ -79,7 +78,7 @@ def _described(value: Any, depth: int) -> Any:
     return body, [_described(each, depth - 1) for each in held]
 
 
-def _contents(cell: CellType) -> Any:
+def _contents(cell: CellType) -> object:
     try:
         return cell.cell_contents
     except ValueError:  # the enclosing function never assigned this variable

@@ -1,4 +1,4 @@
-"""The settings that the batch loop and the online step share."""
+"""What a run is told: what is minimised, by which steps, and on which pairs."""
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY
@@ -7,8 +7,9 @@ from typing import Any
 import equinox as eqx
 import jax.numpy as jnp
 import optax
-from jaxtyping import PyTree
+from jaxtyping import ArrayLike, PyTree
 
+from pacpair._core.checks import require, require_count
 from pacpair._core.descent import (
     Projection,
     StepSize,
@@ -16,32 +17,73 @@ from pacpair._core.descent import (
     as_step_size,
     check_step_size,
 )
-from pacpair._core.settings import Checked, check_all
+from pacpair._core.settings import Checked, as_float, check_all
 from pacpair._core.types import Flag, Model, Scalar
+from pacpair.adversary import Adversary, Simultaneous
 from pacpair.constraints import L2
-from pacpair.losses import logistic
+from pacpair.losses import MarginLoss, logistic
 from pacpair.losses._objective import Loss, as_loss
+from pacpair.sampling import Sampler, Uniform
 
-Optimizer = optax.GradientTransformation | Callable[[Any], optax.GradientTransformation]
+Optimizer = optax.GradientTransformation | Callable[..., optax.GradientTransformation]
+Penalty = Callable[[Any], Scalar]  # of the user's own kind of model
 
 
-def _as_penalty(penalty: Any) -> Any:
+def _as_penalty(penalty: Penalty | ArrayLike | None) -> Penalty | None:
     return as_optional_function(penalty) if penalty is None or callable(penalty) else L2(penalty)
 
 
 class DescentSettings(Checked):
-    """What is minimised, and by which steps."""
+    """What is minimised, and by which steps. The online step shares these."""
 
     _: KW_ONLY
     loss: Loss = eqx.field(converter=as_loss, default=logistic)
     step_size: StepSize | None = eqx.field(converter=as_step_size, default=None)
     optimizer: Optimizer = eqx.field(static=True, default=optax.sgd)
     projection: Projection | None = eqx.field(converter=as_optional_function, default=None)
-    penalty: Callable[[Any], Scalar] | None = eqx.field(converter=_as_penalty, default=None)
+    penalty: Penalty | None = eqx.field(converter=_as_penalty, default=None)
 
     def _check(self) -> Flag:
         is_valid = check_all((self.loss, self.projection, self.penalty))
         return is_valid & check_step_size(self.step_size)
+
+
+class Settings(DescentSettings):
+    """The arguments of `train`, checked."""
+
+    _: KW_ONLY
+    epochs: int = eqx.field(static=True)
+    steps: int = eqx.field(static=True)
+    batch_size: int = eqx.field(static=True, default=1)
+    sampler: Sampler = eqx.field(default_factory=Uniform)
+    adversary: Adversary = eqx.field(converter=lambda given: given or Adversary(), default=None)
+    average: Scalar | None = eqx.field(
+        converter=lambda share: None if share is None or share is False else as_float(share),
+        default=None,
+    )
+    keep_draws: bool = eqx.field(static=True, default=False)
+    batch_items: int | None = eqx.field(static=True, default=None)
+
+    def __check_init__(self) -> None:
+        for name in ("epochs", "steps", "batch_size"):
+            require_count(name, getattr(self, name))
+        for name, kind in (("sampler", Sampler), ("adversary", Adversary)):
+            if not isinstance(given := getattr(self, name), kind):
+                raise TypeError(f"{name} must be an instance of {kind.__name__}; got {given!r}")
+        if self.batch_items is not None:
+            require_count("batch_items", self.batch_items)
+            if self.batch_size != 1:
+                raise ValueError("give batch_size, in pairs, or batch_items, but not both")
+        optimizer_of(self)
+        if isinstance(self.adversary, Simultaneous) and isinstance(self.loss, MarginLoss):
+            raise ValueError("Simultaneous needs a loss(w, v, example); a margin loss ignores v")
+
+    def _check(self) -> Flag:
+        is_valid = super()._check() & check_all((self.sampler, self.adversary))
+        if self.average is not None:
+            is_share = (self.average > 0) & (self.average <= 1)
+            is_valid &= require(is_share, "average must lie in (0, 1]", self.average)
+        return is_valid
 
 
 def optimizer_of(settings: DescentSettings) -> optax.GradientTransformation:

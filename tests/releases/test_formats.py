@@ -130,14 +130,14 @@ def test_a_sweeps_directory_opens_with_its_labels_and_results(path):
     assert_allclose(saved["powers"][..., 1].ravel(), runs.margin ** runs["size"], rtol=1e-6)
 
 
-def checkpointed(path):
+def checkpointed(path, **constants):
     """A run with all that a state can carry: Adam's moments, an average and a sampler's memory."""
     x = np.arange(48).reshape(16, 3) ** 2 % 11 / 4 - 1
     return train(
         jax.random.key(0),
         models.Linear(3),
         pairs.ranked(x, x[:, 0] > x[:, 1]),
-        sampler=sampling.ItemGibbs(warmup=1),
+        sampler=sampling.ItemGibbs(warmup=1, **constants),
         optimizer=optax.adam,
         step_size=0.1,
         average=0.5,
@@ -168,6 +168,12 @@ def test_a_checkpoint_resumes_to_the_result_of_the_whole_run(path, tmp_path, mon
     assert run.status == Status.OK
     for name, then in json.loads(path.with_suffix(".json").read_text()).items():
         assert_allclose(numbers(run)[name], then, atol=1e-5, err_msg=name)
+
+
+@of_each_release("checkpoint.npz")
+def test_a_checkpoint_is_not_that_of_a_run_with_another_value_of_a_new_field(path, tmp_path):
+    with pytest.raises(ValueError, match="another run"):
+        checkpointed(shutil.copy(path, tmp_path), sharpness=3)
 
 
 def record(folder):

@@ -18,7 +18,9 @@ WEIGHTS = np.array([6.0, -2.0], np.float32)
 @eqx.filter_jit
 def tilt_and_losses(sampler, source, weights, draws):
     model = eqx.tree_at(lambda m: m.weights, models.Linear(2), weights)
-    snapshot = sampling.Snapshot(model, None, losses.logistic, Adversary(), total_draws=draws)
+    snapshot = sampling.Snapshot(
+        model, None, losses.logistic, Adversary(), source, total_draws=draws
+    )
     table = source.table()
     return sampler.tilt(snapshot, table), snapshot.losses(table), table.prior > 0
 

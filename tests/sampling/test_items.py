@@ -10,9 +10,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 from sklearn.metrics import roc_auc_score
 
-from pacpair import models, pairs, sampling, theory, train
+from pacpair import Status, models, pairs, sampling, theory, train
 from pacpair.constraints import Ball
-from pacpair.sampling import ItemGibbs, _item_gibbs
+from pacpair.pairs import _spans
+from pacpair.sampling import ItemGibbs, ItemSampler
 from tests import oracles
 
 rng = np.random.default_rng(0)
@@ -21,17 +22,18 @@ LABELS = np.array([0, 1, 0, 1, 0, 1, 0, 2])
 SCORER = eqx.tree_at(lambda model: model.weights, models.Linear(2), jnp.array([0.9, -0.4]))
 
 
-def numpy_item_q(losses, labels, nu=1.0, baseline=0.6931472):
+def numpy_item_q(losses, labels, nu=1.0, baseline=0.6931472, constants=(2, 0.02, 2.5, 0.3, 1 / 7)):
+    sharpness, least_spread, clean, noisy, noisy_share = constants
     seen = ~np.isnan(losses)
     sizes = np.array([np.sum(seen & (labels == label)) for label in labels])
-    tolerated = baseline * max(0.3, 2.5 * (1 - 7 * np.mean(losses[seen] > baseline)))
+    tolerated = baseline * max(noisy, clean * (1 - np.mean(losses[seen] > baseline) / noisy_share))
     trust, suspicion = np.ones(len(losses)), np.zeros(len(losses))
     for i in np.flatnonzero(seen):
         peers = seen & (labels == labels[i]) if sizes[i] >= 20 else seen
         decile, median = np.quantile(losses[peers], [0.1, 0.5])
-        spread = median - decile + 0.02
+        spread = median - decile + least_spread
         suspicion[i] = (losses[i] - median) / spread
-        trust[i] = np.exp(-2 * max(0, losses[i] - max(median, tolerated)) / (nu * spread))
+        trust[i] = np.exp(-sharpness * max(0, losses[i] - max(median, tolerated)) / (nu * spread))
     sharers = np.where(sizes >= 3, labels, -1)
     means = [trust[seen & (sharers == each)].mean() for each in sharers]
     return np.where(seen, trust / means, 1) / len(losses), suspicion
@@ -110,8 +112,73 @@ def test_item_gibbs_matches_numpy_and_draws_from_its_q(key, source, model, loss)
     assert_allclose(sampling.item_losses(key, model, source, q=q)[:8], second, rtol=1e-3)
 
 
+def test_the_constants_of_item_gibbs_can_be_swept(key):
+    source = pairs.ranked(X, LABELS)
+    table = eqx.filter_jit(lambda: source.table())()
+    losses = numpy_item_losses(oracles.law(table), score_loss, np.ones(8))
+    names = ("sharpness", "least_spread", "clean_tolerance", "noisy_tolerance", "noisy_share")
+    # Each row changes one constant of the first, at values where it decides the threshold.
+    rows = np.tile([1, 0.02, 1.1, 0.3, 9], (6, 1))
+    rows[range(1, 6), range(5)] = 3, 0.5, 1.3, 1.15, 4
+
+    def first_kl(row):
+        sampler = ItemGibbs(warmup=0, **dict(zip(names, row, strict=True)))
+        return train(
+            key, SCORER, source, sampler=sampler, step_size=0, epochs=1, steps=1
+        ).history.kl
+
+    expected = []
+    for row in rows:
+        q = numpy_item_q(losses, LABELS, constants=row)[0][np.stack(table.indices.items)].prod(0)
+        expected.append(special.rel_entr(q / q.sum(), table.prior).sum())
+    assert len(set(np.round(expected, 4))) == 6
+    assert_allclose(jax.vmap(first_kl)(rows).ravel(), expected, atol=1e-5)
+
+
+class Given(ItemSampler):
+    values: jax.Array
+
+    def factors(self, snapshot):
+        return self.values
+
+    def suspicion(self, snapshot):
+        return snapshot.item_losses()
+
+
+@pytest.mark.parametrize("method", ["table", "pool"])
+def test_a_rule_over_items_is_drawn_from_exactly(key, method):
+    source, factors = pairs.ranked(X, LABELS), np.array([1, 0, 3, 1, 0.5, 2, 1, 1])
+    law = oracles.law(eqx.filter_jit(lambda: source.table())())
+    mass = {pair: prior * factors[list(pair[:-1])].prod() for pair, prior in law.items()}
+    expected = {pair: each / sum(mass.values()) for pair, each in mass.items() if each}
+    sampler = Given(jnp.asarray(factors), method=method, pool_size=64)
+    settings = {"step_size": 0, "epochs": 1, "steps": 1, "batch_size": 20_000, "keep_draws": True}
+    run = train(key, SCORER, source, sampler=sampler, **settings)
+    assert oracles.fit_p_value(oracles.rows(run.history.draws), expected) > 1e-3
+    assert_allclose(run.suspicion, numpy_item_losses(law, score_loss, np.ones(8)), rtol=1e-4)
+
+
+def test_a_bad_rule_over_items_is_named(key):
+    def fit(factors):
+        sampler = Given(jnp.array(factors), method="pool")
+        source = pairs.ranked(X, LABELS, weights=np.arange(8) > 0)
+        return train(key, SCORER, source, sampler=sampler, step_size=0, epochs=1, steps=1)
+
+    with pytest.warns(RuntimeWarning, match="BAD_TILT"):
+        assert fit([-1.0] + [1.0] * 7).status == Status.BAD_TILT  # of an item in no pair
+    with pytest.raises(ValueError, match="factors must hold one value per item"):
+        fit([1.0, 1.0])
+
+    class Tilting(ItemGibbs):
+        def tilt(self, snapshot, candidates):
+            return -snapshot.losses(candidates)
+
+    with pytest.raises(TypeError, match="follows from `factors`"):
+        Tilting()
+
+
 def test_sampled_item_losses_estimate_the_exact_ones(key, monkeypatch):
-    monkeypatch.setattr(_item_gibbs, "BLOCK", 128)
+    monkeypatch.setattr(_spans, "BLOCK", 128)
     x = np.random.default_rng(0).normal(size=(300, 2))
     scores = x @ [0.9, -0.4]
     margins = np.sign(x[:, :1] - x[:, 0]) * (scores[:, None] - scores)

@@ -1,3 +1,5 @@
+import dataclasses
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -17,7 +19,8 @@ from pacpair.sampling import (
     Snapshot,
     TopNegatives,
     Uniform,
-    draw_pairs,
+    draw_epoch,
+    plan_for,
     take_snapshot,
 )
 from tests import oracles
@@ -39,8 +42,10 @@ DRAWS = 40_000
 
 @eqx.filter_jit
 def draw(sampler, key, source=SOURCE, count=DRAWS, loss=losses.logistic):
-    snapshot = take_snapshot(MODEL, None, loss, Adversary(), source, count, epoch=1)
-    return draw_pairs(sampler, key, snapshot, source, count, 1)
+    plan = plan_for(sampler, source, count)
+    snapshot = take_snapshot(MODEL, None, loss, Adversary(), source, count)
+    table = source.table() if plan.has_table else None
+    return draw_epoch(sampler, key, dataclasses.replace(snapshot, epoch=1), plan, table)
 
 
 def proportional(sizes):
@@ -149,7 +154,7 @@ def test_top_negatives_needs_the_negative_second(key):
 
 def test_gradient_norms_of_many_ratings_take_little_memory():
     votes = pairs.listed(np.arange(5000), np.tile([0, 1], (100_000, 1)))
-    snapshot = Snapshot(models.Ratings(5000), None, losses.logistic, Adversary())
+    snapshot = Snapshot(models.Ratings(5000), None, losses.logistic, Adversary(), votes)
     program = jax.jit(Snapshot.gradient_norms).lower(snapshot, votes).compile()
     assert program.memory_analysis().temp_size_in_bytes < 4e8
 

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 
 from benchmarks import memory
 from pacpair import losses, metrics, models, pairs, sampling, train
-from pacpair._core import arrays as _blocks
+from pacpair._core import arrays
 from pacpair.adversary import WeightAscent
 from pacpair.training import Trainer, _checkpoint
 from tests.optional import flax_nnx
@@ -66,15 +66,17 @@ def test_blocks_change_no_result(monkeypatch):
 
     def results():
         model = untraced_model()
-        program = str(jax.make_jaxpr(lambda: models.embed(model, X))())
+        program = jax.jit(lambda x: models.embed(model, x)).lower(np.tile(X, (40, 1))).compile()
         shift = attack.begin_epoch(None, losses.logistic, model, None, source)
-        return "scan" in program, [models.embed(model, X), *jax.tree.leaves(shift)]
+        return program.memory_analysis().temp_size_in_bytes, [
+            models.embed(model, X),
+            *jax.tree.leaves(shift),
+        ]
 
-    loops, whole = results()
-    assert not loops
-    monkeypatch.setattr(_blocks, "_VALUES", 700)
-    loops, in_blocks = results()
-    assert loops
+    most_bytes, whole = results()
+    monkeypatch.setattr(arrays, "_VALUES", 700)
+    fewer_bytes, in_blocks = results()
+    assert fewer_bytes < most_bytes / 2
     chex.assert_trees_all_close(in_blocks, whole, atol=1e-5)
 
 
@@ -178,6 +180,18 @@ def test_a_checkpoint_of_another_run_is_refused_and_left_alone(tmp_path, monkeyp
         fit()
     with pytest.raises(ValueError, match="not under jit"):
         jax.jit(fit)(KEY)
+
+
+def test_a_second_run_on_a_checkpoint_is_refused_until_the_first_ends(tmp_path, monkeypatch):
+    def fit():
+        source, path = pairs.listed(np.eye(2), [(0, 1)]), tmp_path / "run.npz"
+        return train(KEY, models.Linear(2), source, checkpoint=path, epochs=2, steps=1, step_size=1)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(_checkpoint.Checkpoint, "save", lambda *_: fit())
+        with pytest.raises(ValueError, match="another run is using"):
+            fit()
+    assert fit().model.weights[0] > 0
 
 
 @pytest.mark.slow
