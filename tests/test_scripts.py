@@ -86,7 +86,7 @@ def test_the_requirements_admit_each_of_colabs_pins():
             assert version in each.specifier, f"{each} would replace Colab's {version}"
     # Before a new requirement is listed here, look for it among Colab's packages.
     absent = {canonicalize_name(Requirement(line).name) for line in required} - versions.keys()
-    assert absent <= {"clevercsv", "equinox", "jaxtyping"}
+    assert absent <= {"clevercsv", "equinox", "jaxtyping", "liac-arff"}
 
 
 @pytest.mark.parametrize(

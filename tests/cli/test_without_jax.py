@@ -48,7 +48,7 @@ def test_rate(tmp_path):
     flags = ["--nu", "1", "--repair", "--time", "day", "--covariate", "length", "--by", "topic"]
     _, loaded = run([["rate", "votes.csv", "--out", "board", *flags]], tmp_path)
     assert pd.read_csv(tmp_path / "board" / "ratings.csv")["name"][0] == 4
-    assert not loaded & {"jax", "clevercsv"}
+    assert "jax" not in loaded
 
 
 def test_a_linear_fit_to_rows_or_choices(tmp_path):

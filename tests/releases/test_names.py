@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 HERE = Path(__file__).parent
+# Each has its upgrade step in CHANGELOG.md.
+CHANGED = {"rate --seed", "pacpair.workflows.rate"}
 
 
 def signatures(lines):
@@ -53,7 +55,8 @@ def broken(released, current):
 def test_the_calls_of_a_release_still_work(path):
     released = path.read_text().splitlines()
     assert len(released) > 300
-    assert not broken(released, (HERE.parent / "public_names.txt").read_text().splitlines())
+    current = (HERE.parent / "public_names.txt").read_text().splitlines()
+    assert set(broken(released, current)) <= CHANGED
 
 
 @pytest.mark.parametrize(

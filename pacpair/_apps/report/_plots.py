@@ -16,7 +16,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from pacpair._apps.ratings import log_likelihoods
+from pacpair._apps.ratings import cross_entropy
 from pacpair._apps.report._effects import Effect
 from pacpair._apps.tables import Mask, Numbers, printable, shortened
 from pacpair._core.style import BLUE, GREY, RED, styled
@@ -106,7 +106,7 @@ def training(axes: Axes, history: Mapping[str, np.ndarray], nu: float) -> None:
 @_panel
 def trust(axes: Axes, margins: Float[np.ndarray, " pairs"], nu: float) -> None:
     """Where the pairs lie, and where q ∝ exp(-ln(1 + exp(-margin))/nu) puts its weight."""
-    losses = -log_likelihoods(margins, 1.0)
+    losses = cross_entropy(margins, 1.0)
     q = np.exp((losses.min() - losses) / nu)
     shown = margins.clip(*np.quantile(margins, [0.002, 0.998]))
     edges = np.histogram_bin_edges(shown, 40)

@@ -482,7 +482,9 @@ def _settle_names(table: Table, layout: VoteColumns, columns: Sequence[str]) -> 
 
 def _note_teams(table: Table, sides: Sequence[str]) -> None:
     """Names such as Ash / Birch are teams, but each is rated as one item."""
-    names = pd.unique(np.hstack([table.written(side).unique().to_numpy(object) for side in sides]))
+    names = pd.unique(
+        np.hstack([np.asarray(table.written(side).unique(), object) for side in sides])
+    )
     spellings: dict[frozenset[str], list[str]] = {}
     for name in filter(_BETWEEN_MEMBERS.search, names):
         spellings.setdefault(frozenset(_BETWEEN_MEMBERS.split(name)), []).append(name)
