@@ -1,4 +1,4 @@
-"""Write docs/api.md from the docstrings: `python scripts/reference.py`."""
+"""Write docs/api.md and tests/public_names.txt from the code: `python scripts/reference.py`."""
 
 import ast
 import functools
@@ -10,9 +10,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import click
+
 import pacpair
+from pacpair.cli import main
 
 PAGE = Path(__file__).parent.parent / "docs" / "api.md"
+NAMES = Path(__file__).parent.parent / "tests" / "public_names.txt"
 
 # pacpair builds these and users only read them, so they may gain fields.
 RECEIVED = {
@@ -168,5 +172,26 @@ def render() -> str:
     return "\n\n".join(filter(None, sections())) + "\n"
 
 
+def attribute_names(kind: type) -> list[str]:
+    return re.findall(r"\w+", " ".join(public_attributes(kind)))
+
+
+def public_names() -> Iterator[str]:
+    for module in public_modules():
+        for name, member in public_members(module).items():
+            is_code = is_class_or_function(member)
+            yield f"{module.__name__}.{call(name, member) if is_code else name}"
+            if isinstance(member, type):
+                for part, method in public_methods(member).items():
+                    yield f"{module.__name__}.{name}.{call(part, method)}"
+                for part in attribute_names(member):
+                    yield f"{module.__name__}.{name}.{part}"
+    for name, command in main.commands.items():
+        for option in command.params:
+            if isinstance(option, click.Option):
+                yield f"pacpair {name} {' '.join(option.opts + option.secondary_opts)}"
+
+
 if __name__ == "__main__":
     PAGE.write_text(render(), encoding="utf-8")
+    NAMES.write_text("".join(f"{name}\n" for name in sorted(public_names())))

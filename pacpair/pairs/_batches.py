@@ -26,7 +26,7 @@ from pacpair.pairs._spans import Span, Spanned, unpack
 _UNITS = 2**29
 
 
-class Grid(NamedTuple):
+class BatchGrid(NamedTuple):
     """A batch's comparisons: each of its `heads_of`, completed by each of its items."""
 
     target: Float[Array, "heads batch"]
@@ -47,18 +47,18 @@ class BatchLaw(NamedTuple):
     position: Int[Array, " items"]
     chance: Float[Array, " items"]
 
-    def grid(self, drawn: tuple[Int[Array, " draws"], ...]) -> Grid:
+    def grid(self, drawn: tuple[Int[Array, " draws"], ...]) -> BatchGrid:
         """For the batch `concatenate(drawn)`, where `drawn` holds the K pairs' items."""
         count, batch = len(drawn[0]), jnp.concatenate(drawn)
         chance = take(self.chance, batch)
         if len(drawn) == 3:
             third = self._prior(drawn[0], batch, given_first=True)
             expected = count * third + count * (count - 1) * chance[None, :]
-            return Grid(jnp.ones_like(third), _ratio(third, expected))
+            return BatchGrid(jnp.ones_like(third), _ratio(third, expected))
         prior = self._prior(batch, batch, given_first=False)
         expected = count * (prior + prior.T) + count * (count - 1) * jnp.outer(chance, chance)
         target = self.source.targets(batch[:, None], batch[None, :])
-        return Grid(target, _ratio(prior, expected))
+        return BatchGrid(target, _ratio(prior, expected))
 
     def listing(self, drawn: tuple[Int[Array, "steps draws"], ...]) -> Listed:
         """Every batch's grid in one list, whose prior is their weights."""

@@ -22,7 +22,7 @@ from pacpair._core.settings import as_float
 from pacpair._core.types import Flag
 from pacpair.pairs._inputs import read_rows
 from pacpair.pairs._source import Example, Listed, Pairs
-from pacpair.pairs._spans import Layout, Span
+from pacpair.pairs._spans import SortedItems, Span
 
 
 def ranked(
@@ -51,15 +51,15 @@ def ranked(
     if weights is not None:
         require_known("weights", weights)
         weights = np.asarray(read_weights(weights, count, "item")[0])
-    layout = Layout(read_groups(groups, count), labels, weights)
-    return layout.pairs(
+    ordered = SortedItems(read_groups(groups, count), labels, weights)
+    return ordered.pairs(
         items,
         is_valid,
         labels,
-        (layout.lower_labels(),),
+        (ordered.lower_labels(),),
         relation="wins",
         if_empty=ALL_TIED,
-        strata=_strata(layout, equal),
+        strata=_strata(ordered, equal),
     )
 
 
@@ -101,24 +101,24 @@ def all_pairs(
         is_valid &= require(~jnp.isnan(labels), "labels must not be missing")
     else:
         labels = read_grades(labels, count)
-        if not Layout(group_codes, labels).lower_labels().width.any():
+        if not SortedItems(group_codes, labels).lower_labels().width.any():
             raise ValueError(ALL_TIED)
-    layout = Layout(group_codes, np.zeros(count, np.int64))
-    return layout.pairs(
+    ordered = SortedItems(group_codes, np.zeros(count, np.int64))
+    return ordered.pairs(
         items,
         is_valid,
         labels,
-        (layout.others_in_group(),),
+        (ordered.others_in_group(),),
         relation="higher",
         if_empty="there is no comparable pair: no group holds two items",
-        strata=_strata(layout, equal),
+        strata=_strata(ordered, equal),
         label_blind=groups is None,
     )
 
 
-def _strata(layout: Layout, equal: Equal) -> np.ndarray | None:
+def _strata(ordered: SortedItems, equal: Equal) -> np.ndarray | None:
     require_equal(equal)
-    return layout.groups if equal == "groups" else None
+    return ordered.groups if equal == "groups" else None
 
 
 def same_class(items: PyTree, labels: Ids, *, balanced: bool = False) -> Pairs:
@@ -128,12 +128,12 @@ def same_class(items: PyTree, labels: Ids, *, balanced: bool = False) -> Pairs:
     """
     items, is_valid = read_rows("items", items)
     labels = read_classes(labels, length(items))
-    layout = Layout(read_groups(None, len(labels)), labels if balanced else 0 * labels)
-    span, strata = layout.others_in_group(), None
+    ordered = SortedItems(read_groups(None, len(labels)), labels if balanced else 0 * labels)
+    span, strata = ordered.others_in_group(), None
     if balanced:
-        span = Span(*np.concatenate([layout.same_label(), layout.other_labels()], axis=1))
+        span = Span(*np.concatenate([ordered.same_label(), ordered.other_labels()], axis=1))
         strata = np.repeat([0, 1], len(labels))
-    return layout.pairs(
+    return ordered.pairs(
         items,
         is_valid,
         labels,
@@ -149,9 +149,9 @@ def triplets(items: PyTree, labels: Ids) -> Pairs:
     """Every (anchor, other item of its class, item of another class), each with target 1."""
     items, is_valid = read_rows("items", items)
     labels = read_classes(labels, length(items))
-    layout = Layout(read_groups(None, len(labels)), labels)
-    spans = (layout.same_label(), layout.other_labels())
-    return layout.pairs(
+    ordered = SortedItems(read_groups(None, len(labels)), labels)
+    spans = (ordered.same_label(), ordered.other_labels())
+    return ordered.pairs(
         items,
         is_valid,
         labels,

@@ -58,7 +58,7 @@ def unpack(rows: Positions) -> tuple[Positions, list[Span]]:
 class Spanned(Pairs):
     """Rows of pairs: row r joins its first item to each item of its span.
 
-    A row of triplets has two spans. `Layout.pairs` builds one of these.
+    A row of triplets has two spans. `SortedItems.pairs` builds one of these.
     """
 
     labels: Real[Array, " items"]
@@ -168,7 +168,7 @@ class Spanned(Pairs):
     def reweighted(self, factors: Float[Array, " items"]) -> Self:
         """The source whose prior is this one's times the factors of a pair's items.
 
-        As in `Layout`, an item's weight as a partner is rounded up to 2^-30 of their total.
+        As in `SortedItems`, an item's weight as a partner is rounded up to 2^-30 of their total.
         """
         old = self.weight_of(Span.only(jnp.arange(len(self.order))))
         weights = old * take(factors, self.order)
@@ -248,7 +248,7 @@ def starting_at(source: Pairs, item: int) -> Pairs:
     return source.only_rows(np.flatnonzero(np.asarray(source.rows)[: source.row_count, 0] == item))
 
 
-class Layout:
+class SortedItems:
     """On the host: the items of positive weight, sorted by group and then by label."""
 
     def __init__(

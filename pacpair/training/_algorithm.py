@@ -27,7 +27,7 @@ from pacpair.models._frozen import held
 from pacpair.pairs import BatchLaw, Example, Listed, Pairs
 from pacpair.sampling import Plan, Snapshot, draw_epoch, take_snapshot
 from pacpair.training._batches import Batch, batch_loss, batches_of, frozen_in
-from pacpair.training._settings import Settings, optimizer_of, penalty_of
+from pacpair.training._settings import RunSettings, optimizer_of, penalty_of
 
 
 class State(NamedTuple):
@@ -81,7 +81,7 @@ class History(NamedTuple):
 
 
 def epoch(
-    settings: Settings, state: State, source: Pairs, plan: Plan, table: Listed | None
+    settings: RunSettings, state: State, source: Pairs, plan: Plan, table: Listed | None
 ) -> tuple[State, History]:
     """One epoch, and its row of the history. If it fails, only the status and the count change."""
     draw_key, model_key, snapshot = begin_epoch(settings, state, source, plan, table)
@@ -117,7 +117,7 @@ def epoch(
 
 
 def begin_epoch(
-    settings: Settings, state: State, source: Pairs, plan: Plan, table: Listed | None
+    settings: RunSettings, state: State, source: Pairs, plan: Plan, table: Listed | None
 ) -> tuple[PRNGKeyArray, PRNGKeyArray, Snapshot]:
     """The adversary's move; and the keys for the draws and the model, with the sampler's view."""
     draw_key, key = (key_of(state.key, 2 * state.epoch + k) for k in (0, 1))
@@ -137,7 +137,7 @@ def begin_epoch(
 
 
 def step(
-    settings: Settings,
+    settings: RunSettings,
     state: State,
     source: Pairs,
     batch: Batch,
@@ -170,7 +170,7 @@ def first_mean(iterate: PyTree) -> tuple[PyTree, PyTree]:
     return mean, optax.tree.zeros_like(mean)
 
 
-def _shares_of_mean(settings: Settings, epoch: Int[Array, ""]) -> Float[Array, " steps"] | None:
+def _shares_of_mean(settings: RunSettings, epoch: Int[Array, ""]) -> Float[Array, " steps"] | None:
     """Each iterate's share of the running mean: 1 until the tail begins, then 1/2, 1/3, ..."""
     if settings.average is None:
         return None

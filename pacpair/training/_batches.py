@@ -25,7 +25,7 @@ from pacpair.models import (
 from pacpair.models._frozen import frozen_mask
 from pacpair.pairs import BatchLaw, Example, Pairs, gather, heads_of
 from pacpair.sampling import Draws, Plan
-from pacpair.training._settings import Settings
+from pacpair.training._settings import RunSettings
 
 
 class Batch(NamedTuple):
@@ -47,7 +47,7 @@ def batches_of(draws: Draws, plan: Plan, key: PRNGKeyArray) -> Batch:
 
 
 def batch_loss(
-    settings: Settings, model: Model, v: PyTree, items: Items, batch: Batch, law: BatchLaw | None
+    settings: RunSettings, model: Model, v: PyTree, items: Items, batch: Batch, law: BatchLaw | None
 ) -> tuple[Scalar, Statistics]:
     """An unbiased estimate of the loss under q, in training mode, and the new statistics."""
     loss, adversary = settings.loss, settings.adversary
@@ -68,7 +68,7 @@ def batch_loss(
 
 
 def with_fresh_statistics(
-    settings: Settings,
+    settings: RunSettings,
     model: Model,
     v: PyTree,
     source: Pairs,
@@ -88,7 +88,7 @@ def with_fresh_statistics(
     return with_statistics(model, values)
 
 
-def frozen_in(settings: Settings, model: Model, v: PyTree, source: Pairs) -> PyTree[bool]:
+def frozen_in(settings: RunSettings, model: Model, v: PyTree, source: Pairs) -> PyTree[bool]:
     """True for each of the model's float arrays that is not to be trained."""
     w, structure = split_model(model)
     form = jax.eval_shape(lambda: _from_prior(source, jax.random.key(0), 1))
@@ -100,7 +100,7 @@ def frozen_in(settings: Settings, model: Model, v: PyTree, source: Pairs) -> PyT
     return frozen_mask(loss, w)
 
 
-def _embeds_together(settings: Settings, model: Model) -> bool:
+def _embeds_together(settings: RunSettings, model: Model) -> bool:
     is_separable = isinstance(settings.loss, MarginLoss)
     return needs_batches(model) or (is_separable and carries_statistics(model))
 
@@ -117,7 +117,7 @@ def _keys_for(indices: Example, key: PRNGKeyArray) -> Key[Array, "pairs items"]:
 
 
 def _loss_together(
-    settings: Settings, model: Model, items: Items, batch: Batch
+    settings: RunSettings, model: Model, items: Items, batch: Batch
 ) -> tuple[Scalar, Statistics]:
     """The drawn pairs' mean loss, with all their items normalised as one batch."""
     loss = _margin_loss(settings, "a model with state")
@@ -135,7 +135,7 @@ def _loss_together(
 
 
 def _loss_within(
-    settings: Settings, model: Model, items: Items, batch: Batch, law: BatchLaw
+    settings: RunSettings, model: Model, items: Items, batch: Batch, law: BatchLaw
 ) -> tuple[Scalar, Statistics]:
     """The weighted loss of all the pairs among the batch's items, each embedded once."""
     loss = _margin_loss(settings, "batch_items")
@@ -152,7 +152,7 @@ def _loss_within(
     return weighted_sum(loss(margins, target), weights), new_statistics
 
 
-def _margin_loss(settings: Settings, subject: str) -> MarginLoss:
+def _margin_loss(settings: RunSettings, subject: str) -> MarginLoss:
     if not isinstance(settings.loss, MarginLoss):
         raise TypeError(
             f"{subject} embeds a batch's items together, so it needs a MarginLoss and not a "

@@ -21,12 +21,12 @@ from pacpair._core.arrays import asks_python, is_on_host
 from pacpair._core.types import Model
 from pacpair.pairs import Pairs
 from pacpair.training._algorithm import History, State
-from pacpair.training._settings import Settings
+from pacpair.training._settings import RunSettings
 
 FORMAT_VERSION = 1
 _HASHED_BYTES = 2**24  # of an array on the host, at a time
 
-AnySettings = TypeVar("AnySettings", bound=Settings)
+AnySettings = TypeVar("AnySettings", bound=RunSettings)
 
 
 class Checkpoint:

@@ -29,7 +29,7 @@ from pacpair.training._algorithm import History, State, at_mean, begin_epoch, ep
 from pacpair.training._batches import frozen_in, with_fresh_statistics
 from pacpair.training._checkpoint import Checkpoint
 from pacpair.training._seal import is_intact, resealed
-from pacpair.training._settings import Optimizer, Penalty, Settings, optimizer_of
+from pacpair.training._settings import Optimizer, Penalty, RunSettings, optimizer_of
 
 Number = Float[ArrayLike, ""] | float
 
@@ -155,7 +155,7 @@ def train(
     return run
 
 
-class Trainer(Settings):
+class Trainer(RunSettings):
     """The settings of a run, with the `init`, `step` and `finish` that `train` chains.
 
     Its arguments are those of `train`, less `progress` and `checkpoint`.

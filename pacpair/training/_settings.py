@@ -48,7 +48,7 @@ class DescentSettings(Checked):
         return is_valid & check_step_size(self.step_size)
 
 
-class Settings(DescentSettings):
+class RunSettings(DescentSettings):
     """The arguments of `train`, checked."""
 
     _: KW_ONLY

@@ -22,7 +22,7 @@ from pacpair.estimators import (
     PairwiseRanker,
     PreferenceModel,
 )
-from tests.test_public_names import attributes
+from scripts.reference import attribute_names
 
 BATCH = [PairwiseRanker, PreferenceModel, Leaderboard, MetricLearner]
 WEIGHTS_AS_REPEATS = {
@@ -99,7 +99,7 @@ def test_the_choice_and_its_scores_are_plain_data(kind):
     assert table[model.nu_, model.penalty_] >= table[np.inf].max() - 0.01
     assert model.history_["risk"][-1] < model.history_["risk"][0]
     assert model.suspicion_.shape == y.shape
-    assert set(attributes(kind)) <= set(vars(model))
+    assert set(attribute_names(kind)) <= set(vars(model))
     assert not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(vars(model)))
 
 

@@ -30,10 +30,6 @@ def cross_entropy(margins: Margins, targets: Margins | float) -> Margins:
     return np.maximum(margins, 0) + np.log1p(np.exp(-abs(margins))) - targets * margins
 
 
-def log_likelihoods(margins: Margins, targets: Margins | float) -> Margins:
-    return -cross_entropy(margins, targets)
-
-
 def excess_loss(margins: PerPair, targets: PerPair) -> PerPair:
     """The logistic loss above the least that the target allows, which is its entropy."""
     return np.maximum(cross_entropy(margins, targets) - entr(targets) - entr(1 - targets), 0)
