@@ -28,13 +28,7 @@ from pacpair._core.checks import require_count
 from pacpair._core.labels import ArrayLike, read_classes
 from pacpair._core.settings import as_float
 from pacpair.adversary import Adversary
-from pacpair.estimators._arguments import (
-    Data,
-    Seed,
-    generator,
-    read_labelled,
-    read_sample_weight,
-)
+from pacpair.estimators._arguments import Data, Seed, generator, read_labelled, read_sample_weight
 from pacpair.estimators._feature_map import FeatureMap
 from pacpair.estimators._features import FeatureModel
 from pacpair.estimators._fingerprints import Fingerprints, fingerprints, refuse_training_rows

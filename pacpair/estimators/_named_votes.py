@@ -14,20 +14,15 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.exceptions import ConvergenceWarning
 
 from pacpair._apps import ratings
-from pacpair._core.checks import (
-    require,
-    require_finite,
-    require_shape,
-)
+from pacpair._core.checks import require, require_finite, require_shape
 from pacpair.estimators._arguments import Data, Ids
 from pacpair.estimators._scaling import Codes, Rows
 
 Names = Shaped[np.ndarray, " names"]  # of any hashable objects
 Covariates = Float[np.ndarray, "rows covariates"]
 
-_LISTED_NAMES = 8
 _DAY = 86_400  # seconds
-_LISTED_GROUPS, _LISTED_CYCLES = 8, 3
+_LISTED_NAMES, _LISTED_GROUPS, _LISTED_CYCLES = 8, 8, 3  # in one warning
 
 
 class Times(NamedTuple):
@@ -234,7 +229,7 @@ def warn_of_voters(found: ratings.Electorate, voters: Names, *, repair: bool) ->
         warn(
             f"the votes of {np.sum(care < 1):,} of {len(voters):,} voters {result}. "
             + "".join(f"These {why}: {some(who)}. " for why, who in suspects.items() if len(who))
-            + "An honest minority looks the same",
+            + "An honest minority looks the same"
         )
 
 
@@ -244,5 +239,5 @@ def warn_of_blocs(blocs: list[ratings.Bloc], names: Names, voters: Names) -> Non
         warn(
             f"a bloc may {action} {names[bloc.item]}, shifting its rating by {bloc.shift:+.2f} in "
             f"log-odds; the voters are {some(voters[bloc.voters])}. Strong honest tastes look the "
-            "same. Those votes were discounted",
+            "same. Those votes were discounted"
         )

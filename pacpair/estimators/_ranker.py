@@ -17,12 +17,7 @@ from sklearn.utils.metaestimators import available_if
 from pacpair import _migrations
 from pacpair._apps.ratings import cross_entropy, excess_loss, logistic_fit
 from pacpair._core.labels import ALL_TIED, ArrayLike, read_codes, read_grades, read_groups
-from pacpair.estimators._arguments import (
-    Data,
-    Ids,
-    read_labelled,
-    read_sample_weight,
-)
+from pacpair.estimators._arguments import Data, Ids, read_labelled, read_sample_weight
 from pacpair.estimators._features import FeatureScorer
 from pacpair.estimators._fingerprints import fingerprints, refuse_training_rows
 from pacpair.estimators._scaling import Codes, Rows

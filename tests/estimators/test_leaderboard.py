@@ -163,7 +163,7 @@ def test_a_bloc_is_sought_and_repaired_only_on_request(action, score):
     sides, y = votes()
     voter = np.arange(len(y)) % 40
     forced = np.where((voter < 10) & (sides == 6).any(axis=1), (sides[:, 0] == 6) == score, y)
-    with mock.patch("pacpair._apps.ratings.find_blocs", side_effect=AssertionError):
+    with mock.patch("pacpair._apps.ratings._board.find_blocs", side_effect=AssertionError):
         board = pickle.loads(pickle.dumps(fitted(sides, forced, voter)))
     with pytest.warns(UserWarning, match=f"a bloc may {action} 6, .* were discounted"):
         repaired = fitted(sides, forced, voter, repair=True)

@@ -28,6 +28,8 @@ _MOST_FOR_PHRASES = 10**7  # characters, past which pairs of words cost more tha
 _MOST_VALIDATED = 10_000  # pairs that choose the ridge
 _MOST_KNOWN = 40_000  # pairs that one fold learns from
 _REPLY_FOLDS = 10
+
+# Texts as numbers.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, kana and Han count by the character
 _WORD = rf"[^\W{_UNSPACED}]+|[{_UNSPACED}]"
 _MARKS = ("\n", "\n\n", ". ", ",", "!", "?", ":", '"', "(", "```", "**", "\n-", "http")

@@ -23,9 +23,12 @@ Sparse = Any  # a CSR matrix, whose types SciPy does not declare
 Columns = Float[np.ndarray, "rows columns"]
 Solver = Callable[[Columns], Columns]
 
+# The pairs that rankings imply.
 _MOST_PAIRS = 3 * 10**7
 _MOST_PARTNERS = 200  # behind each item; more add little, since one performance is in them all
 _GOLDEN = 0.618  # its multiples spread evenly modulo 1
+
+# Linear systems.
 _DENSE = 400  # items, up to which a dense factor beats conjugate gradients
 _QUICK_STEPS, _MOST_STEPS = 60, 20_000  # of conjugate gradients
 _LARGEST_BAND = 3 * 10**7  # entries
