@@ -248,7 +248,7 @@ class Leaderboard(Comparing, BaseEstimator):
         self._keep(board, effects)
         self._keep_voters(board, codes)
 
-    def _keep(self, board: ratings.Board, effects: list[Hashable]) -> None:
+    def _keep(self, board: ratings.BoardFit, effects: list[Hashable]) -> None:
         """As plain arrays, so that a pickle depends on no version of pandas or of `ratings`."""
         size, fit, spread = len(self._names), board.fit, board.spread
         self._strengths, self._standard_errors = fit.w[:size], spread.errors[:size]
@@ -263,7 +263,7 @@ class Leaderboard(Comparing, BaseEstimator):
         self.validation_, self.history_ = board.validation, fit.history
         self.suspicion_ = board.suspicion
 
-    def _keep_voters(self, board: ratings.Board, codes: Codes | None) -> None:
+    def _keep_voters(self, board: ratings.BoardFit, codes: Codes | None) -> None:
         self._voter_dissent, self._voter_weights = board.dissent, np.zeros(0)
         self._blocs, self._ballots = [], None
         if (found := board.electorate) is not None and codes is not None:

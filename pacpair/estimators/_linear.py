@@ -22,7 +22,7 @@ from pacpair._apps.ratings import (
     DesignMatrix,
     Solution,
     alternate,
-    as_history,
+    as_curves,
     solve,
     stable_inverse,
 )
@@ -86,7 +86,7 @@ def _fit_linear(inputs: ScorerInputs) -> FeatureFit:
             stacklevel=5,
         )
     # As in `train`, an entry describes the start of its epoch.
-    history = as_history([AT_ZERO, *measures][: settings.epochs])
+    history = as_curves([AT_ZERO, *measures][: settings.epochs])
     w, constant = np.split(solution.w, [x.shape[1]])
     layers = FeatureMap(scaling, [w[:, None]], [])
     return FeatureFit(layers, history, chosen, candidates, constant=float(constant.sum()))

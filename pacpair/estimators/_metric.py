@@ -22,7 +22,8 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.utils.extmath import randomized_svd
 
 from pacpair import _migrations
-from pacpair._apps.ratings import History
+from pacpair._core.compiled import make_room_to_compile
+from pacpair._apps.ratings import Curves
 from pacpair._apps.selection import HeldOutCases, Setting, defaults, folds_by_unit, select
 from pacpair._core.checks import require_count
 from pacpair._core.labels import ArrayLike, read_classes
@@ -65,7 +66,7 @@ from pacpair.training import Trainer, describe_failures, train
 Points = Float[np.ndarray, "rows components"]
 Indices = Int[np.ndarray, " some"]
 Map = Float[np.ndarray, "features components"]
-Grid = Float[np.ndarray, "candidates 2"]  # nu and the penalty
+Candidates = Float[np.ndarray, "candidates 2"]  # nu and the penalty
 
 _MOST_COMPONENTS = 128
 _MOST_SEARCHED = 2**13 - 1  # rows, in one search for neighbours
@@ -339,8 +340,8 @@ def _merits(
 
 
 def _trained(
-    data: MetricInputs, start: Map, grid: Grid, rows: Indices
-) -> tuple[Float[np.ndarray, "candidates features components"], History]:
+    data: MetricInputs, start: Map, grid: Candidates, rows: Indices
+) -> tuple[Float[np.ndarray, "candidates features components"], Curves]:
     """Every candidate's map and history. They share the neighbours of the first candidate."""
     _, z, classes, weights, _, settings, rng = data
     distances = nearest(z[sample(rng, classes, rows)] @ start, defaults.NEIGHBOURS)[0]
@@ -349,6 +350,7 @@ def _trained(
     anchor = Metric(Network([matrix], []), threshold=defaults.THRESHOLD)
     models = jax.tree.map(lambda leaf: np.stack([leaf] * len(grid)), anchor)
     items, capacity = items_of(z, settings), 32 * capacity_for(min(len(classes), _MOST_SEARCHED))
+    make_room_to_compile()
     step_size, histories = as_float(defaults.METRIC_STEP / max(typical_norm(z), 2)), []
     for _ in range(-(-settings.epochs // defaults.EPOCHS_PER_SEARCH)):
         members = sample(rng, classes, rows)
@@ -384,11 +386,11 @@ def _train_all(
     grid: Float[Array, "candidates 2"],
     step_size: Scalar,
     adversary: Adversary | None,
-) -> tuple[Metric, History, Array]:
+) -> tuple[Metric, Curves, Array]:
     """One `vmap` of the core's loop, for the epochs between two searches."""
     epochs, steps, batch = defaults.EPOCHS_PER_SEARCH, defaults.METRIC_STEPS, defaults.METRIC_BATCH
 
-    def fit(start: Metric, nu: Scalar, penalty: Scalar) -> tuple[Metric, History, Array]:
+    def fit(start: Metric, nu: Scalar, penalty: Scalar) -> tuple[Metric, Curves, Array]:
         run = train(
             key,
             start,

@@ -20,7 +20,7 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.extmath import row_norms
 
-from pacpair._apps.ratings import History, as_history
+from pacpair._apps.ratings import Curves, as_curves
 from pacpair._apps.selection import defaults
 from pacpair._core.settings import as_float
 from pacpair.adversary import InputAscent
@@ -31,6 +31,7 @@ from pacpair.estimators._tasks import Candidate, Mask, Settings, Task, Validatio
 from pacpair.models import Model, Scalar
 from pacpair.pairs import Listed, Pairs
 from pacpair.sampling import Gibbs, Uniform
+from pacpair._core.compiled import make_room_to_compile
 from pacpair.training import Trainer, describe_failures
 
 AnyModel = TypeVar("AnyModel", bound=Model)
@@ -128,7 +129,7 @@ class Epoch(NamedTuple, Generic[AnyModel]):
     """On the host: a moving average of the models that the epochs ended with, and their history."""
 
     model: AnyModel
-    history: History
+    history: Curves
 
 
 class Pull(eqx.Module):
@@ -171,6 +172,7 @@ def epochs_of(
     trainer: Trainer, start: AnyModel, source: Pairs, rng: np.random.Generator
 ) -> Iterator[Epoch[AnyModel]]:
     """Each of the trainer's epochs in turn, so that the caller may stop early."""
+    make_room_to_compile()
     state = trainer.init(new_key(rng), start, source)
     mean, rows, total = None, [], 0.0
     for _ in range(trainer.epochs):
@@ -181,7 +183,7 @@ def epochs_of(
         rows.append((row.risk, row.q_risk, row.kl))
         total = defaults.MEMORY * total + 1
         mean = jax.tree.map(lambda m, w, t=total: m + (w - m) / t, mean or model, model)
-        yield Epoch(mean, as_history(rows))
+        yield Epoch(mean, as_curves(rows))
 
 
 def padded_source(pairs: Pairs, items: PyTree, capacity: int) -> Pairs:
@@ -218,7 +220,7 @@ class Stopped(NamedTuple):
 
     candidate: Candidate
     networks: Sequence[Network]
-    history: History
+    history: Curves
     has_converged: bool
 
 

@@ -18,6 +18,7 @@ from pacpair.estimators._late_features import LateFeatures
 from pacpair.estimators._network import new_key
 from pacpair.estimators._ranker import ONE_CLASS, share_in_order
 from pacpair.estimators._scaling import Matrix, Rows, Scaling, fit_scaling
+from pacpair._core.compiled import make_room_to_compile
 from pacpair.models import Linear
 from pacpair.online import InverseSqrt, Learner, RSx, State
 from pacpair.theory import StreamBound, Tally, misrankings
@@ -117,6 +118,7 @@ class OnlineRanker(BaseEstimator):
                 x, labels = sparse.vstack(rows, format="csr"), np.append(self._opening[1], labels)
             opening = x[: defaults.OPENING].copy(), labels[: defaults.OPENING].copy()
             scaling = fit_scaling(opening[0], robust=True)
+            make_room_to_compile()
             key = new_key(generator(self.random_state))
             state = learner.init(key, Linear(x.shape[1]), np.zeros(x.shape[1]))
             fit = _Progress(state, scaling, LateFeatures.of(opening[0])).fed(learner, *opening)

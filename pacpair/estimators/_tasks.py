@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from pacpair._apps.ratings import History, best_factor, cross_entropy
+from pacpair._apps.ratings import Curves, best_factor, cross_entropy
 from pacpair._apps.selection import Choices, HeldOutCases, defaults, folds_by_unit, select
 from pacpair._core.labels import read_grades, read_groups
 from pacpair.estimators._arguments import Ids
@@ -254,7 +254,7 @@ class FeatureFit(NamedTuple):
     """
 
     map: FeatureMap
-    history: History
+    history: Curves
     chosen: Candidate
     candidates: Sequence[Candidate]
     network_share: float = 0.0

@@ -43,14 +43,14 @@ _SCALINGS = 6
 _NEGLIGIBLE_WEIGHT = 0.01
 
 
-class Outcomes(NamedTuple):
+class BlockValues(NamedTuple):
     """The distinct values that a block's (a, e) takes."""
 
     comparable: Levels
     wrong: Levels
 
     @classmethod
-    def of(cls, losses: Levels) -> "Outcomes":
+    def of(cls, losses: Levels) -> "BlockValues":
         """From single pairs' losses, in which NaN marks a pair that is not comparable."""
         return cls(1.0 * ~np.isnan(losses), np.nan_to_num(losses))
 
@@ -61,7 +61,7 @@ class Outcomes(NamedTuple):
 class Wealth(NamedTuple):
     """For each bet, exp(-cost)·Π factor^count, over the levels of `outcomes`."""
 
-    outcomes: Outcomes
+    outcomes: BlockValues
     bets: PerBet
     counts: Float[np.ndarray, "#bets levels"]
     costs: PerBet | float = 0.0
@@ -126,7 +126,7 @@ def mean_bound(losses: Float[np.ndarray, " blocks"], delta: float) -> float:
     from scipy.optimize import OptimizeResult, minimize_scalar  # slow to import
 
     levels, counts = np.unique(losses, return_counts=True)
-    outcomes = Outcomes.of(levels)
+    outcomes = BlockValues.of(levels)
 
     def log_wealth(risk: float) -> float:
         # It is concave in the bet, and stopping short of the peak only loosens the bound.
@@ -147,7 +147,7 @@ def anytime_mean_bound(losses: Float[np.ndarray, " blocks"], delta: float) -> fl
     By Ville's inequality it ever reaches 1/delta with probability at most delta.
     """
     levels, counts = np.unique(losses, return_counts=True)
-    wealth = Wealth(Outcomes.of(levels), np.tanh(STAKES), counts[None])
+    wealth = Wealth(BlockValues.of(levels), np.tanh(STAKES), counts[None])
     return smallest_rejected(partial(wealth.log, np.full(len(STAKES), 1 / len(STAKES))), delta)
 
 
@@ -157,7 +157,7 @@ def listed_bound(losses: Float[np.ndarray, " pairs"], degree: int, delta: float)
     By Finner's inequality, the product of their factors to the power 1/degree has mean at most 1.
     """
     levels, counts = np.unique(losses, return_counts=True)
-    wealth = Wealth(Outcomes.of(levels), np.tanh(STAKES), counts[None] / degree)
+    wealth = Wealth(BlockValues.of(levels), np.tanh(STAKES), counts[None] / degree)
     strategy = Strategy(len(losses) / degree, may_tie=True, multiple=1.0, spread=0.2)
     return strategy.bound(wealth, float(np.mean(~np.isnan(losses))), delta)
 
@@ -255,7 +255,7 @@ def matching_bound(
     `guess` is the `multiple` and the `spread` of the `Strategy`.
     """
     squares, shuffles, bets = blocks.squares, blocks.shuffles, np.tanh(STAKES)
-    outcomes = Outcomes(blocks.comparable, blocks.comparable * blocks.losses)
+    outcomes = BlockValues(blocks.comparable, blocks.comparable * blocks.losses)
 
     def counted(codes: np.ndarray, plan: Squares | None = None) -> Levels:
         # Averaging the counts gives the shuffles' geometric mean, which is below their plain mean.

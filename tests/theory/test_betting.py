@@ -12,7 +12,7 @@ from pacpair import theory
 from pacpair.theory import _betting
 from pacpair.theory._betting import (
     STAKES,
-    Outcomes,
+    BlockValues,
     Strategy,
     Wealth,
     listed_bound,
@@ -25,7 +25,7 @@ from pacpair.theory._inequalities import chernoff_bound, sampled_bound
 def plain_bound(comparable, wrong):
     """One order of the blocks, and four bets with equal weights."""
     bets = np.unique(np.minimum(0.999, 2 ** np.arange(4) * np.sqrt(2 * np.log(20) / len(wrong))))
-    wealth = Wealth(Outcomes(comparable, wrong), bets, np.ones((1, len(wrong))))
+    wealth = Wealth(BlockValues(comparable, wrong), bets, np.ones((1, len(wrong))))
     return smallest_rejected(partial(wealth.log, np.full(len(bets), 1 / len(bets))), 0.05)
 
 
@@ -111,7 +111,7 @@ def test_every_item_is_in_one_place_of_a_shuffle(items, others):
 
 @pytest.mark.parametrize("may_tie", [False, True])
 def test_no_risk_above_the_bound_survives_the_weights_of_its_own_cell(may_tie):
-    outcomes = Outcomes.of(np.array([0, 1, np.nan]))
+    outcomes = BlockValues.of(np.array([0, 1, np.nan]))
     counts = np.array([[40, 9, 151 * may_tie]])
     strategy = Strategy(counts.sum(), may_tie, 2.0, 0.55)
     wealth, share = Wealth(outcomes, np.tanh(STAKES), counts), 49 / counts.sum()

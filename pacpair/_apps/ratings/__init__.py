@@ -3,17 +3,17 @@
 Start at `fit_board`, which ends in `fit` and so in `solve`.
 """
 
-from pacpair._apps.ratings._board import Board, BoardSettings, Electorate, fit_board
+from pacpair._apps.ratings._board import BoardFit, BoardSettings, Electorate, fit_board
 from pacpair._apps.ratings._fit import RatingsFit, Refitter, fit, outcome_chances
 from pacpair._apps.ratings._misfit import UnsettledPositionError
 from pacpair._apps.ratings._solve import (
     AT_ZERO,
     DenseMatrix,
     DesignMatrix,
-    History,
+    Curves,
     Solution,
     alternate,
-    as_history,
+    as_curves,
     best_factor,
     cross_entropy,
     excess_loss,
@@ -30,19 +30,19 @@ __all__ = [
     "AT_ZERO",
     "LARGEST_COVARIANCE",
     "Bloc",
-    "Board",
+    "BoardFit",
     "BoardSettings",
     "DenseMatrix",
     "DesignMatrix",
     "Electorate",
-    "History",
+    "Curves",
     "RatingsFit",
     "Refitter",
     "Solution",
     "UnsettledPositionError",
     "Votes",
     "alternate",
-    "as_history",
+    "as_curves",
     "best_factor",
     "cross_entropy",
     "decay",

@@ -64,7 +64,7 @@ class Electorate(NamedTuple):
     penalty: float | None
 
 
-class Board(NamedTuple):
+class BoardFit(NamedTuple):
     """All that `fit_board` finds.
 
     Attributes:
@@ -103,7 +103,7 @@ def fit_board(
     clusters: Codes | None = None,
     times: PerVote | None = None,
     are_rankings: bool = False,
-) -> Board:
+) -> BoardFit:
     """Choose the model, weigh the votes, solve, and find how uncertain the solution is.
 
     Args:
@@ -168,7 +168,7 @@ def fit_board(
     groupings = dependent.groupings if dependent and not are_rankings else []
 
     margins = votes.margins(found.w)
-    return Board(
+    return BoardFit(
         fit=found,
         spread=spread,
         effects=found.w[votes.size :] / units,

@@ -10,10 +10,10 @@ from scipy.special import expit, log_expit
 
 from pacpair._apps.ratings._solve import (
     AT_ZERO,
-    History,
+    Curves,
     Solution,
     alternate,
-    as_history,
+    as_curves,
     best_factor,
     cross_entropy,
     solve,
@@ -52,7 +52,7 @@ class RatingsFit(NamedTuple):
     ridge: Parameters
     is_confounded: Bool[np.ndarray, " covariates"]
     converged: bool
-    history: History
+    history: Curves
 
 
 def fit(
@@ -109,7 +109,7 @@ def fit(
     targets, weights = with_prior(counts)
     if calibrate and nu < np.inf:  # q stretches the gaps
         w = w * best_factor(votes.margins(w), targets, weights, float(ridge @ w**2))
-    return RatingsFit(graph, w, weights, ridge, is_confounded, converged, as_history(measures))
+    return RatingsFit(graph, w, weights, ridge, is_confounded, converged, as_curves(measures))
 
 
 def dispersion(votes: Votes, margins: PerVote) -> float:

@@ -15,7 +15,7 @@ Coefficients = Float[np.ndarray, " coefficients"]
 PerPair = Float[np.ndarray, " pairs"]
 Margins = Float[np.ndarray, "*pairs"]
 Square = Float[np.ndarray, "coefficients coefficients"]
-History = dict[str, Float[np.ndarray, " epochs"]]  # `risk`, `q_risk` and `kl`
+Curves = dict[str, Float[np.ndarray, " epochs"]]  # `risk`, `q_risk` and `kl`
 
 _MOST_STEPS = 100
 _MOST_HALVINGS = 40
@@ -128,7 +128,7 @@ def solve(
     return Solution(w, margins, False)
 
 
-class Epoch(NamedTuple):
+class ExactEpoch(NamedTuple):
     """One exact solve of Algorithm 1.
 
     Attributes:
@@ -147,7 +147,7 @@ def alternate(
     prior: PerPair,
     start: Coefficients,
     nu: float,
-) -> Iterator[Epoch]:
+) -> Iterator[ExactEpoch]:
     """Algorithm 1 with its inner loop solved: fit w to q, then set q ∝ prior·exp(-loss/nu).
 
     The first epoch fits the prior, and with an infinite nu it is the only one. Otherwise the caller
@@ -164,16 +164,16 @@ def alternate(
         losses = cross_entropy(solution.margins, targets)
         measures = float(prior @ losses / total), float(q @ losses / total), kl
         if nu == np.inf:
-            yield Epoch(solution, measures, 0.0)
+            yield ExactEpoch(solution, measures, 0.0)
             return
         excess = losses - entropy
         next_q = prior * np.exp(np.minimum(excess[prior > 0].min() - excess, 0) / nu)
         next_q *= total / next_q.sum()
-        yield Epoch(solution, measures, _kl(next_q, q))
+        yield ExactEpoch(solution, measures, _kl(next_q, q))
         q, w, kl = next_q, solution.w, _kl(next_q, prior)
 
 
-def as_history(measures: Sequence[Sequence[float]]) -> History:
+def as_curves(measures: Sequence[Sequence[float]]) -> Curves:
     """From each epoch's risk, q-risk and KL."""
     return dict(zip(("risk", "q_risk", "kl"), np.array(measures, float).T, strict=True))
 
