@@ -1,4 +1,4 @@
-"""What users pickled with earlier releases, in today's form.
+"""What users saved with earlier releases, in today's form: pickles, models and checkpoints.
 
 A pickle names each class by the module that then held it, and holds the attributes that it then
 had. `MOVED` says where those names are now, and a class whose attributes have changed since takes
@@ -121,6 +121,18 @@ def upgrading(upgrade: Callable[[Attributes], Attributes]) -> Callable[..., None
         vars(self).update(upgrade(attributes))
 
     return set_state
+
+
+def model_document(document: dict[str, Any]) -> dict[str, Any]:
+    """A model.json of any version, with the keys that versions 1 and 2 may lack."""
+    if document["version"] not in (1, 2):
+        return document
+    if document["kind"] == "ratings":
+        return {"groups": None, "covariates": []} | document
+    plain_column = {"kind": None, "unit": None, "blanks": None, "span": None}
+    columns = [plain_column | column for column in document["inputs"]["columns"]]
+    inputs = document["inputs"] | {"columns": columns}
+    return {"components": 1, "constant": 0, "calibration": None} | document | {"inputs": inputs}
 
 
 def trust(old: Attributes) -> Attributes:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
+from pacpair import _migrations
 from pacpair._core.arrays import length, take_rows
 from pacpair._core.checks import require_count, require_positive, require_scalar
 from pacpair._core.settings import as_float
@@ -172,6 +173,8 @@ class Trust:
 
     exact: bool
 
+    __setstate__ = _migrations.upgrading(_migrations.trust)
+
     def __init__(
         self,
         model: Model,
@@ -304,3 +307,6 @@ def _narrowed(passes: _Passes, k: int, sign: float) -> _Passes:
     losses = eqx.filter_jit(Snapshot.losses)(passes.snapshot, extremes)
     rows = np.argsort(-sign * np.asarray(losses)[: pairs.row_count])[:k]
     return passes.of(pairs.only_rows(rows))
+
+
+__getattr__ = _migrations.moved_from(__name__)

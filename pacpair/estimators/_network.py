@@ -22,6 +22,7 @@ from sklearn.utils.extmath import row_norms
 
 from pacpair._apps.ratings import Curves, as_curves
 from pacpair._apps.selection import defaults
+from pacpair._core.compiled import make_room_to_compile
 from pacpair._core.settings import as_float
 from pacpair.adversary import InputAscent
 from pacpair.constraints import L2
@@ -31,7 +32,6 @@ from pacpair.estimators._tasks import Candidate, Mask, Settings, Task, Validatio
 from pacpair.models import Model, Scalar
 from pacpair.pairs import Listed, Pairs
 from pacpair.sampling import Gibbs, Uniform
-from pacpair._core.compiled import make_room_to_compile
 from pacpair.training import Trainer, describe_failures
 
 AnyModel = TypeVar("AnyModel", bound=Model)

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from pacpair import _migrations
 from pacpair._apps.selection import defaults
+from pacpair._core.compiled import make_room_to_compile
 from pacpair._core.labels import ArrayLike
 from pacpair.estimators._arguments import Data, Seed, generator, read_features, read_labelled
 from pacpair.estimators._feature_map import FeatureMap
@@ -18,7 +19,6 @@ from pacpair.estimators._late_features import LateFeatures
 from pacpair.estimators._network import new_key
 from pacpair.estimators._ranker import ONE_CLASS, share_in_order
 from pacpair.estimators._scaling import Matrix, Rows, Scaling, fit_scaling
-from pacpair._core.compiled import make_room_to_compile
 from pacpair.models import Linear
 from pacpair.online import InverseSqrt, Learner, RSx, State
 from pacpair.theory import StreamBound, Tally, misrankings

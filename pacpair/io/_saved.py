@@ -18,6 +18,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.special import expit
 
+from pacpair import _migrations
 from pacpair._apps.tables._features import KINDS, Column, FeatureEncoder
 from pacpair._apps.tables._layouts import VoteColumns
 from pacpair._apps.tables._limits import LARGEST_INDEX
@@ -29,7 +30,6 @@ from pacpair._apps.tables._words import counted, likeness, listing, normalise
 from pacpair._apps.tables.formats._files import read_table
 from pacpair._apps.tables.formats._frames import is_frame, read_frame
 from pacpair.estimators import FeatureMap, Matrix, Scaling
-from pacpair.io._upgrade import upgrade_model
 
 if TYPE_CHECKING:  # they import JAX
     from pacpair.estimators import (
@@ -103,6 +103,8 @@ class _Scorer(SavedModel):
     network: FeatureMap
     constant: float
     calibration: Numbers | None
+
+    __setstate__ = _migrations.upgrading(_migrations.saved_scorer)
 
     @classmethod
     def read(cls, document: Document) -> "_Scorer":
@@ -312,7 +314,7 @@ def parse_model(content: str | bytes, path: PathLike = MODEL_FILE) -> SavedModel
         )
     readers = {"ranker": _Scorer, "preference": _Scorer, "metric": _Scorer, "ratings": _Ratings}
     try:
-        return readers[document["kind"]].read(upgrade_model(document))
+        return readers[document["kind"]].read(_migrations.model_document(document))
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path}: the model is damaged ({error!r})") from None
 

@@ -8,9 +8,9 @@ from pacpair._apps.ratings._fit import RatingsFit, Refitter, fit, outcome_chance
 from pacpair._apps.ratings._misfit import UnsettledPositionError
 from pacpair._apps.ratings._solve import (
     AT_ZERO,
+    Curves,
     DenseMatrix,
     DesignMatrix,
-    Curves,
     Solution,
     alternate,
     as_curves,
@@ -32,10 +32,10 @@ __all__ = [
     "Bloc",
     "BoardFit",
     "BoardSettings",
+    "Curves",
     "DenseMatrix",
     "DesignMatrix",
     "Electorate",
-    "Curves",
     "RatingsFit",
     "Refitter",
     "Solution",
