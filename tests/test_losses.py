@@ -1,3 +1,6 @@
+import pickle
+
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,7 +8,8 @@ import pytest
 import rax
 from numpy.testing import assert_allclose
 
-from pacpair import Status, losses, metrics, models, online, pairs, train
+from pacpair import Status, losses, metrics, models, online, pairs, theory, train
+from pacpair.constraints import Ball
 
 FORMULAS = {
     "logistic": lambda m: np.logaddexp(0, -m),
@@ -141,3 +145,35 @@ def test_a_loss_that_lacks_its_labels_or_its_metric_says_so():
         metrics.risk(models.Linear(2), pairs.ranked(X, GRADES), loss=losses.TwoThresholds(1, 2))
     with pytest.raises(ValueError, match="near must not exceed far"):
         losses.TwoThresholds(2, 1)
+
+
+class WideHinge(eqx.Module):
+    gap: jax.Array
+
+    def __call__(self, margin):
+        return jax.nn.relu(self.gap - margin)
+
+    def floor(self, target):
+        return 2 * self.gap * jnp.minimum(target, 1 - target)
+
+    def constants(self, largest_margin):
+        return losses.Constants(True, 1.0, np.inf, float(self.gap) + largest_margin)
+
+
+def test_a_loss_with_a_setting_is_swept_pickled_and_bounded(key):
+    x = np.random.default_rng(0).uniform(-0.3, 0.3, (8, 2))
+    source = pairs.all_pairs(x, x[:, 0])
+
+    def fit(loss):
+        settings = {"projection": Ball(1.0), "step_size": 0.1, "epochs": 1, "steps": 9}
+        return train(key, models.Linear(2), source, loss=loss, **settings)
+
+    runs = jax.vmap(lambda gap: fit(losses.MarginLoss.of(WideHinge(gap))))(jnp.array([1.0, 3.0]))
+    one, three = (jax.tree.map(lambda leaf, k=k: leaf[k], runs) for k in (0, 1))
+    assert pickle.loads(pickle.dumps(three.trainer.loss)).floor(0.5) == 3
+    ours, plain, wide = (
+        theory.stability_bound(run, source, input_norm=0.5)
+        for run in (one, fit(losses.hinge), three)
+    )
+    assert ours.bound == pytest.approx(plain.bound)
+    assert wide.loss_range == pytest.approx(plain.loss_range + 2)

@@ -164,7 +164,8 @@ def saved_model(name):
     return lambda: load_model(path), lambda model: model.predict(rows)[1:]
 
 
-# For each kind of object: how to make one, and numbers that it must keep giving.
+# For each kind of object: how to make one, and numbers that it must keep giving. A new class
+# gets a new kind, which the next release records.
 OBJECTS = {
     "sources": (
         lambda: [
@@ -298,7 +299,10 @@ def test_pickle_finds_every_name_that_a_release_could_pickle(path):
 @pytest.mark.parametrize("path", sorted(RELEASES.glob("*/objects.pickle")), ids=ids)
 @pytest.mark.parametrize("kind", OBJECTS)
 def test_an_object_of_a_release_gives_the_values_that_it_gave(path, kind):
-    content, expected = pickle.loads(path.read_bytes())[kind]
+    saved = pickle.loads(path.read_bytes())
+    if kind not in saved:
+        pytest.skip("this release had no such object")
+    content, expected = saved[kind]
     found = OBJECTS[kind][1](pickle.loads(content))
     np.testing.assert_allclose(np.array(found, float), expected, rtol=1e-4, atol=1e-5)
 

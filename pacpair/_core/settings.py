@@ -1,4 +1,4 @@
-"""Settings as pytrees of arrays, and their checks. Those of single values are in `_require`."""
+"""Settings as pytrees of arrays, and their checks. Those of single values are in `checks`."""
 
 import dataclasses
 from collections.abc import Callable
@@ -37,7 +37,11 @@ def all_finite(tree: PyTree) -> Bool[Array, ""]:
 
 
 class Checked(eqx.Module):
-    """Settings that are refused when built or, if traced, fail their run with `BAD_INPUT`."""
+    """Settings that are refused when built or, if traced, fail their run with `BAD_INPUT`.
+
+    A subclass defines `_check` with the functions of `checks`. A run also requires one number in
+    each field that is annotated `Scalar`.
+    """
 
     def __check_init__(self) -> None:
         self._check()

@@ -38,8 +38,10 @@ _CAUSES = {
     Status.NEGATIVE_LOSS: "rejection sampling needs a loss that is never negative; "
     "shift the loss, or use method='table' or 'pool'",
     Status.BAD_TILT: "the losses were finite, but the sampler's tilt was NaN, +inf, or -inf for "
-    "every pair. It runs before each epoch, and once after the last. GradientProportional needs "
-    "finite gradients, TopNegatives needs targets of 1, and a schedule of nu must stay positive",
+    "every pair. It runs before each epoch, and once after the last. A rule that can exclude every "
+    "pair should then return zeros, and none may give an item a negative factor. "
+    "GradientProportional needs finite gradients, TopNegatives needs targets of 1, and a schedule "
+    "of nu must stay positive",
 }
 
 

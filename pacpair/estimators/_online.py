@@ -1,4 +1,4 @@
-"""RankingTask from a stream, in one pass and fixed memory."""
+"""Ranking from a stream, in one pass and fixed memory."""
 
 from typing import NamedTuple, Self, cast
 

@@ -69,6 +69,22 @@ class MarginLoss(eqx.Module):
         if_second_wins = self.function(jnp.where(jnp.less(target, 1), -margin, 0.0))
         return if_first_wins * target + if_second_wins * (1 - target)
 
+    @staticmethod
+    def of(function: Callable[[Values], Values]) -> "MarginLoss":
+        """The loss of an Equinox module that is φ when called, and whose fields may be traced.
+
+        Its methods `floor` and `constants`, if it has them, stand for those arguments.
+        """
+        floor = getattr(function, "floor", jax.tree_util.Partial(jnp.zeros_like))
+        return _OfModule(function, floor=floor, constants=getattr(function, "constants", None))
+
+
+class _OfModule(MarginLoss):
+    """A module's methods hold its arrays, so here they are not static."""
+
+    floor: Callable[[Values], Values] = eqx.field(kw_only=True)
+    constants: Callable[[float], Constants] | None = eqx.field(kw_only=True)
+
 
 class _Logistic(MarginLoss):
     def __call__(

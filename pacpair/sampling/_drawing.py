@@ -28,8 +28,8 @@ class Plan(NamedTuple):
     """How a sampler serves a source, in every epoch of a run.
 
     Attributes:
-        method: the sampler's, with "auto" settled.
-        way: which of the `_from_...` and `_by_...` functions below draws.
+        method: what the user asked of the sampler, with "auto" settled.
+        way: what follows from that, the sampler and the batches: which function below draws.
         has_table: whether the candidates are all the pairs. Otherwise they are a pool.
         size: the number of candidates.
         steps, pairs_per_step: what an epoch draws.

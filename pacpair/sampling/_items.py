@@ -1,4 +1,4 @@
-"""`ItemGibbs`: from each item's loss to its suspicion, and to its share of q."""
+"""The rules over items that pacpair ships, and their parts for a loop of one's own."""
 
 import dataclasses
 import math
@@ -96,7 +96,7 @@ class ItemGibbs(ItemSampler):
     def first_memory(self, pairs: Pairs) -> ItemMemory:
         count = length(pairs.items)
         unseen = jnp.full(count, jnp.nan, float)
-        return ItemMemory(_classes_of(pairs), unseen, jnp.zeros(count), jnp.ones(count))
+        return ItemMemory(_peer_groups(pairs), unseen, jnp.zeros(count), jnp.ones(count))
 
     def remember(self, snapshot: Snapshot, candidates: Listed) -> ItemMemory:
         last: ItemMemory = snapshot.memory
@@ -235,7 +235,7 @@ def _numbered(labels: Array) -> Classes:
     return jnp.unique(labels, size=len(labels), return_inverse=True)[1]
 
 
-def _classes_of(pairs: Pairs) -> Classes:
+def _peer_groups(pairs: Pairs) -> Classes:
     """Each item's class, within which its loss is judged. A list of pairs has one class.
 
     So has a ranking with many grades. Each class keeps its share of q, so a wrong value that many

@@ -4,6 +4,7 @@ A rule says only what q is. `_drawing.py` chooses how to draw from it.
 """
 
 import abc
+import functools
 import math
 from typing import ClassVar, Literal
 
@@ -19,7 +20,7 @@ from pacpair._core.types import Embedding, Model, Scalar
 from pacpair.adversary import Adversary
 from pacpair.losses import MarginLoss
 from pacpair.losses._objective import Loss, evaluate, for_each
-from pacpair.models import compare, embed, for_inference
+from pacpair.models import compare, embed, for_inference, margin
 from pacpair.pairs import BLOCK, Example, Listed, Pairs, Spanned
 
 Method = Literal["auto", "table", "rejection", "pool", "weighted"]
@@ -54,19 +55,25 @@ class Snapshot(eqx.Module):
     key: PRNGKeyArray | None = None
     embeddings: Embedding | None = None
 
-    def losses(self, pairs: Listed) -> Float[Array, " pairs"]:
-        """Each pair's loss, under attack if there is an adversary, without the penalty."""
-        if self.embeddings is None or not isinstance(self.loss, MarginLoss):
-            return for_each(lambda e: self._loss_of(self.model, e), pairs.items, pairs.indices)
+    def margins(self, pairs: Listed) -> Float[Array, " pairs"]:
+        """Each pair's margin, under attack if there is an adversary. A target of 0 wants it low."""
         model, _ = self.adversary.perturb(self.model, self.v)
+        if self.embeddings is None:
+            attack = functools.partial(self.adversary.attack, self.loss, model)
+            return for_each(lambda e: margin(model, attack(e)), pairs.items, pairs.indices)
         are_scores = all(leaf.ndim == 1 for leaf in jax.tree.leaves(self.embeddings))
-        margins = for_each(
+        return for_each(
             lambda e: compare(model, e.items, e.covariates),
             self.embeddings,
             pairs.indices,
             None if are_scores else BLOCK,
         )
-        return self.loss(margins, pairs.indices.target)
+
+    def losses(self, pairs: Listed) -> Float[Array, " pairs"]:
+        """Each pair's loss, under attack if there is an adversary, without the penalty."""
+        if self.embeddings is None or not isinstance(self.loss, MarginLoss):
+            return for_each(lambda e: self._loss_of(self.model, e), pairs.items, pairs.indices)
+        return self.loss(self.margins(pairs), pairs.indices.target)
 
     def excess_losses(self, pairs: Listed) -> Float[Array, " pairs"]:
         """Each loss less the least that its target allows, which is 0 for targets 0 and 1."""
@@ -107,6 +114,14 @@ class Snapshot(eqx.Module):
             sums = self.source.fold(add, sums)
         total, mass = sums.reshape(count, 2, 2).transpose(2, 0, 1)
         return jnp.mean(total / mass, axis=1, where=mass > 0)
+
+    def item_classes(self) -> Int[Array, " items"]:
+        """A number from 0 for each distinct label; -1 for padding and for an item of no weight."""
+        if not isinstance(self.source, Spanned):
+            raise ValueError("listed pairs do not label their items; give the sampler the labels")
+        labels, order = self.source.labels, self.source.order
+        classes = jnp.unique(labels, size=len(labels), return_inverse=True)[1]
+        return jnp.full_like(classes, -1).at[order].set(classes[order])
 
     def _loss_of(self, model: Model, example: Example) -> Scalar:
         model, v = self.adversary.perturb(for_inference(model), self.v)

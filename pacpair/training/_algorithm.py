@@ -97,7 +97,9 @@ def epoch(
 
     def advance(arrays: State, row: tuple[Batch, Scalar | None]) -> tuple[State, None]:
         batch, share = row
-        state = step(settings, eqx.combine(arrays, structure), source, batch, draws.law, is_frozen)
+        state = update(
+            settings, eqx.combine(arrays, structure), source, batch, draws.law, is_frozen
+        )
         return eqx.filter(_averaged(state, share), eqx.is_array), None
 
     rows = (batches_of(draws, plan, model_key), _shares_of_mean(settings, state.epoch))
@@ -136,7 +138,7 @@ def begin_epoch(
     return draw_key, model_key, snapshot
 
 
-def step(
+def update(
     settings: RunSettings,
     state: State,
     source: Pairs,

@@ -11,6 +11,7 @@ from scipy import special
 from sklearn.metrics import roc_auc_score
 
 from pacpair import Status, models, pairs, sampling, theory, train
+from pacpair.adversary import InputAscent
 from pacpair.constraints import Ball
 from pacpair.pairs import _spans
 from pacpair.sampling import ItemGibbs, ItemSampler
@@ -156,6 +157,40 @@ def test_a_rule_over_items_is_drawn_from_exactly(key, method):
     run = train(key, SCORER, source, sampler=sampler, **settings)
     assert oracles.fit_p_value(oracles.rows(run.history.draws), expected) > 1e-3
     assert_allclose(run.suspicion, numpy_item_losses(law, score_loss, np.ones(8)), rtol=1e-4)
+
+
+def test_a_rule_may_balance_the_classes_of_a_padded_source(key):
+    class Balanced(ItemSampler):
+        def factors(self, snapshot):
+            classes = snapshot.item_classes()
+            return 1 / (classes[:, None] == classes[None, :]).sum(axis=1)
+
+        def suspicion(self, snapshot):
+            return snapshot.item_classes().astype(float)
+
+    def fit(source):
+        settings = {"step_size": 0, "epochs": 1, "steps": 1, "batch_size": 9000}
+        return train(key, SCORER, source, sampler=Balanced(), **settings)
+
+    run = fit(pairs.ranked(X, 10 * LABELS).padded(lambda size: size + 3))
+    assert run.suspicion.tolist() == [*LABELS, -1, -1, -1]
+    assert_allclose(np.bincount(LABELS, run.item_counts[:8]), 6000, rtol=0.04)
+    with pytest.raises(ValueError, match="do not label their items"):
+        fit(pairs.listed(X, [(0, 1)]))
+
+
+@pytest.mark.parametrize("adversary", [None, InputAscent(0.1, step_size=9.0)])
+def test_a_rule_may_read_the_margins_under_attack(key, adversary):
+    class ByMargin(sampling.Sampler):
+        def tilt(self, snapshot, candidates):
+            return snapshot.margins(candidates) ** 2
+
+    source = pairs.listed(X, [(0, 1), (2, 3), (4, 5)], [1, 0, 1])
+    settings = {"step_size": 0, "epochs": 1, "steps": 1, "adversary": adversary}
+    run = train(key, SCORER, source, sampler=ByMargin(), **settings)
+    harm = 0 if adversary is None else 0.1 * np.hypot(0.9, 0.4) * np.array([1, -1, 1])
+    margins = (X[0:6:2] - X[1:6:2]) @ [0.9, -0.4] - harm
+    assert_allclose(run.q, special.softmax(margins**2), rtol=1e-4)
 
 
 def test_a_bad_rule_over_items_is_named(key):
