@@ -53,7 +53,8 @@ Examples:
     "--label",
     metavar="COL",
     help="The column to rank by, or the choice. By default, one with a name like label or "
-    "choice, or else the first or last if it alone has two values.",
+    "choice, or else the first or last if it alone has two values. With --options, '' says that "
+    "the first option always wins.",
 )
 @click.option(
     "--group",
@@ -322,13 +323,15 @@ def predict(model: Path, file: Path, **flags: Any) -> None:
     with a score: higher ranks first. For two options or items, the score is the log-odds that
     the first wins, and chance_of_first is that as a probability.
     """
+    from pacpair._apps._output import as_bytes, as_csv  # it imports pandas
+
     result = workflows.predict(model, file, **flags)
     for note in result.notes:
         click.echo(tables.printable(note), err=True)
-    text = tables.as_csv(result.scores, bom=flags["bom"])
+    text = as_csv(result.scores, bom=flags["bom"])
     if sys.stdout.isatty():  # a file or a pipe gets the names as they are, to be joined on
         text = "\n".join(map(tables.printable, text.split("\n")))
-    click.echo(tables.as_bytes(text), nl=False)
+    click.echo(as_bytes(text), nl=False)
 
 
 _CERTIFY_EXAMPLES = """\b

@@ -19,11 +19,10 @@ from scipy import sparse
 from scipy.special import expit
 
 from pacpair import _migrations
+from pacpair._apps._output import MODEL_FILE, PathLike, write_file
 from pacpair._apps.tables._features import KINDS, Column, FeatureEncoder
 from pacpair._apps.tables._layouts import VoteColumns
 from pacpair._apps.tables._limits import LARGEST_INDEX
-from pacpair._apps.tables._output import write_all
-from pacpair._apps.tables._paths import MODEL_FILE, PathLike
 from pacpair._apps.tables._table import Mask, Numbers, Table
 from pacpair._apps.tables._votes import Covariate, read_advantage, read_matchups
 from pacpair._apps.tables._words import counted, likeness, listing, normalise
@@ -402,8 +401,7 @@ def save_model(estimator: "ScoringEstimator | Leaderboard", path: PathLike) -> N
     else:
         is_preference = isinstance(estimator, PreferenceModel)
         text = scorer_json(estimator, _plain_encoding(estimator, is_preference), None)
-    path = _model_file(path)
-    write_all(path.parent, {path.name: text})
+    write_file(_model_file(path), text)
 
 
 def scorer_json(

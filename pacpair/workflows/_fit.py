@@ -16,13 +16,13 @@ from jaxtyping import Int
 
 from pacpair import estimators, metrics, theory
 from pacpair._apps import audit, report
+from pacpair._apps._output import PathLike, sha256
 from pacpair._apps.report import Bound, Coefficient, FitReading, FitSummary, Measures, Rival
 from pacpair._apps.selection import defaults
 from pacpair._apps.tables import (
     Dataset,
     Mask,
     Numbers,
-    PathLike,
     Subset,
     argument,
     counted,
@@ -49,7 +49,7 @@ from pacpair.workflows._arguments import (
     require,
 )
 from pacpair.workflows._drift import Drift, find_drift
-from pacpair.workflows._job import Job, ModelResult, as_json, records, sha256
+from pacpair.workflows._job import Job, ModelResult, as_json, records
 from pacpair.workflows._source import Data, Source
 
 if TYPE_CHECKING:
@@ -128,7 +128,8 @@ def fit(
         out: a folder for the result's files, which is checked before training starts.
         bom: begin each CSV file with the byte order mark by which Excel knows UTF-8.
         label: the column to rank by, or the choice. By default, one with a name like label or
-            choice, or else the first or last if it alone has two values.
+            choice, or else the first or last if it alone has two values. With `options`, "" says
+            that the first option always wins.
         group: the column of a query or a choice set, within which rows are compared. By default
             qid, query_id, or one that names sets with one chosen row each. With "", there is none.
         cluster: the column that rows which are alike share, such as a patient's id. Clusters are

@@ -1,7 +1,6 @@
 """What `fit`, `rate` and `audit` do around their work: read, report progress, and write."""
 
 import functools
-import hashlib
 import math
 import re
 import tempfile
@@ -16,16 +15,9 @@ from typing import Any, ClassVar, Generic, TypeVar, cast
 import pandas as pd
 import pyarrow as pa
 
+from pacpair._apps._output import MODEL_FILE, PathLike, as_csv, replace_results
 from pacpair._apps.report import Header, Reading
-from pacpair._apps.tables import (
-    MODEL_FILE,
-    PathLike,
-    Table,
-    as_csv,
-    counted,
-    printable,
-    replace_results,
-)
+from pacpair._apps.tables import Table, counted, printable
 from pacpair.io import SavedModel, parse_model
 from pacpair.workflows._arguments import OnProgress
 from pacpair.workflows._source import Source, refuse_to_replace
@@ -205,10 +197,6 @@ def require_writable(folder: PathLike) -> None:
     """Fail before the long part of a run, and not after it."""
     Path(folder).mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=folder).close()
-
-
-def sha256(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def records(table: pd.DataFrame) -> list[Any]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 from scipy.special import expit
 
-from pacpair._apps.tables import PathLike, as_csv, write_all
+from pacpair._apps._output import PathLike, as_csv, write_file
 from pacpair.io import SavedModel, load_model, score_table
 from pacpair.workflows._arguments import Names, read_dialect
 from pacpair.workflows._source import Data, Source, refuse_to_replace
@@ -34,9 +34,8 @@ class PredictResult:
 
     def write(self, out: PathLike) -> None:
         """Write the CSV that the command prints to the file `out`, atomically."""
-        file = Path(out)
-        refuse_to_replace(self._inputs, [file])
-        write_all(file.parent, {file.name: as_csv(self.scores, bom=self._bom)})
+        refuse_to_replace(self._inputs, [Path(out)])
+        write_file(Path(out), as_csv(self.scores, bom=self._bom))
 
 
 def predict(

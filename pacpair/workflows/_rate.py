@@ -18,6 +18,7 @@ from scipy.special import chdtrc, expit, ndtri, stdtr
 
 from pacpair import estimators
 from pacpair._apps import report
+from pacpair._apps._output import PathLike, sha256
 from pacpair._apps.ratings import (
     LARGEST_COVARIANCE,
     UnsettledPositionError,
@@ -30,7 +31,6 @@ from pacpair._apps.report import Judge, RateReading, RateSummary
 from pacpair._apps.tables import (
     Numbers,
     ParsedVotes,
-    PathLike,
     VoteColumns,
     argument,
     counted,
@@ -55,7 +55,7 @@ from pacpair.workflows._arguments import (
     read_spellings,
     require,
 )
-from pacpair.workflows._job import Job, ModelResult, as_json, records, sha256
+from pacpair.workflows._job import Job, ModelResult, as_json, records
 from pacpair.workflows._source import Data, Source
 
 _ELO_BASE = 1000

@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from pacpair import paper
-from pacpair._apps.tables import PathLike, replace_results
+from pacpair._apps._output import PathLike, replace_results
 from pacpair.workflows._arguments import OnProgress, read_integer, read_seed
 from pacpair.workflows._job import require_writable
 

@@ -9,16 +9,8 @@ from typing import Any
 
 import pandas as pd
 
-from pacpair._apps.tables import (
-    Dialect,
-    Mask,
-    PathLike,
-    Table,
-    argument,
-    is_frame,
-    read_frame,
-    read_table,
-)
+from pacpair._apps._output import PathLike
+from pacpair._apps.tables import Dialect, Mask, Table, argument, is_frame, read_frame, read_table
 
 Frame = Any  # of pandas, polars or Arrow, which share no type
 Data = Frame | PathLike | Sequence[PathLike]

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pacpair._apps.tables import as_csv, write_all
+from pacpair._apps._output import as_csv, write_file
 
 
 @pytest.mark.parametrize("step", ["fsync", "replace"])
@@ -21,10 +21,10 @@ def test_a_full_disk_leaves_a_file_as_it_was(tmp_path, monkeypatch, step):
     def fail(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    write_all(tmp_path, {"model.json": "old"})
+    write_file(tmp_path / "model.json", "old")
     monkeypatch.setattr(os, step, fail)
     with pytest.raises(OSError, match="No space"):
-        write_all(tmp_path, {"model.json": "new"})
+        write_file(tmp_path / "model.json", "new")
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"model.json": "old"}
 
 

@@ -272,7 +272,7 @@ def test_runs_at_once_take_turns(rated, fitted, tmp_path):
 
 
 def test_a_folder_that_stays_locked_is_an_error(fitted, annotated, monkeypatch):
-    monkeypatch.setattr("pacpair._apps.tables._output._PATIENCE", 0)
+    monkeypatch.setattr("pacpair._apps._output._PATIENCE", 0)
     before = contents(annotated)
     with filelock.FileLock(annotated / ".pacpair.lock"), pytest.raises(TimeoutError, match="lock"):
         fitted.write(annotated)

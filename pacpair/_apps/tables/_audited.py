@@ -35,11 +35,18 @@ from pacpair._apps.tables._split import (
     text_keys,
     value_keys,
 )
-from pacpair._apps.tables._syntax import argument, workflow
 from pacpair._apps.tables._table import Indices, Mask, Numbers, Table, Texts
 from pacpair._apps.tables._units import Units, given_units, split_keys
 from pacpair._apps.tables._votes import read_pairs
-from pacpair._apps.tables._words import NO_VALUE, counted, listing, normalise, quoted
+from pacpair._apps.tables._words import (
+    NO_VALUE,
+    argument,
+    counted,
+    listing,
+    normalise,
+    quoted,
+    workflow,
+)
 from pacpair.estimators import Matrix
 
 Kind = Literal["classes", "grades", "choices", "votes", "replies"]

@@ -21,7 +21,6 @@ from pacpair._apps.tables._split import (
     name_keys,
     value_keys,
 )
-from pacpair._apps.tables._syntax import argument
 from pacpair._apps.tables._table import Indices, Mask, Numbers, Table
 from pacpair._apps.tables._units import (
     FeatureDependence,
@@ -30,7 +29,7 @@ from pacpair._apps.tables._units import (
     serial_problem,
     split_keys,
 )
-from pacpair._apps.tables._words import counted, listing, quoted
+from pacpair._apps.tables._words import argument, counted, listing, quoted
 from pacpair._apps.tables.formats._files import join_tables
 from pacpair.estimators import Matrix
 

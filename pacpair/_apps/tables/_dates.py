@@ -10,9 +10,8 @@ from jaxtyping import Float
 
 from pacpair._apps.tables._cells import sample
 from pacpair._apps.tables._numbers import MISSING
-from pacpair._apps.tables._syntax import argument
 from pacpair._apps.tables._table import Numbers, Table
-from pacpair._apps.tables._words import normalise, quoted
+from pacpair._apps.tables._words import argument, normalise, quoted
 
 ORDERS = ("day-first", "month-first")
 

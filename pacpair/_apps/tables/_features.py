@@ -16,9 +16,16 @@ from pacpair._apps.tables._amounts import PERCENT, find_unit, is_money, read_amo
 from pacpair._apps.tables._dates import has_dates, is_dated, read_days
 from pacpair._apps.tables._limits import MOST_FEATURES, require_size
 from pacpair._apps.tables._numbers import NUMBER
-from pacpair._apps.tables._syntax import argument, workflow
 from pacpair._apps.tables._table import Indices, Mask, Numbers, Table
-from pacpair._apps.tables._words import counted, listing, lookalikes, normalise, quoted
+from pacpair._apps.tables._words import (
+    argument,
+    counted,
+    listing,
+    lookalikes,
+    normalise,
+    quoted,
+    workflow,
+)
 from pacpair.estimators import Matrix
 
 KINDS = (None, "amount", "date", "ordered", "blank")

@@ -15,9 +15,16 @@ import pandas as pd
 
 from pacpair._apps.tables._amounts import find_unit, read_quantities
 from pacpair._apps.tables._patterns import are_places
-from pacpair._apps.tables._syntax import argument, arguments
 from pacpair._apps.tables._table import Indices, Numbers, Table, Texts
-from pacpair._apps.tables._words import NO_VALUE, counted, listing, normalise, quoted
+from pacpair._apps.tables._words import (
+    NO_VALUE,
+    argument,
+    arguments,
+    counted,
+    listing,
+    normalise,
+    quoted,
+)
 
 Options = tuple[str, str]  # what marks the columns of each, such as "1" and "2"
 

@@ -24,9 +24,8 @@ from jaxtyping import Float
 from pacpair._apps.tables._cells import joined, of_text
 from pacpair._apps.tables._labels import Spellings
 from pacpair._apps.tables._patterns import is_counter, whole_numbers
-from pacpair._apps.tables._syntax import argument, arguments
 from pacpair._apps.tables._table import Indices, Table
-from pacpair._apps.tables._words import listing, normalise, quoted
+from pacpair._apps.tables._words import argument, arguments, listing, normalise, quoted
 
 
 class Layout(NamedTuple):

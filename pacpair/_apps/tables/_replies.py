@@ -14,9 +14,8 @@ import numpy as np
 from pacpair._apps.tables._cells import of_text, sample
 from pacpair._apps.tables._labels import Spellings, describe_outcomes, pair_columns, read_outcomes
 from pacpair._apps.tables._layouts import ties_column
-from pacpair._apps.tables._syntax import argument
 from pacpair._apps.tables._table import Indices, Numbers, Table, Texts
-from pacpair._apps.tables._words import counted, listing, normalise, quoted
+from pacpair._apps.tables._words import argument, counted, listing, normalise, quoted
 
 _RANKED = [("chosen", "rejected"), ("chosen_response", "rejected_response")]
 _RANKED += [("response_chosen", "response_rejected"), ("text_chosen", "text_rejected")]

@@ -10,9 +10,8 @@ import pandas as pd
 from pacpair._apps.tables import _labels, _patterns
 from pacpair._apps.tables._labels import Options, Spellings
 from pacpair._apps.tables._layouts import usual_sides
-from pacpair._apps.tables._syntax import argument, workflow
 from pacpair._apps.tables._table import Indices, Numbers, Table
-from pacpair._apps.tables._words import counted, listing, normalise, quoted
+from pacpair._apps.tables._words import argument, counted, listing, normalise, quoted, workflow
 
 GROUPS = ("qid", "query_id")
 

@@ -17,10 +17,9 @@ from pacpair._apps.tables._patterns import (
     find_case_counts,
 )
 from pacpair._apps.tables._roles import GROUPS, Roles, has_pairs, read_groups
-from pacpair._apps.tables._syntax import argument
 from pacpair._apps.tables._table import Indices, Mask, Numbers, Table
 from pacpair._apps.tables._units import ErrorDependence, Units, find_units, serial_problem
-from pacpair._apps.tables._words import NO_VALUE, counted, listing, normalise, quoted
+from pacpair._apps.tables._words import NO_VALUE, argument, counted, listing, normalise, quoted
 from pacpair.metrics import item_misrankings
 
 Measure = Literal["misranking", "misclassification", "mean"]

@@ -15,8 +15,7 @@ from scipy.sparse import csr_array
 
 from pacpair._apps.tables import _numbers
 from pacpair._apps.tables._cells import Arrow, Cells, as_series, sample
-from pacpair._apps.tables._syntax import argument
-from pacpair._apps.tables._words import likeness, listing, normalise, quoted
+from pacpair._apps.tables._words import argument, likeness, listing, normalise, quoted
 
 Texts = Shaped[np.ndarray, " rows"]  # of str objects
 Mask = Bool[np.ndarray, " rows"]

@@ -40,9 +40,8 @@ from pacpair._apps.tables._roles import (
     numbers_each_file,
 )
 from pacpair._apps.tables._split import Keys, name_keys
-from pacpair._apps.tables._syntax import argument
 from pacpair._apps.tables._table import Indices, Numbers, Table
-from pacpair._apps.tables._words import counted, listing, quoted
+from pacpair._apps.tables._words import argument, counted, listing, quoted
 
 _FEW_VALUES = 10  # fewer are rather categories
 _MANY_VALUES = 20  # that a column needs to be a cluster, if neither name nor layout speaks for it

@@ -30,10 +30,11 @@ from pacpair._apps.tables._layouts import (
     usual_spellings,
 )
 from pacpair._apps.tables._patterns import are_places
-from pacpair._apps.tables._syntax import argument, arguments
 from pacpair._apps.tables._table import Indices, Mask, Numbers, Table, Texts
 from pacpair._apps.tables._words import (
     NO_VALUE,
+    argument,
+    arguments,
     counted,
     likeness,
     listing,

@@ -11,9 +11,8 @@ import pyarrow.csv
 
 from pacpair._apps.tables._cells import TEXT, Arrow, compute, stripped
 from pacpair._apps.tables._limits import require_size
-from pacpair._apps.tables._syntax import arguments
 from pacpair._apps.tables._table import Indices, Table
-from pacpair._apps.tables._words import counted
+from pacpair._apps.tables._words import arguments, counted
 from pacpair._apps.tables.formats._rows import HEAD_ROWS, Heading, Row, as_table, find_heading
 from pacpair._apps.tables.formats._text import BOM, Text
 

@@ -15,9 +15,8 @@ import numpy as np
 
 from pacpair._apps.tables._cells import of_text
 from pacpair._apps.tables._limits import is_too_large, require_bytes, require_size
-from pacpair._apps.tables._syntax import argument
 from pacpair._apps.tables._table import Table
-from pacpair._apps.tables._words import counted, listing, normalise, quoted
+from pacpair._apps.tables._words import argument, counted, listing, normalise, quoted
 from pacpair._apps.tables.formats._rows import Heading, Row, as_table, find_heading
 
 if TYPE_CHECKING:

@@ -10,9 +10,8 @@ from scipy.sparse import csr_array, vstack
 
 from pacpair._apps.tables._cells import Cells, joined, of_text
 from pacpair._apps.tables._limits import require_bytes
-from pacpair._apps.tables._syntax import argument
 from pacpair._apps.tables._table import Table
-from pacpair._apps.tables._words import listing, normalise, quoted
+from pacpair._apps.tables._words import argument, listing, normalise, quoted
 from pacpair._apps.tables.formats._arff import is_arff, read_arff
 from pacpair._apps.tables.formats._delimited import read_delimited
 from pacpair._apps.tables.formats._excel import EXCEL_SUFFIXES, read_excel

@@ -10,9 +10,8 @@ import numpy as np
 from pacpair._apps.tables import _numbers
 from pacpair._apps.tables._cells import Arrow, Cells, Marks, compute, is_any
 from pacpair._apps.tables._numbers import MISSING, is_number
-from pacpair._apps.tables._syntax import argument
 from pacpair._apps.tables._table import Indices, Mask, Numbers, Table
-from pacpair._apps.tables._words import counted, normalise
+from pacpair._apps.tables._words import argument, counted, normalise
 
 HEAD_ROWS = 60  # from which the layout is judged
 

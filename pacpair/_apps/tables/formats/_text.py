@@ -13,8 +13,7 @@ from typing import IO, NamedTuple, cast
 import pyarrow as pa
 
 from pacpair._apps.tables._limits import require_bytes
-from pacpair._apps.tables._syntax import argument
-from pacpair._apps.tables._words import listing
+from pacpair._apps.tables._words import argument, listing
 
 BOM = "\ufeff"
 

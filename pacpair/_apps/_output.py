@@ -18,6 +18,10 @@ from pathlib import Path
 import pandas as pd
 from filelock import FileLock
 
+PathLike = str | os.PathLike[str]
+
+MODEL_FILE = "model.json"
+
 _LOCK, _STAGING = ".pacpair.lock", ".pacpair-staging"
 _PATIENCE = 60  # seconds; the lock is held only while finished results are written
 _UNFINISHED = "A run stopped while it wrote these results. Run it again to mend the folder."
@@ -28,13 +32,12 @@ _SIGN = "[-=+@－＝＋＠﹣﹦﹢﹫]"
 _NUMBER = "[-+][.,]?[0-9](?:[.,'’ \xa0\u202f]?[0-9])*[.,]?(?:[eE][-+]?[0-9]+)?"
 
 
-def write_all(folder: Path, files: Mapping[str, str | bytes]) -> None:
-    """Write each file whole or, if the process is killed, not at all."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".pacpair-", dir=folder) as staging:
-        for name, content in files.items():
-            _write(Path(staging, name), as_bytes(content))
-            os.replace(Path(staging, name), folder / name)
+def write_file(path: Path, content: str) -> None:
+    """Write the file whole or, if the process is killed, not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".pacpair-", dir=path.parent) as staging:
+        _write(Path(staging, path.name), as_bytes(content))
+        os.replace(Path(staging, path.name), path)
 
 
 def replace_results(
@@ -53,9 +56,9 @@ def replace_results(
         A warning for each other file that was in the way, with the name that it now has.
     """
     contents = {name: as_bytes(content) for name, content in files.items()}
-    hashes = {name: _sha256(content) for name, content in contents.items()}
+    hashes = {name: sha256(content) for name, content in contents.items()}
     # The summary vouches for itself too, by the hash that it has while that entry is empty.
-    hashes[summary_name] = _sha256(_as_json({**summary, "sha256": hashes | {summary_name: ""}}))
+    hashes[summary_name] = sha256(_as_json({**summary, "sha256": hashes | {summary_name: ""}}))
     contents[summary_name] = _as_json({**summary, "sha256": hashes})
 
     folder.mkdir(parents=True, exist_ok=True)
@@ -106,7 +109,7 @@ def _vouched_for(
         name: digest
         for name, digest in hashes
         if name in files and not any(map(files[name].samefile, inputs))
-        if _sha256(files[name].read_bytes().replace(as_bytes(digest), b"")) == digest
+        if sha256(files[name].read_bytes().replace(as_bytes(digest), b"")) == digest
     }
 
 
@@ -125,8 +128,8 @@ def _write(path: Path, content: bytes) -> None:
         os.fsync(stream.fileno())
 
 
-def _sha256(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+def sha256(content: str | bytes) -> str:
+    return hashlib.sha256(as_bytes(content)).hexdigest()
 
 
 def _as_json(record: Mapping[str, object]) -> bytes:
