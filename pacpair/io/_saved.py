@@ -207,7 +207,7 @@ class _Ratings(SavedModel):
         names = {*rows["first"], *rows["second"]}
         if unknown := sorted(name for name in names if self._key(name) not in self.ratings):
             count = counted(len(unknown), "unknown name")
-            table.notes.append(f"The mean rating stands in for {count}: {listing(unknown)}.")
+            table.log.note(f"The mean rating stands in for {count}: {listing(unknown)}.")
         scores = rows.filter(["first", "second"])
         scores["known"] = ~scores.isin(unknown).any(axis=1)
         scores["score"] = self._of_array(rows.to_numpy())
@@ -216,7 +216,7 @@ class _Ratings(SavedModel):
                 scores["score"] += effect * covariate.read(table)
             else:
                 absent = listing(covariate.columns)
-                table.notes.append(f"Without {absent}, that covariate favours neither item.")
+                table.log.note(f"Without {absent}, that covariate favours neither item.")
         scores["comparable"] = self._comparable(table, rows, scores["known"].to_numpy())
         if column := table.first_of([layout.id or "id"]):
             scores.insert(0, "id", table.text(column))
@@ -228,7 +228,7 @@ class _Ratings(SavedModel):
         if layout.home is None and (column := table.first_of([advantage])):
             rows["advantage"] = read_advantage(table, column)
         elif layout.home is None and self.advantage:
-            table.notes.append(f"Without {listing([advantage])}, neither item has the advantage.")
+            table.log.note(f"Without {listing([advantage])}, neither item has the advantage.")
         name_of = functools.cache(self._name_of)
         for side, source in zip(("first", "second"), layout.sides, strict=True):
             cells = table.cells[table.column(source)]
@@ -246,7 +246,7 @@ class _Ratings(SavedModel):
         is_linked = np.equal(first, second)
         if apart := int(np.sum(is_known & ~is_linked)):
             count = counted(apart, "row")
-            table.notes.append(f"In {count}, there is no chance: the items' groups never met.")
+            table.log.note(f"In {count}, there is no chance: the items' groups never met.")
         return pd.Series(is_linked)
 
     def _lacks_names_for(self, table: Table) -> bool:

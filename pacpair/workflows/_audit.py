@@ -176,7 +176,6 @@ def audit(
         return Export(source.paths, source.dialect, table), read_audited(table, request)
 
     export, audited = job.read(read)
-    audited = audited._replace(rows=source.named_rows(audited.rows))
     with job.training(f"judging {counted(len(audited.y), 'label')}"):
         judgement = _judge(audited, None if encoder is None else str(encoder))
     return job.finish(_report(job, audited, judgement, export, request.seed))

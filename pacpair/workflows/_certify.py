@@ -26,10 +26,10 @@ from pacpair._apps.tables import (
     Table,
     argument,
     counted,
+    leak_warning,
     printable,
     quoted,
     read_scored,
-    too_good,
 )
 from pacpair.workflows._arguments import (
     Names,
@@ -118,9 +118,7 @@ def certify(
         best=best,
         spellings=Spellings(skip=read_values(skip)),
     )
-    source = Source(data, read_dialect(header, separator, decimal, encoding, sheet))
-    table = source.read()
-    files, rows_read = source.named(table.files), len(table)
+    table = Source(data, read_dialect(header, separator, decimal, encoding, sheet)).read()
     rows = read_scored(table, roles, scores)
 
     estimates = _estimates(table, rows, delta)
@@ -132,14 +130,14 @@ def certify(
     if cluster is None:
         _refuse_to_reweigh(table, rows, claim)
 
-    notes = [f"Read {counted(rows_read, 'row')} from {', '.join(files)}."]
-    notes += source.named(table.notes)
-    doubts = source.named(table.warnings)
+    files = [file.name for file in table.files]
+    notes = [f"Read {counted(len(table), 'row')} from {', '.join(files)}.", *table.log.notes()]
+    doubts = table.log.warnings()
     if rows.measure == "misranking":
         if difference and difference.better and not rows.roles.best:
             _refuse_reversed_scores(table, means)
         for name, error in means.items():
-            doubts += too_good(quoted(name), 1 - error, len(rows.labels))
+            doubts += leak_warning(quoted(name), 1 - error, len(rows.labels))
         has_two_grades = rows.labels.dtype != bool and len(np.unique(rows.labels)) == 2
         notes += report.certify_advice(means, has_two_grades and rows.units.codes is None)
     summary = CertifySummary(
@@ -149,7 +147,7 @@ def certify(
         warnings=doubts,
         read=CertifyReading(
             files=files,
-            rows=rows_read,
+            rows=len(table),
             label=rows.roles.label,
             group=rows.roles.group,
             cluster=rows.roles.cluster,

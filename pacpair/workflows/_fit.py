@@ -21,15 +21,16 @@ from pacpair._apps.report import Bound, Coefficient, FitReading, FitSummary, Mea
 from pacpair._apps.selection import defaults
 from pacpair._apps.tables import (
     Dataset,
+    LeakWarning,
     Mask,
     Numbers,
     Subset,
     argument,
     counted,
+    leak_warning,
     quoted,
     read_dataset,
     says_two_classes,
-    too_good,
 )
 from pacpair.io import scorer_json
 from pacpair.workflows._arguments import (
@@ -224,7 +225,8 @@ def _test_and_report(
     if held:
         job.stage("testing on the held-out rows")
         measures = _measure(model, held)
-        job.warn(too_good("the model", next(iter(measures.values())), len(held.y)))
+        if not any(isinstance(record, LeakWarning) for record in job.log):  # which says more
+            job.warn(leak_warning("the model", next(iter(measures.values())), len(held.y)))
         certificate, no_certificate = _certify(model, dataset, held, drift, delta)
         rival = _rival(job, model, training, held)
 
@@ -261,8 +263,7 @@ def _test_and_report(
     summary["result"] = report.fit_result(summary, are_units_new=dataset.are_units_new)
 
     scores, pairs = model.decision_function(training.x), _compared(training)
-    rows = job.source.named_rows(training.rows)
-    rows = rows.assign(score=scores.round(6), suspicion=_suspicion(model, training))
+    rows = training.rows.assign(score=scores.round(6), suspicion=_suspicion(model, training))
     if dataset.is_preference:
         margins = np.where(training.y < 0.5, -scores, scores)
     else:

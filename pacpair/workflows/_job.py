@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from pacpair._apps._output import MODEL_FILE, PathLike, as_csv, replace_results
 from pacpair._apps.report import Header, Reading
-from pacpair._apps.tables import Table, counted, printable
+from pacpair._apps.tables import Log, Table, counted, printable
 from pacpair.io import SavedModel, parse_model
 from pacpair.workflows._arguments import OnProgress
 from pacpair.workflows._source import Source, refuse_to_replace
@@ -102,7 +102,12 @@ Finished = TypeVar("Finished", bound=Result[Header])
 
 
 class Job:
-    """One call of a workflow, with what it has read and the `warnings` that it has given."""
+    """One call of a workflow.
+
+    Attributes:
+        reading, log: what it has read, and what the readers said of that.
+        warnings: all that it has given, of the readers and of the training.
+    """
 
     reading: Reading
 
@@ -118,6 +123,7 @@ class Job:
         if out is not None:
             refuse_to_replace(source.inputs, result_type._outputs(out))
         self.source, self.bom = source, bool(bom)
+        self.log = Log()
         self.warnings: list[str] = []
         self._out, self._on_progress = out, on_progress
 
@@ -134,13 +140,14 @@ class Job:
         """Read the rows and say what they held. Their text is let go before training starts."""
         self.stage("reading")
         table = self.source.read()
-        files, rows = self.source.named(table.files), len(table)
+        files, rows = [file.name for file in table.files], len(table)
         columns = table.columns if table.sparse is None else None
         result = interpret(table)
         shape = f" and {counted(len(columns), 'column')}" if columns else " in svmlight format"
         notes = [f"Read {counted(rows, 'row')}{shape} from {', '.join(files)}."]
-        notes += self.source.named(table.notes)
-        doubts = self.source.named(table.warnings)
+        notes += table.log.notes()
+        doubts = table.log.warnings()
+        self.log.extend(table.log)
         self.reading = Reading(files=files, rows=rows, columns=columns, notes=notes)
         del table
         pa.default_memory_pool().release_unused()

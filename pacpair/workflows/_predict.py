@@ -64,7 +64,7 @@ def predict(
             f"got {type(model).__name__}"
         )
     source = Source(data, read_dialect(header, separator, decimal, encoding, sheet))
-    table = source.read()
+    table = source.read(as_given=True)
     scores = score_table(model, table)
     if model.kind in ("preference", "ratings"):
         scores["chance_of_first"] = expit(scores["score"])
@@ -72,7 +72,7 @@ def predict(
         scores["comparable"] = scores.pop("comparable")  # after the chance
         is_apart = (scores["known"] & ~scores["comparable"]).fillna(False).astype(bool)
         scores["chance_of_first"] = scores["chance_of_first"].mask(is_apart)
-    notes = [*table.notes, *(f"Warning: {doubt}" for doubt in table.warnings)]
+    notes = [*table.log.notes(), *(f"Warning: {doubt}" for doubt in table.log.warnings())]
     return PredictResult(
         scores=source.indexed(scores), notes=notes, _inputs=source.inputs, _bom=bool(bom)
     )

@@ -310,7 +310,7 @@ def _report(
     )
     summary["result"] = report.rate_result(summary, ratings, _one_sided(votes))
 
-    rows = job.source.named_rows(votes.rows)
+    rows = votes.rows
     if not layout.ranking:
         chances = board.predict_proba(votes.x, covariates=votes.covariates)[:, 1]
         rows = rows.assign(chance_of_first=chances.round(6))

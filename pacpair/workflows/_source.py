@@ -1,7 +1,6 @@
 """Where a workflow's rows come from, a DataFrame or files, and what its results call them."""
 
 import os
-import re
 import reprlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -10,12 +9,19 @@ from typing import Any
 import pandas as pd
 
 from pacpair._apps._output import PathLike
-from pacpair._apps.tables import Dialect, Mask, Table, argument, is_frame, read_frame, read_table
+from pacpair._apps.tables import (
+    SIDE_SUFFIXES,
+    Dialect,
+    Mask,
+    Table,
+    argument,
+    is_frame,
+    read_frame,
+    read_table,
+)
 
 Frame = Any  # of pandas, polars or Arrow, which share no type
 Data = Frame | PathLike | Sequence[PathLike]
-
-_SIDE_SUFFIXES = (".query", ".group")  # of the files that hold another's groups
 
 
 class Source:
@@ -34,40 +40,20 @@ class Source:
         if test is data or shared:
             raise ValueError(f"{argument('test')} needs other rows than those that are trained on")
         self.inputs = [
-            Path(f"{path}{suffix}").absolute() for path in files for suffix in ("", *_SIDE_SUFFIXES)
+            Path(f"{path}{suffix}").absolute() for path in files for suffix in ("", *SIDE_SUFFIXES)
         ]
-        self._names = dict(zip(map(str, files), _distinct_names(files), strict=True))
+        self._names = dict(zip(files, _distinct_names(files), strict=True))
 
-    def read(self) -> Table:
+    def read(self, *, as_given: bool = False) -> Table:
+        """Notes and results call each file by its name or, if `as_given`, by its path."""
         if self.frame is None:
-            return read_table(self.paths, self.dialect)
+            return read_table(self.paths, self.dialect, None if as_given else self._names)
         return read_frame(self.frame)
 
     def read_test(self) -> Table | None:
-        if not self._test_paths:
-            return None if self._test is None else read_frame(self._test, "the test DataFrame")
-        table = read_table(self._test_paths, self.dialect)
-        table.files = self.named(table.files)  # now, since a note would cut a long path short
-        return table
-
-    def named(self, texts: Iterable[str]) -> list[str]:
-        """With each file's name in place of its path, since results are shared and paths are not.
-
-        The readers name a file as it was given, which suits an error.
-        """
-        if not self._names:
-            return list(texts)
-        paths = "|".join(map(re.escape, sorted(self._names, key=len, reverse=True)))
-        pattern = re.compile(rf"(?<![\w./\\-])(?:{paths})")
-        return [pattern.sub(lambda found: self._names[found[0]], text) for text in texts]
-
-    def named_rows(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """The same for rows. A group or a ranking that has no name is called after its file."""
-        for column in rows.columns.intersection(["file", "group", "ranking"]):
-            texts = rows[column].unique().tolist()
-            names = dict(zip(texts, self.named(texts), strict=True))
-            rows = rows.assign(**{column: rows[column].map(names.get)})
-        return rows
+        if self._test_paths:
+            return read_table(self._test_paths, self.dialect, self._names)
+        return None if self._test is None else read_frame(self._test, "the test DataFrame")
 
     def indexed(self, rows: pd.DataFrame) -> pd.DataFrame:
         """`rows` under a DataFrame's own index, so that pandas aligns the two correctly."""

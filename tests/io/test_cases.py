@@ -39,7 +39,7 @@ def said(data, **layout):
     """What reading the votes says. It is far quicker than rating them and drawing the report."""
     table = read_table([CASES / data]) if isinstance(data, str) else read_frame(data)
     read_votes(table, VoteColumns(**layout), Spellings())
-    return " ".join(table.notes + table.warnings)
+    return " ".join(table.log.notes() + table.log.warnings())
 
 
 @pytest.mark.parametrize(
@@ -212,7 +212,10 @@ def test_merged_cells_and_formulas_without_results_are_named(tmp_path):
         rate(path)
     sheet.merge_cells("B2:C2")
     book.save(path)
-    assert "merged cells are empty but for their first: 'B2:C2'" in read_table([path]).warnings[0]
+    assert (
+        "merged cells are empty but for their first: 'B2:C2'"
+        in read_table([path]).log.warnings()[0]
+    )
 
 
 def test_a_lone_surrogate_does_no_harm(tmp_path):
@@ -223,7 +226,9 @@ def test_a_lone_surrogate_does_no_harm(tmp_path):
 
 def read(file, **roles):
     table = read_table([CASES / file])
-    return read_dataset(table, Roles(**roles), 0.25, 0), " ".join(table.notes + table.warnings)
+    return read_dataset(table, Roles(**roles), 0.25, 0), " ".join(
+        table.log.notes() + table.log.warnings()
+    )
 
 
 @pytest.mark.parametrize(

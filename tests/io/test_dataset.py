@@ -14,7 +14,7 @@ def read(tmp_path):
     def read(columns, holdout=0.0, seed=0, **roles):
         pd.DataFrame(columns).to_csv(path := tmp_path / "rows.csv", index=False)
         table = read_table([path])
-        return read_dataset(table, Roles(**roles), holdout, seed), " ".join(table.notes)
+        return read_dataset(table, Roles(**roles), holdout, seed), " ".join(table.log.notes())
 
     return read
 
@@ -295,4 +295,4 @@ def test_options_in_different_units_draw_a_warning(forms):
     columns = {"size_a": a, "size_b": b, "x_a": X, "x_b": -X, "choice": cycle("a", "b")}
     table = read_frame(pd.DataFrame(columns))
     assert read_dataset(table, Roles(), 0, 0).encoder.features == ["x"]
-    assert any("'size_a', 'size_b' differ in their unit" in text for text in table.warnings)
+    assert any("'size_a', 'size_b' differ in their unit" in text for text in table.log.warnings())

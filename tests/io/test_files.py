@@ -117,7 +117,7 @@ def test_the_longest_sheet_is_read_unless_one_is_named(tmp_path):
             sheet.append(row)
     book.save(path := tmp_path / "book.xlsx")
     assert len(table := read_table([path])) == 3
-    assert "'Data'; see `sheet`" in table.notes[0]
+    assert "'Data'; see `sheet`" in table.log.notes()[0]
     assert len(read_table([path], Dialect(sheet=["sheet"]))) == 1
     both = read_table([path], Dialect(sheet=["Data", "Sheet", "data"]))
     assert both.locations()["file"].tolist() == [f"{path} (Data)"] * 3 + [f"{path} (Sheet)"]
@@ -259,7 +259,7 @@ def test_several_tables_join_by_column_name(tmp_path):
     assert table.numbers("x").tolist() == [1, 3]
     assert table.locations().to_numpy().tolist() == [[str(a), 2], [str(b), 2]]
     table = read_table([a, c])
-    assert "not in every file: " in table.notes[0]
+    assert "not in every file: " in table.log.notes()[0]
     assert table.columns == ["x"]
     with pytest.raises(ValueError, match=r"c\.csv: it lacks the column 'y'"):
         table.column("y")
@@ -359,7 +359,7 @@ def test_hidden_rows_are_read_with_a_warning(tmp_path):
     book.save(path := tmp_path / "book.xlsx")
     table = read_table([path])
     assert table.numbers("x").tolist() == [1, 3, 5]
-    assert "hidden rows are read like the others: 2 rows, from line 3 on" in table.warnings[0]
+    assert "hidden rows are read like the others: 2 rows, from line 3 on" in table.log.warnings()[0]
 
 
 @pytest.mark.parametrize("separator", [",", ";", "\t"])

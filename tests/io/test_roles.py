@@ -30,7 +30,7 @@ NOISE = rng.integers(1, 5000, N)
 def read(data, **roles):
     table = read_table([data]) if isinstance(data, Path) else read_frame(data)
     dataset = read_dataset(table, Roles(**roles), 0, 0)
-    return dataset, " ".join(table.notes), " ".join(table.warnings)
+    return dataset, " ".join(table.log.notes()), " ".join(table.log.warnings())
 
 
 def saved(encoder):

@@ -23,7 +23,7 @@ def read(tmp_path):
         (path := tmp_path / "votes.csv").write_text(text, "utf-8")
         table = read_table([path])
         return read_votes(table, VoteColumns(**layout), Spellings(*spellings)), " ".join(
-            table.notes + table.warnings
+            table.log.notes() + table.log.warnings()
         )
 
     return read
@@ -222,3 +222,12 @@ def test_copies_are_pointed_out_only_where_an_id_shows_them(read):
 def test_unusable_votes_are_refused(read, text, flags, message):
     with pytest.raises(ValueError, match=message):
         read(text, **flags)
+
+
+def test_reading_votes_leaves_the_table_as_it_was(tmp_path):
+    (path := tmp_path / "votes.csv").write_text("winner,loser\nAyr,Bray\n,Bray\nBray,ayr\n")
+    table = read_table([path])
+    votes = read_votes(table, VoteColumns(merge_alike=True), Spellings())
+    assert votes.x["second"].tolist() == ["Bray", "Ayr"]
+    assert table.text("loser").tolist() == ["Bray", "Bray", "ayr"]
+    assert "Skipped 1 row with no result." in table.log.notes()

@@ -246,3 +246,14 @@ def test_the_rival_of_a_large_fit_learns_from_a_sample_and_the_report_says_so(mo
     assert 400 < (rows := large.summary["rival"]["training_rows"]) < 700
     assert f"handicap of learning from {rows} rows" in large.report
     assert large.summary["rival"]["held_out"] == pytest.approx(large.summary["held_out"])
+
+
+@pytest.mark.parametrize("has_one_source", [True, False])
+def test_a_leak_draws_one_warning_which_names_its_column_if_it_can(has_one_source):
+    a, b = np.random.default_rng(0).normal(size=(2, 400))
+    margins = a if has_one_source else a + b
+    rows = pd.DataFrame({"a": a, "b": b, "label": margins > 0})[abs(margins) > 0.3]
+    with pytest.warns(UserWarning, match="orders 100.0%"):
+        result = workflows.fit(rows, model="linear", nu=np.inf)
+    [warning] = result.summary["warnings"]
+    assert warning.startswith("'a' alone orders" if has_one_source else "the model orders")

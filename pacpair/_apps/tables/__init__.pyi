@@ -5,11 +5,13 @@ from ._audited import read_audited as read_audited
 from ._dataset import Dataset as Dataset
 from ._dataset import Shown as Shown
 from ._dataset import Subset as Subset
+from ._dataset import leak_warning as leak_warning
 from ._dataset import read_dataset as read_dataset
-from ._dataset import too_good as too_good
 from ._labels import Spellings as Spellings
 from ._labels import says_two_classes as says_two_classes
 from ._layouts import VoteColumns as VoteColumns
+from ._log import LeakWarning as LeakWarning
+from ._log import Log as Log
 from ._roles import Roles as Roles
 from ._roles import has_pairs as has_pairs
 from ._scored import Scored as Scored
@@ -29,6 +31,7 @@ from ._words import shortened as shortened
 from ._words import using_syntax as using_syntax
 from .formats._export import Export as Export
 from .formats._export import is_export as is_export
+from .formats._files import SIDE_SUFFIXES as SIDE_SUFFIXES
 from .formats._files import Dialect as Dialect
 from .formats._files import read_table as read_table
 from .formats._frames import is_frame as is_frame

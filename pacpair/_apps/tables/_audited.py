@@ -1,6 +1,5 @@
 """What an audit reads from a table: labels of any kind, and the evidence on them."""
 
-import dataclasses
 import re
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
@@ -194,16 +193,14 @@ def read_audited(table: Table, request: Request) -> Audited:
     return _of_features(table, request)
 
 
-def _keep(table: Table, y: Numbers, own: OwnModel) -> Indices:
-    """Drop the rows that have no label or no score, and give the numbers of the others."""
+def _keep(table: Table, y: Numbers, own: OwnModel) -> tuple[Table, Indices]:
+    """The rows that have a label and a score, and their numbers."""
     is_labelled, is_scored = ~np.isnan(y), own.is_known(len(y))
-    for where, lacked in ((~is_labelled, "label"), (is_labelled & ~is_scored, "score")):
-        if where.any():
-            table.notes.append(f"Skipped {counted(where.sum(), 'row')} with no {lacked}.")
+    table.log.note_skipped(~is_labelled, "with no label")
+    table.log.note_skipped(is_labelled & ~is_scored, "with no score")
     if not (is_kept := is_labelled & is_scored).any():
         raise table.error("no row has both a label and a score")
-    table.keep(is_kept)
-    return np.flatnonzero(is_kept)
+    return table.keep(is_kept), np.flatnonzero(is_kept)
 
 
 def _ballots(voters: Texts, y: Numbers) -> Ballots:
@@ -226,7 +223,7 @@ def _of_features(table: Table, request: Request) -> Audited:
     if is_unordered and own.scores is not None and not own.has_a_score_per_class:
         raise table.error(f"for classes with no order, give {argument('score')} once for each")
     y, meaning = _read_classes(table, roles) if is_unordered else read_labels(table, roles)
-    kept = _keep(table, y, own)
+    table, kept = _keep(table, y, own)
     y, own = y[kept], own.take(kept)
     labelled = describe_rows(table, assignment, y, own.columns)
     assignment, _, rows, groups, units = labelled
@@ -252,7 +249,7 @@ def _of_features(table: Table, request: Request) -> Audited:
         if len(classes) > 2:
             meaning = _describe_classes(table, label, len(classes))
     names = _names_of_values(y, rows["label"].to_numpy(), roles)
-    table.notes.append(meaning)
+    table.log.note(meaning)
     if own.has_a_score_per_class and not roles.options:
         sort_as_text = own.is_of_frame and table.cells[label].is_text
         own = own.by_class([*names.values()], y, sort_as_text=sort_as_text)
@@ -287,7 +284,7 @@ def _split(table: Table, labelled: LabelledRows, request: Request, usual_share: 
     share = usual_share if request.holdout is None else request.holdout
     is_held, repeats = split(table, labelled, share, request.seed)
     if repeats:
-        table.warnings.append(advice_on_repeats(repeats))
+        table.log.warn(advice_on_repeats(repeats))
     if len(np.unique(labelled.y[~is_held])) < 2 and not labelled.assignment.roles.options:
         advice = f" that are not held out; see {argument('holdout', 0)}" if is_held.any() else ""
         raise table.error(f"an audit needs two different labels among the rows{advice}")
@@ -363,7 +360,7 @@ def _kind_of_grades(
         return "grades"
     if count > _FEW_GRADES and audit.look_ordered(points[training], y[training]):
         flag = argument("categorical", label)
-        table.notes.append(f"The features follow the label's order; for classes, give {flag}.")
+        table.log.note(f"The features follow the label's order; for classes, give {flag}.")
         return "grades"
     return "classes"
 
@@ -427,10 +424,8 @@ def _are_votes(table: Table, request: Request) -> bool:
 
 def _of_votes(table: Table, request: Request) -> Audited:
     roles, own = request.roles, request.own
-    table = dataclasses.replace(
-        table, cells={k: v for k, v in table.cells.items() if k not in own.columns}
-    )
-    scored = _keep(table, np.zeros(len(table)), own)  # `read_pairs` drops those with no result
+    table = table.select(name for name in table.cells if name not in own.columns)
+    table, scored = _keep(table, np.zeros(len(table)), own)  # `read_pairs` reads the results
     given = VoteColumns(
         request.first,
         request.second,
@@ -440,7 +435,7 @@ def _of_votes(table: Table, request: Request) -> Audited:
         cluster=roles.group if roles.cluster is None else roles.cluster,
     )
     table, layout = find_layout(table, given)
-    votes = read_pairs(table, layout, roles.spellings)
+    table, votes = read_pairs(table, layout, roles.spellings)
     kept = scored[votes.table_rows]
     if (np.diff(kept) == 0).any() or (votes.counts is not None and (votes.counts != 1).any()):
         raise table.error(
@@ -471,7 +466,7 @@ def _of_votes(table: Table, request: Request) -> Audited:
 def _of_replies(table: Table, request: Request, sides: Sides) -> Audited:
     roles, own = request.roles, request.own
     y, ballots = read_preferences(table, sides, roles.label, request.voter, roles.spellings)
-    kept = _keep(table, y, own)
+    table, kept = _keep(table, y, own)
     y, texts = y[kept], read_texts(table, sides, roles.group)
     names = {1.0: sides.first, 0.5: "tie", 0.0: sides.second}
     roles = roles._replace(id=table.column(roles.id) if roles.id else table.first_of(["id"]))

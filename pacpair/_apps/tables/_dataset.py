@@ -13,6 +13,7 @@ from pacpair._apps.tables._cells import Arrow, of_text
 from pacpair._apps.tables._dates import find_dates, read_moments
 from pacpair._apps.tables._features import FeatureEncoder, Training, learn_encoder
 from pacpair._apps.tables._labels import Labels, read_choices, read_grades
+from pacpair._apps.tables._log import LeakWarning
 from pacpair._apps.tables._roles import Assignment, Roles, assign, has_pairs, read_groups
 from pacpair._apps.tables._split import (
     count_repeats,
@@ -38,6 +39,7 @@ _SHOWN_COLUMNS, _SHOWN_CELLS = 12, 4 * 10**6  # the cells are kept while a model
 _NEARLY_ALL = 0.995  # of pairs in order, which honest data seldom allows
 _ENOUGH_ROWS = 20  # for so good a result not to be luck
 _DRAWS, _PAIRS = 200_000, 2_000  # in the search for a leak
+_NAMED_LEAKS = 3
 
 
 class Subset(NamedTuple):
@@ -142,7 +144,11 @@ def read_dataset(
     assignment, files = assign(table, given), len(table.files)
     if test is not None:
         table = _with_test_rows(table, test, assignment)
-    labelled = describe_rows(table, assignment, _keep_labelled(table, assignment.roles))
+    y, meaning = read_labels(table, assignment.roles)
+    table.log.note(meaning)
+    table.log.note_skipped(is_blank := np.isnan(y), "with no label")
+    table = table.keep(~is_blank)
+    labelled = describe_rows(table, assignment, y[~is_blank])
     assignment, y, rows, groups, units = labelled
     roles, dates = assignment.roles, {}
     if not roles.options and not has_pairs(y, groups):
@@ -163,7 +169,7 @@ def read_dataset(
     else:
         is_held, repeats = split(table, labelled, holdout, seed)
         if repeats:
-            table.notes.append(f"{advice_on_repeats(repeats)}.")
+            table.log.note(f"{advice_on_repeats(repeats)}.")
         dates = find_dates(table, table.columns) if roles.time is None else {}
 
     is_trained_on = np.zeros(len(y), bool)  # a random split keeps units whole, but no other does
@@ -179,7 +185,7 @@ def read_dataset(
             )
         training, held = np.arange(len(y)), held[:0]
         if holdout > 0:
-            table.notes.append(f"There are too few {units.kind}s to hold any out.")
+            table.log.note(f"There are too few {units.kind}s to hold any out.")
     encoder, x = encode(table, labelled, training)
 
     def subset(at: Indices) -> Subset:
@@ -200,21 +206,18 @@ def read_dataset(
 
 
 def _with_test_rows(table: Table, test: Table, assignment: Assignment) -> Table:
-    """The test rows below the others. They need only the columns that have a role.
-
-    The new table shares the lists of notes and warnings with `table`, where the caller reads them.
-    """
+    """The test rows below the others. They need only the columns that have a role."""
     roles = assignment.roles
     if test.sparse is None and table.sparse is None and test.has_header and table.has_header:
         for name in filter(None, [roles.label, roles.group, roles.cluster, *assignment.columns]):
             test.column(name)
         blank = of_text([""] * len(test))
         found = {name: test.first_of([name]) for name in table.cells}
-        test.set_columns({name: test.cells[at] if at else blank for name, at in found.items()})
-    table.notes.append(f"Read {counted(len(test), 'row')} to test on from {listing(test.files)}.")
-    whole = join_tables([table, test])
-    table.notes[:], table.warnings[:] = whole.notes, whole.warnings
-    return dataclasses.replace(whole, notes=table.notes, warnings=table.warnings)
+        cells = {name: test.cells[at] if at else blank for name, at in found.items()}
+        test = dataclasses.replace(test, cells=cells)
+    files = listing(file.name for file in test.files)
+    table.log.note(f"Read {counted(len(test), 'row')} to test on from {files}.")
+    return join_tables([table, test])
 
 
 def read_labels(table: Table, roles: Roles) -> Labels:
@@ -222,17 +225,6 @@ def read_labels(table: Table, roles: Roles) -> Labels:
         return read_choices(table, roles.label, roles.options, roles.spellings)
     skip = roles.spellings.skip
     return read_grades(table, str(roles.label), roles.group, roles.order, roles.best, skip)
-
-
-def _keep_labelled(table: Table, roles: Roles) -> Numbers:
-    """Drop the rows that have no label, and give the labels of the others."""
-    y, meaning = read_labels(table, roles)
-    table.notes.append(meaning)
-    is_labelled = ~np.isnan(y)
-    if unlabelled := np.sum(~is_labelled):
-        table.notes.append(f"Skipped {counted(unlabelled, 'row')} with no label.")
-    table.keep(is_labelled)
-    return y[is_labelled]
 
 
 def describe_rows(
@@ -292,12 +284,12 @@ def _latest(table: Table, column: str, share: float) -> Mask:
     if len(np.unique(moments[~(is_blank := np.isnan(moments))])) < 2:
         raise table.error(f"{quoted(column)} needs two different times, for some rows to be later")
     if is_blank.any():
-        table.notes.append(f"Trained on {counted(is_blank.sum(), 'row')} with no {quoted(column)}.")
+        table.log.note(f"Trained on {counted(is_blank.sum(), 'row')} with no {quoted(column)}.")
     is_late = moments >= np.nanquantile(moments, 1 - share, method="higher")
     is_late &= (moments > np.nanmin(moments)) & (share > 0)
     if is_late.any():
         first = table.written(column).iloc[np.where(is_late, moments, np.inf).argmin()]
-        table.notes.append(f"Held out the rows from {quoted(first)} on, by {quoted(column)}.")
+        table.log.note(f"Held out the rows from {quoted(first)} on, by {quoted(column)}.")
     return is_late
 
 
@@ -306,7 +298,7 @@ def _tested(table: Table, labelled: LabelledRows, is_held: Mask, is_trained_on: 
     held, new = np.flatnonzero(is_held), np.flatnonzero(is_held & ~is_trained_on)
     if not (len(held) / 2 <= len(new) < len(held) and labelled.is_useful(new)):
         return held
-    table.notes.append(
+    table.log.note(
         f"Left {counted(len(held) - len(new), 'row')} out of the test, as of a "
         f"{labelled.units.kind} that is trained on."
     )
@@ -323,8 +315,8 @@ def encode(
         table, assignment.sources, Training(training, y, groups), roles.categorical
     )
     x = encoder(table)
-    table.warnings += _leak_warnings(encoder, x, y, groups)
-    table.notes.append(_describe_features(encoder))
+    table.log.extend(_find_leaks(encoder, x, y, groups))
+    table.log.note(_describe_features(encoder))
     return encoder, x.reshape(len(y), 2, -1) if roles.options else x
 
 
@@ -337,10 +329,10 @@ def _describe_features(encoder: FeatureEncoder) -> str:
     return f"{count}."
 
 
-def _leak_warnings(
+def _find_leaks(
     encoder: FeatureEncoder, x: Matrix, y: Numbers, groups: Indices | None
-) -> list[str]:
-    """Of the columns that give the label away. x has a row for each label or, for choices, two."""
+) -> list[LeakWarning]:
+    """The columns that give the label away. x has a row for each label or, for choices, two."""
     is_ranking = x.shape[0] == len(y)
     higher, lower = _some_pairs(y, groups) if is_ranking else _some_choices(y)
     if len(np.union1d(higher, lower)) < _ENOUGH_ROWS or min(len({*higher}), len({*lower})) < 5:
@@ -361,19 +353,12 @@ def _leak_warnings(
             means = np.bincount(codes, y) / np.maximum(np.bincount(codes), 1)
             found[name] = np.mean(means[codes[higher]] > means[codes[lower]])
     found = found or {encoder.features[shares.argmax()]: shares.max()}
-
-    def warning(name: str) -> str:
-        advice = f"give {argument('ignore', name)}" if encoder.columns else "remove it"
-        return (
-            f"{quoted(name)} alone orders {found[name]:.1%} of the pairs. If it follows from the "
-            f"label or from the order of the rows, the result is too good to be true: {advice}"
-        )
-
-    return [warning(name) for name, share in found.items() if share >= _NEARLY_ALL][:3]
+    leaks = [name for name, share in found.items() if share >= _NEARLY_ALL][:_NAMED_LEAKS]
+    return [LeakWarning(name, found[name], is_column=bool(encoder.columns)) for name in leaks]
 
 
-def too_good(name: str, in_order: float, rows: int) -> list[str]:
-    """A warning if scores put nearly all the pairs of many rows in order."""
+def leak_warning(name: str, in_order: float, rows: int) -> list[str]:
+    """A warning if scores put nearly all the pairs of many rows in order, for no known reason."""
     if in_order < _NEARLY_ALL or rows < _ENOUGH_ROWS:
         return []
     return [

@@ -40,7 +40,7 @@ def read_times(table: Table, column: str, dates: str | None) -> pd.Series:
         numbers = table.numbers(column)
         table.refuse(np.isnan(numbers), column, "{} is not a time")
         if not _UNIX_SECONDS[0] <= numbers.min() <= numbers.max() < _UNIX_SECONDS[1]:
-            table.notes.append(f"Time is the number in {quoted(column)}; higher is later.")
+            table.log.note(f"Time is the number in {quoted(column)}; higher is later.")
             return pd.Series(numbers)
         times = pd.to_datetime(pd.Series(numbers), unit="s")
     elif times is None:
@@ -48,7 +48,7 @@ def read_times(table: Table, column: str, dates: str | None) -> pd.Series:
         times, _ = _parse(table, column, cells, dates, advice)
     table.refuse(times.isna().to_numpy(), column, _NO_DATE)
     first, last = (moment.date() for moment in (times.min(), times.max()))
-    table.notes.append(f"The dates in {quoted(column)} run from {first} to {last}.")
+    table.log.note(f"The dates in {quoted(column)} run from {first} to {last}.")
     return times
 
 

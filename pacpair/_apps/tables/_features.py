@@ -174,7 +174,7 @@ class FeatureEncoder(NamedTuple):
 def _note_cells(table: Table, counts: Mapping[str, int], sentence: str) -> None:
     if total := sum(counts.values()):
         where = ", ".join(f"{count:,} in {quoted(name)}" for name, count in counts.items() if count)
-        table.notes.append(f"{sentence.format(counted(total, 'cell'))}: {where}.")
+        table.log.note(f"{sentence.format(counted(total, 'cell'))}: {where}.")
 
 
 class Training(NamedTuple):
@@ -198,7 +198,7 @@ def learn_encoder(
     rules = _ColumnRules(table, training, categorical)
     columns = [column for named in sources.items() for column in rules.columns(*named)]
     if rules.aside:
-        table.notes.append(
+        table.log.note(
             f"Set aside, as empty or as text with many values: {listing(rules.aside)}; "
             f"see {argument('categorical')}."
         )
@@ -249,12 +249,10 @@ class _ColumnRules:
         if is_dated(self.table, sources[0]):
             column = column._replace(span=[float(np.nanmin(numbers)), float(np.nanmax(numbers))])
         if meaning := column.meaning:
-            self.table.notes.append(f"{quoted(name)} is read as {meaning}.")
+            self.table.log.note(f"{quoted(name)} is read as {meaning}.")
         if not (is_blank.any() and self._is_telling(is_blank)):
             return [column]
-        self.table.notes.append(
-            f"A blank in {quoted(name)} bears on the label, so it is a feature."
-        )
+        self.table.log.note(f"A blank in {quoted(name)} bears on the label, so it is a feature.")
         is_missing = Column(f"{name} is blank", sources, 0.0, kind="blank", blanks=column.blanks)
         return [column, is_missing]
 
@@ -297,15 +295,14 @@ class _ColumnRules:
             return self._one_hot(column, counts.index)
         if len(blanks := sorted({*map(normalise, words.unique())})) <= _BLANK_WORDS:
             problem = f"{{}} is not a number, so {counted(count, 'such cell')} count as blank"
-            table.warnings.append(table.describe(bad[source], source, f"{problem}; see {flags}"))
+            file, problem = table.describe(bad[source], source, problem)
+            table.log.warn(f"{file.name}, {problem}; see {flags}")
             return column._replace(blanks=blanks)
-        self._set_aside(
-            column,
-            f"it has {counted(count, 'cell')} of text among its numbers",
-            table.describe(bad[source], source, "{} is not a number"),
-        )
+        file, example = table.describe(bad[source], source, "{} is not a number")
+        reason = f"it has {counted(count, 'cell')} of text among its numbers"
+        self._set_aside(column, reason, f"{file}, {example}")
         if count < 0.1 * len(table):
-            table.warnings.append(
+            table.log.warn(
                 f"{quoted(column.name)} is set aside for only {counted(count, 'cell')} of text; "
                 f"correct them, or see {flags}"
             )
@@ -325,7 +322,7 @@ class _ColumnRules:
         if unit == "" and cells[0].is_nominal:  # codes of categories
             return None
         if any(other != unit and (other or not is_money(unit)) for other in units):
-            table.warnings.append(
+            table.log.warn(
                 f"the columns {listing(column.sources)} differ in their unit, so they are not read "
                 "as numbers; write them alike"
             )
@@ -352,7 +349,7 @@ class _ColumnRules:
         if 2 * common.sum() <= counts.sum():
             return None
         self._spare_cells -= len(common) * height
-        self.table.notes.append(
+        self.table.log.note(
             f"{quoted(column.name)} has {len(counts):,} values, and the {len(common):,} commonest "
             f"are features; see {argument('ignore')}."
         )
@@ -361,13 +358,13 @@ class _ColumnRules:
     def _one_hot(self, column: Column, values: Iterable[str]) -> Column:
         values = sorted(values)
         if alike := lookalikes(values):
-            self.table.notes.append(f"These look alike, but are kept apart: {listing(alike)}.")
+            self.table.log.note(f"These look alike, but are kept apart: {listing(alike)}.")
         return column._replace(values=values)
 
     def _set_aside(self, column: Column, reason: str, example: str) -> None:
         """The `example` quotes a cell, so it is only for errors: notes end up in reports."""
         self.examples.append(example)
-        self.table.notes.append(f"Set aside {quoted(column.name)}, because {reason}.")
+        self.table.log.note(f"Set aside {quoted(column.name)}, because {reason}.")
 
     def _counts(self, sources: Sequence[str]) -> pd.Series:
         """The training rows of each value, the commonest first."""

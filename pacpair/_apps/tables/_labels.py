@@ -15,7 +15,7 @@ import pandas as pd
 
 from pacpair._apps.tables._amounts import find_unit, read_quantities
 from pacpair._apps.tables._patterns import are_places
-from pacpair._apps.tables._table import Indices, Numbers, Table, Texts
+from pacpair._apps.tables._table import Indices, Numbers, Table
 from pacpair._apps.tables._words import (
     NO_VALUE,
     argument,
@@ -80,11 +80,11 @@ class Spellings(NamedTuple):
         """Whether there is a word for a win or a tie."""
         return bool(self.first_wins or self.second_wins or self.tie)
 
-    def chances(self, words: Texts) -> Numbers:
-        """1, 0 and 0.5 for normalised words; NaN for others."""
+    def chances(self, table: Table, column: str) -> Numbers:
+        """1, 0 and 0.5 for the cells that have these words; NaN for others."""
         groups = ((self.first_wins, 1.0), (self.second_wins, 0.0), (self.tie, 0.5))
         meanings = {normalise(word): chance for group, chance in groups for word in group}
-        return pd.Series(words, dtype=object).map(meanings).to_numpy(float)
+        return table.look_up(column, meanings)
 
 
 def find_label(table: Table) -> str:
@@ -184,10 +184,10 @@ def _without_unjudged(table: Table, label: str, grades: Numbers, best: str | Non
     found = f"{quoted(label)} is -1 in {counted(np.sum(grades == -1), 'row')}"
     if_unjudged = f"If that means not judged, give {argument('skip', '-1')}"
     if values[-1] == 1:  # -1, 0 and 1 are an ordinary scale
-        table.warnings.append(f"{found}, which rank lowest. {if_unjudged}")
+        table.log.warn(f"{found}, which rank lowest. {if_unjudged}")
         return grades
     if table.sparse is not None:
-        table.warnings.append(
+        table.log.warn(
             f"{found}, which are skipped as not judged. If it is the lowest grade, list the grades "
             f"in {argument('order')}"
         )
@@ -210,7 +210,7 @@ def _best_end(table: Table, label: str, grades: Numbers, groups: Indices | None)
         # A file may hold only some of the entrants of each race.
         is_tied = pd.DataFrame({"group": groups, "place": y}).duplicated()
         if are_orders or (y.min() == 1 and is_tied.mean() < 0.1):
-            table.notes.append(
+            table.log.note(
                 f"{quoted(label)} holds places, so 1 is best; see {argument('best', 'highest')}."
             )
             return "lowest"
@@ -354,19 +354,19 @@ def _by_word(table: Table, column: str, spellings: Spellings) -> Numbers:
     first, second = ({*map(normalise, words)} for words in spellings[:2])
     if twice := first & second:
         raise ValueError(f"{listing(twice)} cannot mean a win for both sides")
-    chances = spellings.chances(table.normalised(column))
+    chances = spellings.chances(table, column)
     if not ("1" in first and "2" in second and table.is_numeric(column)):
         return chances
     between = 2 - table.parse(column)[0]
     is_open = np.isnan(chances) & ~table.has(column, spellings.skip)
     if not _are_chances(between[is_open]):
         return chances
-    table.notes.append(f"{quoted(column)} runs from 1, for the first item, to 2, for the second.")
+    table.log.note(f"{quoted(column)} runs from 1, for the first item, to 2, for the second.")
     return np.where(is_open, between, chances)
 
 
 def _by_name(table: Table, column: str, sides: tuple[str, str], ties: Sequence[str]) -> Numbers:
-    chances = Spellings(tie=ties).chances(table.normalised(column))
+    chances = Spellings(tie=ties).chances(table, column)
     for read in (table.alike, table.normalised, table.text):  # the closest match wins
         winners = read(column)
         is_first, is_second = (winners == read(side) for side in sides)
@@ -393,7 +393,7 @@ def _by_number(table: Table, column: str, by_word: Numbers, skip: Sequence[str])
         if 2 * np.sum(is_open & ~np.isnan(chances)) <= is_open.sum():
             return by_word
         meaning = "the first item's score and then the second's"
-    table.notes.append(f"{quoted(column)} holds {meaning}.")
+    table.log.note(f"{quoted(column)} holds {meaning}.")
     return np.where(is_open, chances, by_word)
 
 

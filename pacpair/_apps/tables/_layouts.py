@@ -330,7 +330,7 @@ def _settle_scores(table: Table, layout: VoteColumns, is_counted: bool) -> VoteC
         return layout
     names = [*map(normalise, layout.scores)]
     if all(map(_PLACE_NAME.search, names)):
-        table.warnings.append(
+        table.log.warn(
             f"the higher of {listing(layout.scores)} wins; if the lower should, swap the two in "
             f"{argument('scores')}"
         )
@@ -346,7 +346,7 @@ def _settle_scores(table: Table, layout: VoteColumns, is_counted: bool) -> VoteC
     if is_named and is_once:
         return layout._replace(scores=None, wins=layout.scores)
     if is_named or (is_once and np.nanmedian(first + second) >= _MANY_VOTES):
-        table.warnings.append(
+        table.log.warn(
             f"each row is one vote, for the higher of {listing(layout.scores)}. If they count "
             f"votes, give {argument('wins', layout.scores)}; if not, {argument('count', '')}"
         )
@@ -363,7 +363,7 @@ def _settle_venue(table: Table, layout: VoteColumns) -> VoteColumns:
         if venues in ({1, -1}, {1, -1, 0}):
             if layout.winner == layout.first:
                 return layout._replace(advantage=name, home=True)
-            table.warnings.append(
+            table.log.warn(
                 f"{quoted(name)} may say whether the first item was at home. If so, give "
                 f"{argument('venue', name)}; if not, {argument('home', False)}"
             )
@@ -418,17 +418,15 @@ def _unfold_matrix(table: Table) -> tuple[Table, VoteColumns] | None:
         "second": names.take(rivals),
         "cell": joined([table.cells[name].take(np.arange(size)) for name in columns]),
     }
-    pairs = dataclasses.replace(
-        table, cells=cells, origins=table.origins[rows], lines=table.lines[rows]
-    )
+    pairs = dataclasses.replace(table.select([]).take(rows), cells=cells)
     is_filled = (rows != rivals) & ~pairs.is_missing("cell")
     if not is_filled.any():
         raise table.error("the matrix has no result")
-    pairs.keep(is_filled)
+    pairs = pairs.keep(is_filled)
     if size < max(len(table), len(table.columns) - 1):
-        table.notes.append("Skipped the matrix's totals.")
+        table.log.note("Skipped the matrix's totals.")
     if not pairs.is_numeric("cell"):
-        table.notes.append("Each cell is the result of its row's item against its column's.")
+        table.log.note("Each cell is the result of its row's item against its column's.")
         return pairs, VoteColumns("first", "second", "cell")
 
     if len(np.unique((rows < rivals)[is_filled])) == 1:
@@ -438,9 +436,9 @@ def _unfold_matrix(table: Table) -> tuple[Table, VoteColumns] | None:
         )
     are_losers = normalise(corner) == "loser"  # as pandas.crosstab(loser, winner) writes it
     meaning = "losses of its row's item to" if are_losers else "wins of its row's item over"
-    table.notes.append(f"Each cell counts the {meaning} its column's.")
+    table.log.note(f"Each cell counts the {meaning} its column's.")
     winners = of_text(["second" if are_losers else "first"] * len(pairs))
-    pairs.set_columns(pairs.cells | {"winner": winners})
+    pairs = pairs.with_columns({"winner": winners})
     return pairs, VoteColumns("first", "second", "winner", counts="cell")
 
 

@@ -1,7 +1,6 @@
 """Preferences between two texts: chosen and rejected replies, or two answers and the votes."""
 
 import ast
-import dataclasses
 import itertools
 import json
 import re
@@ -128,7 +127,7 @@ def read_preferences(
         outcome += f", as lists of {counted(len(rows), 'vote')}"
     if not sides.is_ranked:
         outcome += f": {describe_outcomes(y[~np.isnan(y)])}"
-    table.notes.append(f"Two replies in {listing(sides.columns)}; {outcome}.")
+    table.log.note(f"Two replies in {listing(sides.columns)}; {outcome}.")
     return y, _ballots(table, voter, rows, votes)
 
 
@@ -157,14 +156,12 @@ def _named_sides(table: Table) -> tuple[str, str] | None:
 
 
 def _one_per_vote(table: Table, column: str) -> tuple[Indices, Table]:
-    """A copy of the table with a row for each entry of the column's lists, and its source rows."""
+    """A table with a row for each entry of the column's lists, and its source rows."""
     lists = [_as_list(cell) for cell in table.written(column)]
     rows = np.arange(len(table)).repeat([*map(len, lists)])
-    needed = [column, *(_named_sides(table) or ())]
-    single = dataclasses.replace(table, cells={name: table.cells[name] for name in needed})
-    single.take(rows)
-    single.cells[column] = of_text(None if v is None else str(v) for each in lists for v in each)
-    return rows, single
+    entries = of_text(None if entry is None else str(entry) for each in lists for entry in each)
+    single = table.select(_named_sides(table) or ()).take(rows)
+    return rows, single.with_columns({column: entries})
 
 
 def _ballots(table: Table, voter: str | None, rows: Indices, votes: Numbers) -> Ballots | None:
@@ -172,11 +169,11 @@ def _ballots(table: Table, voter: str | None, rows: Indices, votes: Numbers) -> 
         return None
     of_voters, single = _one_per_vote(table, column)
     if not np.array_equal(of_voters, rows):
-        table.notes.append(f"{quoted(column)} is not used, as it does not name each vote's voter.")
+        table.log.note(f"{quoted(column)} is not used, as it does not name each vote's voter.")
         return None
     voters = single.text(column)
     is_cast = ~np.isnan(votes) & (voters != "")
-    table.notes.append(f"{counted(len({*voters[is_cast]}), 'voter')} in {quoted(column)}.")
+    table.log.note(f"{counted(len({*voters[is_cast]}), 'voter')} in {quoted(column)}.")
     return Ballots(rows[is_cast], voters[is_cast], votes[is_cast])
 
 
@@ -192,7 +189,7 @@ def read_texts(table: Table, sides: Sides, group: str | None) -> tuple[Texts, Te
     prompts, first, second = (np.array([*map(_as_it_looks, part)], object) for part in parts)
     if count := len({*prompts} - {""}):
         where = f"in {listing(columns)}" if columns else "from what the two texts share"
-        table.notes.append(f"{counted(count, 'prompt')} {where}; see {argument('group')}.")
+        table.log.note(f"{counted(count, 'prompt')} {where}; see {argument('group')}.")
     elif group is None:
         others = [name for name in table.columns if name not in sides.columns]
         if texts := [k for k in others if _is_text(table, [k]) and _are_prose(table, [k])]:

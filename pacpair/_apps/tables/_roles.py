@@ -169,9 +169,9 @@ def _find_sources(
         )
     used = {source for pair in sources.values() for source in pair}
     if unpaired := [name for name in free if name not in used]:
-        table.notes.append(f"Set aside, as belonging to neither option: {listing(unpaired)}.")
+        table.log.note(f"Set aside, as belonging to neither option: {listing(unpaired)}.")
     if table.unshared:
-        table.warnings.append(f"not in every file, so not features: {listing(table.unshared)}")
+        table.log.warn(f"not in every file, so not features: {listing(table.unshared)}")
     return sources
 
 
@@ -188,7 +188,7 @@ def _find_ids(
         unique = (name for name in reversed(by_trust) if table.codes(name).max() + 1 == len(table))
         id_column = next((name for name in ids if normalise(name) == "id"), next(unique, None))
     if ids and table.sparse is None:
-        table.notes.append(f"Set aside as ids: {listing(ids)}; see {argument('feature')}.")
+        table.log.note(f"Set aside as ids: {listing(ids)}; see {argument('feature')}.")
     return id_column, ids
 
 
@@ -204,12 +204,12 @@ def _counters(table: Table, columns: Sequence[str], remaining: int) -> list[str]
     are_ranks = len(counters) == remaining or len(counters) > _MOST_COUNTERS
     counters = [name for name in counters if not (are_ranks or _RANK.search(normalise(name)))]
     if doubted := [name for name in doubted if name not in counters]:
-        table.warnings.append(
+        table.log.warn(
             f"these features may only number the rows: {listing(doubted)}. Give each to "
             f"{argument('ignore')} if so, and otherwise to {argument('feature')}"
         )
     if counters:
-        table.notes.append(
+        table.log.note(
             f"Set aside as ids, since they number the rows: {listing(counters)}; "
             f"see {argument('feature')}."
         )
@@ -235,7 +235,7 @@ def _find_sets(table: Table, label: str, columns: Sequence[str]) -> str | None:
         if pattern := _patterns.set_pattern(y, codes):
             if table.is_missing(name).any():
                 continue
-            table.notes.append(
+            table.log.note(
                 f"{quoted(name)} is the group, since {pattern} for each of its values; "
                 f"with {argument('group', '')}, all rows are compared."
             )
@@ -298,12 +298,12 @@ def read_groups(table: Table, column: str, y: Numbers | None) -> Indices:
         apart = pd.factorize(groups * (parts.max() + 1) + parts)[0]
         # A file for each label, say, leaves no pairs within a file.
         if _groups_with_pairs(y, apart) > _groups_with_pairs(y, groups):
-            table.notes.append(
+            table.log.note(
                 f"The numbers in {quoted(column)} start again, and rows are compared only within "
                 "one numbering."
             )
             groups = apart
-    table.notes.append(f"{counted(groups.max() + 1, 'group')} in {quoted(column)}.")
+    table.log.note(f"{counted(groups.max() + 1, 'group')} in {quoted(column)}.")
     return groups
 
 

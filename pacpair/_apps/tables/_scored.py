@@ -19,7 +19,7 @@ from pacpair._apps.tables._patterns import (
 from pacpair._apps.tables._roles import GROUPS, Roles, has_pairs, read_groups
 from pacpair._apps.tables._table import Indices, Mask, Numbers, Table
 from pacpair._apps.tables._units import ErrorDependence, Units, find_units, serial_problem
-from pacpair._apps.tables._words import NO_VALUE, argument, counted, listing, normalise, quoted
+from pacpair._apps.tables._words import NO_VALUE, argument, listing, normalise, quoted
 from pacpair.metrics import item_misrankings
 
 Measure = Literal["misranking", "misclassification", "mean"]
@@ -82,9 +82,10 @@ def read_scored(table: Table, given: Roles, scores: Sequence[str]) -> Scored:
     else:
         skip = given.spellings.skip
         labels, meaning = read_grades(table, label, group, given.order, given.best, skip)
-        table.notes.append(meaning)
+        table.log.note(meaning)
         values = {name: _read_scores(table, name, given.order) for name in scores}
-    is_kept, unlabelled, unscored = _keep_complete(table, labels, values)
+    is_kept, unlabelled, unscored = _find_complete(table, labels, values)
+    table = table.keep(is_kept)
     labels, values = labels[is_kept], {name: each[is_kept] for name, each in values.items()}
 
     groups = None
@@ -199,7 +200,7 @@ def _read_scores(table: Table, column: str, order: Sequence[str]) -> Numbers:
     """Numbers or, for predicted classes, their places in the label's order."""
     if order and table.has(column, [*order, *NO_VALUE]).all():
         places = {normalise(word): place for place, word in enumerate(order)}
-        return pd.Series(table.normalised(column), dtype=object).map(places).to_numpy(float)
+        return table.look_up(column, places)
     return read_quantities(table, column)
 
 
@@ -221,7 +222,7 @@ def _read_results(table: Table, scores: Sequence[str], may_lack_label: bool) -> 
                 f"the values of {listing(scores)} follow {quoted(label)}. If they predict it, give "
                 f"{argument('label', label)}; if each is a row's result, {argument('label', '')}"
             )
-    table.notes.append(f"With no {argument('label')}, each score is read as a row's result.")
+    table.log.note(f"With no {argument('label')}, each score is read as a row's result.")
     return results
 
 
@@ -247,22 +248,21 @@ def _refuse_training_rows(table: Table, columns: Sequence[str]) -> None:
                 table.refuse(table.has(name, _TRAINED), name, problem)
 
 
-def _keep_complete(
+def _find_complete(
     table: Table, labels: Numbers, values: dict[str, Numbers]
 ) -> tuple[Mask, int, dict[str, int]]:
-    """Drop the rows that lack something. It gives the others, and the counts of `Scored`."""
+    """The rows that lack nothing, and the counts of the others, as in `Scored`."""
     is_labelled = ~np.isnan(labels)
-    unscored = {name: int(np.isnan(each[is_labelled]).sum()) for name, each in values.items()}
-    is_kept = is_labelled & ~np.isnan([*values.values()]).any(axis=0)
-    if unlabelled := int(np.sum(~is_labelled)):
-        table.notes.append(f"Skipped {counted(unlabelled, 'row')} with no label.")
-    for name, count in unscored.items():
-        if count:
-            table.notes.append(f"Skipped {counted(count, 'row')} with no {quoted(name)}.")
-    if not is_kept.any():
+    table.log.note_skipped(~is_labelled, "with no label")
+    unscored = {}
+    for name, each in values.items():
+        table.log.note_skipped(
+            is_unscored := is_labelled & np.isnan(each), f"with no {quoted(name)}"
+        )
+        unscored[name] = int(is_unscored.sum())
+    if not (is_kept := is_labelled & ~np.isnan([*values.values()]).any(axis=0)).any():
         raise table.error(f"no labelled row has {_a_score([*values])}")
-    table.keep(is_kept)
-    return is_kept, unlabelled, unscored
+    return is_kept, int(np.sum(~is_labelled)), unscored
 
 
 def _a_score(scores: Sequence[str]) -> str:

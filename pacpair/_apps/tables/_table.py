@@ -2,10 +2,13 @@
 
 import collections
 import difflib
+import functools
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,6 +18,7 @@ from scipy.sparse import csr_array
 
 from pacpair._apps.tables import _numbers
 from pacpair._apps.tables._cells import Arrow, Cells, as_series, sample
+from pacpair._apps.tables._log import Log, PossibleCause
 from pacpair._apps.tables._words import argument, likeness, listing, normalise, quoted
 
 Texts = Shaped[np.ndarray, " rows"]  # of str objects
@@ -25,42 +29,54 @@ Numbers = Float[np.ndarray, " rows"]
 _TWIN = re.compile(r"(.*) \(column \d+\)")  # one of several columns that had the same name
 
 
-@dataclass
+class File(NamedTuple):
+    """Where rows are from. It prints as the path that the user gave, which suits an error.
+
+    Attributes:
+        name: what notes and results call it, since those are shared and paths are not.
+        sheet: its title, if several sheets of a workbook are read.
+    """
+
+    path: Path
+    name: str
+    sheet: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.path} ({self.sheet})" if self.sheet else str(self.path)
+
+    def of_sheet(self, title: str) -> "File":
+        return File(self.path, f"{self.name} ({title})", title)
+
+
+@dataclass(frozen=True, eq=False)
 class Table:
-    """Rows of one or more files.
+    """Rows of one or more files. It never changes: `keep`, `take` and the like give a new table.
 
     Attributes:
         origins, lines: each row's place in `files`, and its line there.
+        log: what the user is to be told. All the tables that are made from this one share it.
         has_header: if not, the columns are named "1", "2", ...
         sparse: the features of svmlight rows, as a CSR matrix whose column j has index j.
         added: a column from a side file. It is found by name, but is not among `columns`.
         unshared: the columns that some of the files lack, each with one such file.
         skipped: each file's lines of totals and of repeated headers, which an export leaves out.
-        causes: oddities of the file that may explain an error, which then mentions them.
-        notes: what a user should know about how the files were read.
-        warnings: what may make the results wrong.
     """
 
-    cells: dict[str, Cells]
-    files: list[str]
+    cells: Mapping[str, Cells]
+    files: Sequence[File]
     origins: Indices
     lines: Indices
+    log: Log
     has_header: bool = True
     sparse: csr_array | None = None
     added: str | None = None
-    unshared: dict[str, str] = field(default_factory=dict)
-    skipped: dict[str, list[int]] = field(default_factory=dict)
-    causes: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self.set_columns(self.cells)
+    unshared: Mapping[str, File] = field(default_factory=dict)
+    skipped: Mapping[File, Sequence[int]] = field(default_factory=dict)
 
     @classmethod
     def of(
         cls,
-        file: object,
+        file: File,
         names: Sequence[str],
         columns: Iterable[Cells],
         lines: Sequence[int] | Indices,
@@ -68,10 +84,9 @@ class Table:
         """The rows of one file. A column without a name gets its number, from 1."""
         if not len(lines) or not names:
             raise ValueError(f"{file}: there are no rows of data")
-        names = [name.strip() or str(k) for k, name in enumerate(names, 1)]
-        cells, notes = _named(file, names, [*columns])
-        origins = np.zeros(len(lines), np.int32)
-        return cls(cells, [str(file)], origins, np.asarray(lines), notes=notes)
+        names, log = [name.strip() or str(k) for k, name in enumerate(names, 1)], Log()
+        cells = _named(file, names, [*columns], log)
+        return cls(cells, [file], np.zeros(len(lines), np.int32), np.asarray(lines), log)
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -80,13 +95,16 @@ class Table:
     def columns(self) -> list[str]:
         return [name for name in self.cells if name != self.added]
 
-    def set_columns(self, cells: dict[str, Cells]) -> None:
-        self.cells = cells
-        self._by_key = {normalise(name): name for name in cells}
-        self._twins: dict[str, list[str]] = {}
-        for name in cells:
-            if twin := _TWIN.fullmatch(name):
-                self._twins.setdefault(normalise(twin[1]), []).append(name)
+    @functools.cached_property
+    def _by_key(self) -> dict[str, str]:
+        return {normalise(name): name for name in self.cells}
+
+    @functools.cached_property
+    def _twins(self) -> dict[str, list[str]]:
+        twins = collections.defaultdict(list)
+        for twin in filter(None, map(_TWIN.fullmatch, self.cells)):
+            twins[normalise(twin[1])].append(twin[0])
+        return twins
 
     def first_of(self, names: Iterable[str]) -> str | None:
         """The column that has the first of these names, in any case and spacing."""
@@ -156,6 +174,10 @@ class Table:
             return np.zeros(len(self), bool)
         return self._mapped(column, lambda cell: normalise(cell) in keys, bool)
 
+    def look_up(self, column: str, meanings: Mapping[str, float]) -> Numbers:
+        """The number that each cell stands for, by its normalised text; NaN for any other."""
+        return self._mapped(column, lambda cell: meanings.get(normalise(cell), np.nan), float)
+
     def is_missing(self, column: str) -> Mask:
         """Where the cell is empty, or has a word such as n/a."""
         if not (cells := self.cells[column]).is_text:
@@ -202,46 +224,63 @@ class Table:
         doubtful = self.cells[column].marks.doubtful
         self.refuse(_numbers.have_two_readings(numerals, doubtful), column, problem)
 
-    def keep(self, is_kept: Mask) -> None:
-        """Drop the other rows."""
-        if not is_kept.all():
-            self.take(np.flatnonzero(is_kept))
+    def keep(self, is_kept: Mask) -> "Table":
+        """Without the other rows."""
+        return self if is_kept.all() else self.take(np.flatnonzero(is_kept))
 
-    def take(self, rows: Indices) -> None:
-        """Keep these rows, in this order and as often as they are listed."""
-        self.cells = {name: cells.take(rows) for name, cells in self.cells.items()}
-        self.origins, self.lines = self.origins[rows], self.lines[rows]
-        self.sparse = None if self.sparse is None else self.sparse[rows]
+    def take(self, rows: Indices) -> "Table":
+        """These rows, in this order and as often as they are listed."""
+        return replace(
+            self,
+            cells={name: cells.take(rows) for name, cells in self.cells.items()},
+            origins=self.origins[rows],
+            lines=self.lines[rows],
+            sparse=None if self.sparse is None else self.sparse[rows],
+        )
+
+    def select(self, columns: Iterable[str]) -> "Table":
+        return replace(self, cells={name: self.cells[name] for name in columns})
+
+    def with_columns(self, cells: Mapping[str, Cells]) -> "Table":
+        """With these beside its own, or in the place of those that have their names."""
+        return replace(self, cells={**self.cells, **cells})
 
     def locations(self) -> pd.DataFrame:
         """Each row's `line`, after its `file` if there are several."""
         places = pd.DataFrame({"line": self.lines})
         if len(self.files) > 1:
-            places.insert(0, "file", np.array(self.files, object)[self.origins])
+            places.insert(
+                0, "file", np.array([file.name for file in self.files], object)[self.origins]
+            )
         return places
 
-    def describe(self, is_bad: Mask, column: str, problem: str) -> str:
-        """`problem` after the place of the first bad cell, whose text replaces {}."""
+    def describe(self, is_bad: Mask, column: str, problem: str) -> tuple[File, str]:
+        """The first bad cell's file, and `problem` after its place there. Its text replaces {}."""
         row = int(is_bad.argmax())
         problem = problem.replace("{}", quoted(self.written(column).iloc[row]), 1)
-        file, line = self.files[self.origins[row]], self.lines[row]
-        return f"{file}, line {line}, column {quoted(column)}: {problem}"
+        place = f"line {self.lines[row]}, column {quoted(column)}"
+        return self.files[self.origins[row]], f"{place}: {problem}"
 
     def refuse(self, is_bad: Mask, column: str, problem: str) -> None:
         if is_bad.any():
             raise self.error_at(is_bad, column, problem)
 
     def error_at(self, is_bad: Mask, column: str, problem: str) -> ValueError:
-        return ValueError(". ".join([self.describe(is_bad, column, problem), *self.causes]))
+        file, problem = self.describe(is_bad, column, problem)
+        return self._with_causes(f"{file}, {problem}")
 
     def error(self, problem: str) -> ValueError:
-        return ValueError(". ".join([f"{', '.join(self.files)}: {problem}", *self.causes]))
+        return self._with_causes(f"{', '.join(map(str, self.files))}: {problem}")
+
+    def _with_causes(self, message: str) -> ValueError:
+        causes = [record.text for record in self.log if isinstance(record, PossibleCause)]
+        return ValueError(". ".join([message, *causes]))
 
 
 def _named(
-    file: object, names: Sequence[str], columns: Sequence[Cells]
-) -> tuple[dict[str, Cells], list[str]]:
-    """The columns by name, and notes on those that share a name.
+    file: File, names: Sequence[str], columns: Sequence[Cells], log: Log
+) -> dict[str, Cells]:
+    """The columns by name, though some may share one.
 
     Equal ones become one column. Others get their numbers, as in "note (column 3)".
     """
@@ -253,12 +292,12 @@ def _named(
             f"{file}: two columns are named {quoted(names[-1])}; rename one, "
             f"or give {argument('header', 0)} if that line is data"
         )
-    kept, notes = {}, []
+    kept = {}
     for first, *others in places.values():
         if all(columns[other].text.equals(columns[first].text) for other in others):
             kept[first] = names[first]
         else:
             twins = {place: f"{names[place]} (column {place + 1})" for place in (first, *others)}
             kept |= twins
-            notes.append(f"{file}: columns with one name are read as {listing(twins.values())}.")
-    return {kept[place]: columns[place] for place in sorted(kept)}, notes
+            log.note(f"{file.name}: columns with one name are read as {listing(twins.values())}.")
+    return {kept[place]: columns[place] for place in sorted(kept)}

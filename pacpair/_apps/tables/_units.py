@@ -116,12 +116,12 @@ def find_units(
     kind = "cluster" if column else "row" if groups is None else "group"
     if column:
         count = f"the {found[column].max() + 1:,} values of {quoted(column)}"
-        table.notes.append(
+        table.log.note(
             f"The rows that share one of {count} count as one cluster; {_if_independent()}."
         )
     elif copies is not None:
         kind, units = "distinct row", copies
-        table.notes.append(
+        table.log.note(
             f"{len(copies) - copies.max() - 1:,} rows repeat another, which chance does not "
             f"explain, so each set of copies counts as one cluster; {_if_independent()}."
         )
@@ -139,7 +139,7 @@ def given_units(table: Table, cluster: str, group: str | None, groups: Indices |
             f"some group in {quoted(str(group))} has several values of {quoted(column)}, but a "
             f"cluster holds whole groups; see {argument('group')} and {argument('cluster')}"
         )
-    table.notes.append(f"{counted(codes.max() + 1, 'cluster')} in {quoted(column)}.")
+    table.log.note(f"{counted(codes.max() + 1, 'cluster')} in {quoted(column)}.")
     return Units("cluster", codes, column)
 
 
@@ -192,7 +192,7 @@ def _is_renumbered(table: Table, name: str, codes: Indices, dependence: "Depende
         return False
     if dependence.effect_of(name, codes, None).is_clear.any():
         return False
-    table.notes.append(
+    table.log.note(
         f"Each file numbers its rows from the start in {quoted(name)}, and rows with equal "
         "numbers are not alike, so they are taken for different items."
     )

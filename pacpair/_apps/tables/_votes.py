@@ -127,7 +127,7 @@ def read_votes(
         is_repeated = table.codes(layout.id).max() + 1 < len(table)
         layout = layout._replace(cluster=layout.id if is_repeated else None)
 
-    votes = (_read_rankings if layout.ranking else read_pairs)(table, layout, spellings)
+    table, votes = (_read_rankings if layout.ranking else read_pairs)(table, layout, spellings)
     if layout.time:
         votes = votes._replace(times=read_times(table, layout.time, dates))
     if layout.by:
@@ -135,7 +135,7 @@ def read_votes(
 
     if votes.clusters is not None:
         clusters = counted(len(np.unique(votes.clusters)), "cluster")
-        table.notes.append(
+        table.log.note(
             f"The intervals allow for votes that share their {quoted(str(layout.cluster))}, in "
             f"{clusters}; with {argument('cluster', '')} they do not."
         )
@@ -143,31 +143,33 @@ def read_votes(
     if unused := [name for name in unused_columns(table, layout) if name not in of_covariates]:
         roles = [] if layout.ranking else ["voter", "cluster", "covariate"]
         flags = arguments(*roles, "time", "by", "count", "id")
-        table.notes.append(f"Not used: {listing(unused)}; see {flags}.")
+        table.log.note(f"Not used: {listing(unused)}; see {flags}.")
     return votes
 
 
 # Votes on pairs
 
 
-def read_pairs(table: Table, layout: VoteColumns, spellings: Spellings) -> ParsedVotes:
-    """The table is left with a row for each vote."""
+def read_pairs(
+    table: Table, layout: VoteColumns, spellings: Spellings
+) -> tuple[Table, ParsedVotes]:
+    """The votes, after a table that has a row for each."""
     sides = layout.sides
     y, table_rows, tallies = _read_results(table, layout, spellings)
     if tallies is not None:
-        table.take(table_rows)
-    _settle_names(table, layout, sides)
+        table = table.take(table_rows)
+    table = _settle_names(table, layout, sides)
     _note_teams(table, sides)
     if layout.voter:
-        _settle_names(table, layout, [layout.voter])
-    is_kept = _keep_results(table, y, sides)
-    y = y[is_kept]
+        table = _settle_names(table, layout, [layout.voter])
+    is_kept = _find_results(table, y, sides)
+    table, y = table.keep(is_kept), y[is_kept]
 
     x, counts = read_matchups(table, layout), _read_counts(table, layout.counts)
     if tallies is not None:
         counts = tallies[is_kept] * (1 if counts is None else counts)
     outcome = layout.scores or layout.wins or [str(layout.winner)]
-    table.notes.append(
+    table.log.note(
         f"{counted(len({*x['first'], *x['second']}), 'item')} in {listing(sides)}, "
         f"with the outcome in {listing(outcome)}: {describe_outcomes(y, counts)}."
     )
@@ -183,7 +185,7 @@ def read_pairs(table: Table, layout: VoteColumns, spellings: Spellings) -> Parse
     clusters = _read_clusters(table, layout.cluster)
     covariates, sources = _read_covariates(table, layout, sides)
     rows, table_rows = _located(table, details), table_rows[is_kept]
-    return ParsedVotes(
+    return table, ParsedVotes(
         layout, x, y, voters, counts, rows, table_rows, clusters, covariates, sources
     )
 
@@ -221,13 +223,13 @@ def _read_scores(table: Table, columns: Sequence[str], skip: Sequence[str]) -> N
     if len(codes) == 1 and rows.mean() < 0.25:
         code, count = f"{codes[0]:g}", counted(rows.sum(), "row")
         if (is_negative[0] == is_negative[1]).all():
-            table.warnings.append(
+            table.log.warn(
                 f"both scores are {code} in {count}, which count as games not played; "
                 f"{argument('skip', code)} confirms it"
             )
             scores[is_negative] = np.nan
         else:
-            table.warnings.append(
+            table.log.warn(
                 f"a score is {code} in {count}. If that marks a game that was not played, give "
                 f"{argument('skip', code)}"
             )
@@ -246,7 +248,7 @@ def _read_wins(table: Table, sides: tuple[str, str]) -> Outcomes:
         return Outcomes(
             wins @ outcomes / np.where(totals > 0, totals, np.nan), np.arange(len(table))
         )
-    table.notes.append(
+    table.log.note(
         f"The numbers in {listing(columns)} count votes; for the scores of one match each, give "
         f"{argument('scores')} with {argument('count', '')}."
     )
@@ -256,20 +258,15 @@ def _read_wins(table: Table, sides: tuple[str, str]) -> Outcomes:
     return Outcomes(np.where(totals[rows] > 0, outcomes[kinds], np.nan), rows, wins[rows, kinds])
 
 
-def _keep_results(table: Table, y: Numbers, sides: tuple[str, str]) -> Mask:
-    """Drop the rows that say nothing of two items, and say which are left."""
+def _find_results(table: Table, y: Numbers, sides: tuple[str, str]) -> Mask:
+    """The rows that say something of two items."""
     is_unplayed = np.isnan(y)
     is_mirror = ~is_unplayed & (table.text(sides[0]) == table.text(sides[1]))
-    for where, reason in (
-        (is_unplayed, "with no result"),
-        (is_mirror, "of an item against itself"),
-    ):
-        if where.any():
-            table.notes.append(f"Skipped {counted(where.sum(), 'row')} {reason}.")
+    table.log.note_skipped(is_unplayed, "with no result")
+    table.log.note_skipped(is_mirror, "of an item against itself")
     if (is_unplayed | is_mirror).all():
         raise table.error("no row has a result between two different items")
-    table.keep(is_kept := ~(is_unplayed | is_mirror))
-    return is_kept
+    return ~(is_unplayed | is_mirror)
 
 
 def read_matchups(table: Table, layout: VoteColumns) -> pd.DataFrame:
@@ -278,16 +275,16 @@ def read_matchups(table: Table, layout: VoteColumns) -> pd.DataFrame:
     advantage = np.full(len(table), float(bool(layout.home)))
     if layout.home and layout.advantage:
         advantage = read_advantage(table, layout.advantage)
-        table.notes.append(
+        table.log.note(
             f"{quoted(layout.advantage)} says whether the item in {quoted(str(layout.first))} was "
             f"at home; with {argument('home', False)} there is no advantage."
         )
     elif layout.home and (neutral := table.first_of([layout.neutral or "neutral"])):
-        advantage = 1 - _NEUTRAL.chances(table.normalised(neutral))
+        advantage = 1 - _NEUTRAL.chances(table, neutral)
         table.refuse(np.isnan(advantage), neutral, "{} is neither true nor false")
-        table.notes.append(f"The first item is at home, except where {quoted(neutral)} is true.")
+        table.log.note(f"The first item is at home, except where {quoted(neutral)} is true.")
     elif layout.home:
-        table.notes.append("The first item is at home in every row.")
+        table.log.note("The first item is at home in every row.")
     return pd.DataFrame({"first": first, "second": second, "advantage": advantage})
 
 
@@ -297,7 +294,7 @@ def read_advantage(table: Table, column: str) -> Numbers:
         advantage = table.numbers(column)
         table.refuse(np.isnan(advantage), column, "the cell is empty")
         return advantage
-    advantage = pd.Series(table.normalised(column), dtype=object).map(VENUES).to_numpy(float)
+    advantage = table.look_up(column, VENUES)
     table.refuse(np.isnan(advantage), column, "{} is not H, A or N, for home, away or neutral")
     return advantage
 
@@ -306,9 +303,9 @@ def _read_voters(table: Table, column: str | None) -> Texts | None:
     if not column:
         return None
     voters = table.text(column)
-    table.notes.append(f"{counted(len(set(voters) - {''}), 'voter')} in {quoted(column)}.")
+    table.log.note(f"{counted(len(set(voters) - {''}), 'voter')} in {quoted(column)}.")
     if blanks := np.sum(voters == ""):
-        table.notes.append(
+        table.log.note(
             f"No voter is named in {counted(blanks, 'row')}; each counts as one, or with a voter "
             "who casts most of the votes and has no crowd beside them."
         )
@@ -332,7 +329,7 @@ def _read_covariates(
         if {*columns} & {*sides, layout.winner, *(layout.scores or layout.wins or ())}:
             raise table.error(f"{quoted(name)} holds the items or the outcome, not a covariate")
         if len(columns) == 2:
-            table.notes.append(
+            table.log.note(
                 f"The covariate {quoted(name)} is (a - b)/(a + b) of {listing(columns)}."
             )
     values = pd.DataFrame({covariate.name: covariate.read(table) for covariate in sources})
@@ -365,7 +362,10 @@ def _marks(first: str, second: str) -> list[str]:
 # Rankings
 
 
-def _read_rankings(table: Table, layout: VoteColumns, spellings: Spellings) -> ParsedVotes:
+def _read_rankings(
+    table: Table, layout: VoteColumns, spellings: Spellings
+) -> tuple[Table, ParsedVotes]:
+    """The placed items, after a table that has a row for each."""
     ranking, item, place = str(layout.ranking), str(layout.item), str(layout.place)
     if spellings.has_outcomes:
         flags = arguments("first_wins", "second_wins", "tie")
@@ -373,19 +373,18 @@ def _read_rankings(table: Table, layout: VoteColumns, spellings: Spellings) -> P
     is_unplaced = table.has(place, [*NO_VALUE, *spellings.skip])
     if is_unplaced.all():
         raise table.error("no row has a place")
-    if is_unplaced.any():
-        table.notes.append(f"Skipped {counted(is_unplaced.sum(), 'row')} with no place.")
-    table.keep(~is_unplaced)
+    table.log.note_skipped(is_unplaced, "with no place")
+    table = table.keep(~is_unplaced)
     written, are_ordinals = _read_places(table, place)
     best = layout.best or ("lowest" if are_ordinals else None)
     if best:
         places = written if best == "lowest" else -written
     else:
         places = _settle_places(table, layout, written)
-    table.keep(is_placed := ~np.isnan(places))
+    table = table.keep(is_placed := ~np.isnan(places))
     written, places = written[is_placed], places[is_placed]
 
-    _settle_names(table, layout, [item])
+    table = _settle_names(table, layout, [item])
     x = pd.DataFrame({"ranking": table.names(ranking), "name": table.names(item), "place": places})
     problem = f"{{}} appears twice in one {quoted(ranking)}"
     table.refuse(x.duplicated(["ranking", "name"]).to_numpy(), item, problem)
@@ -395,7 +394,7 @@ def _read_rankings(table: Table, layout: VoteColumns, spellings: Spellings) -> P
         problem = f"{{}} differs from an earlier count of the same {quoted(ranking)}"
         table.refuse(counts != firsts, str(layout.counts), problem)
     rest = "loses to those in it" if layout.unranked == "last" else "is not compared in it"
-    table.notes.append(
+    table.log.note(
         f"{counted(len(set(x['name'])), 'item')} in {quoted(item)}, ranked within each of "
         f"{counted(len(set(x['ranking'])), 'value')} of {quoted(ranking)}. The "
         f"{layout.best or 'lowest'} {quoted(place)} is best, and an item that a ranking leaves out "
@@ -410,7 +409,8 @@ def _read_rankings(table: Table, layout: VoteColumns, spellings: Spellings) -> P
     }
     rows, table_rows = _located(table, details), np.flatnonzero(~is_unplaced)[is_placed]
     is_open = not layout.unranked and _are_listed_unevenly(x, counts)
-    return ParsedVotes(layout, x, places, None, counts, rows, table_rows, may_list_the_top=is_open)
+    votes = ParsedVotes(layout, x, places, None, counts, rows, table_rows, may_list_the_top=is_open)
+    return table, votes
 
 
 def _read_places(table: Table, column: str) -> tuple[Numbers, bool]:
@@ -447,8 +447,7 @@ def _settle_places(table: Table, layout: VoteColumns, values: Numbers) -> Number
             f"in {quoted(column)}, 0 may be the best place or none. Give "
             f"{argument('best', 'lowest')} for the first, or {argument('skip', '0')} for the second"
         )
-    rows = counted(is_unranked.sum(), "row")
-    table.notes.append(f"Skipped {rows} whose {quoted(column)} is 0, which stands for none.")
+    table.log.note_skipped(is_unranked, f"whose {quoted(column)} is 0, which stands for none")
     return np.where(is_unranked, np.nan, values)
 
 
@@ -462,23 +461,22 @@ def _are_listed_unevenly(x: pd.DataFrame, counts: Numbers | None) -> bool:
 # What pairs and rankings share
 
 
-def _settle_names(table: Table, layout: VoteColumns, columns: Sequence[str]) -> None:
+def _settle_names(table: Table, layout: VoteColumns, columns: Sequence[str]) -> Table:
     """Join the names that look alike under their commonest spelling, or else warn of them."""
     counts = Counter(name for column in columns for name in table.text(column) if name)
     names = [name for name, _ in counts.most_common()]
     if not layout.merge_alike:
         if alike := lookalikes(names):
-            table.warnings.append(
+            table.log.warn(
                 f"these look alike, but are kept apart: {listing(alike)}. "
                 f"{argument('merge_alike', True)} joins them"
             )
-        return
+        return table
     commonest: dict[str, str] = {}
     usual = {name: commonest.setdefault(likeness(name), name) for name in names}
-    for column in columns:
-        table.cells[column] = of_text(usual.get(name) for name in table.text(column))
     if rarer := [spelling for spelling, name in usual.items() if spelling != name]:
-        table.notes.append(f"Joined to a commoner spelling: {listing(rarer)}.")
+        table.log.note(f"Joined to a commoner spelling: {listing(rarer)}.")
+    return table.with_columns({c: of_text(map(usual.get, table.text(c))) for c in columns})
 
 
 def _note_teams(table: Table, sides: Sequence[str]) -> None:
@@ -491,12 +489,12 @@ def _note_teams(table: Table, sides: Sequence[str]) -> None:
         spellings.setdefault(frozenset(_BETWEEN_MEMBERS.split(name)), []).append(name)
     members = Counter(member for team in spellings for member in team)
     if swapped := [name for team in spellings.values() if team[1:] for name in team]:
-        table.warnings.append(
+        table.log.warn(
             f"these name the same members, but are kept apart: {listing(swapped)}. Write each team "
             "in one way; its members are not rated"
         )
     elif 2 * len(spellings) > len(names) and len(members) < len(spellings):
-        table.notes.append("The names look like teams. Each is one item, and no member is rated.")
+        table.log.note("The names look like teams. Each is one item, and no member is rated.")
 
 
 def _read_counts(table: Table, column: str | None) -> Numbers | None:
@@ -504,7 +502,7 @@ def _read_counts(table: Table, column: str | None) -> Numbers | None:
         return None
     counts = table.numbers(column, f"; with {argument('count', '')}, each row is one vote")
     table.refuse(~(counts >= 0), column, "{} is not a count")
-    table.notes.append(f"Each row stands for as many votes as {quoted(column)} says.")
+    table.log.note(f"Each row stands for as many votes as {quoted(column)} says.")
     return counts
 
 
@@ -518,7 +516,7 @@ def _read_categories(table: Table, column: str) -> Texts:
     table.refuse(np.full(len(table), count == 0), column, "every cell is empty")
     if blanks := np.sum(categories == ""):
         rows = counted(blanks, "row")
-        table.notes.append(f"Only the overall board has the {rows} with no {quoted(column)}.")
+        table.log.note(f"Only the overall board has the {rows} with no {quoted(column)}.")
     return categories
 
 
@@ -531,7 +529,7 @@ def _read_ids(table: Table, column: str | None, *, are_repeated: bool = False) -
         return ids
     rows = pd.DataFrame({name: table.codes(name) for name in table.columns})
     if copies := np.sum(rows.duplicated().to_numpy() & (ids != "")):
-        table.warnings.append(
+        table.log.warn(
             f"found {counted(copies, 'exact copy', 'exact copies')} of an earlier row, with the "
             f"same {quoted(column)}. Each counts as a vote, so remove any that were exported twice"
         )

@@ -53,13 +53,13 @@ def read_arff(text: Text) -> Table:
             arff.BadDataFormat: "does not have one value for each attribute",
             arff.BadNominalValue: "has a value that its attribute does not declare",
         }.get(type(error), "is not ARFF, or no @data follows; a value with spaces needs quotes")
-        raise ValueError(f"{text.path}, line {line}: {quoted(content.strip())} {problem}") from None
-    require_size(text.path, len(rows), len(names))
+        raise ValueError(f"{text.file}, line {line}: {quoted(content.strip())} {problem}") from None
+    require_size(text.file, len(rows), len(names))
     columns = (
         dataclasses.replace(of_text(cells), is_nominal=isinstance(kind, list))
         for cells, kind in zip(zip(*rows, strict=True), kinds, strict=True)
     )
-    return Table.of(text.path, names, columns, lines)
+    return Table.of(text.file, names, columns, lines)
 
 
 def _prepared(line: str) -> str:

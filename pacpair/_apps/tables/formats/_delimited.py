@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ import pyarrow.csv
 
 from pacpair._apps.tables._cells import TEXT, Arrow, compute, stripped
 from pacpair._apps.tables._limits import require_size
-from pacpair._apps.tables._table import Indices, Table
+from pacpair._apps.tables._table import File, Indices, Table
 from pacpair._apps.tables._words import arguments, counted
 from pacpair._apps.tables.formats._rows import HEAD_ROWS, Heading, Row, as_table, find_heading
 from pacpair._apps.tables.formats._text import BOM, Text
@@ -34,7 +33,7 @@ class _Rows(NamedTuple):
         escape: what stands before a quote inside a quoted cell; None if no cell is quoted.
     """
 
-    path: Path
+    file: File
     line: int
     content: bytes
     separator: str
@@ -63,19 +62,19 @@ def read_delimited(
     content += b"" if content.endswith(b"\n") else b"\n"
     separator = separator or _find_separator(content)
     mark = separator if separator.isascii() else _STAND_IN
-    rows = _Rows(text.path, 1, content.replace(separator.encode(), mark.encode()), mark)
+    rows = _Rows(text.file, 1, content.replace(separator.encode(), mark.encode()), mark)
     rows = _with_quoting(rows.from_line(header or 1))
     head = _head(rows)
-    heading = find_heading(str(text.path), head, header)
+    heading = find_heading(text.file, head, header)
     if _has_row_names(rows, heading, head):
         heading = heading._replace(first=Row(heading.first.line, ["", *heading.first.cells]))
     columns, lines = _body(rows.from_line(heading.body), heading)
     if mark != separator:
         columns = [compute.replace_substring(cells, mark, separator) for cells in columns]
     usual = "," if separator == ";" else "."  # semicolons come from countries with decimal commas
-    table = as_table(str(text.path), heading, columns, lines, [decimal] * len(columns), usual)
+    table = as_table(text.file, heading, columns, lines, [decimal] * len(columns), usual)
     if rows.escape is None:
-        table.notes.append(f"{text.path}: its quotes do not enclose cells, so they are kept.")
+        table.log.note(f"{text.file.name}: its quotes do not enclose cells, so they are kept.")
     return table
 
 
@@ -105,7 +104,7 @@ def _with_quoting(rows: _Rows) -> _Rows:
     if rows.separator == "\t":  # most programs never quote between tabs
         return rows._replace(escape=None)
     raise ValueError(
-        f"{rows.path}, line {max(misplaced)}: a quote is out of place; a cell that starts with one "
+        f"{rows.file}, line {max(misplaced)}: a quote is out of place; a cell that starts with one "
         "must end with one, and those within it are doubled"
     )
 
@@ -128,7 +127,7 @@ def _head(rows: _Rows) -> list[Row]:
     head = [Row(int(k), [cell]) for k, cell in zip(lines, cells.to_pylist(), strict=True)]
     if longer:
         widest = max(longer, key=lambda row: row.fields)
-        require_size(f"{rows.path}, line {widest.line}", 1, widest.fields)
+        require_size(f"{rows.file}, line {widest.line}", 1, widest.fields)
         columns = [cells.to_pylist() for cells in _split_evened(rows, longer, widest.fields)]
         for row, *cells in zip(longer, *columns, strict=True):
             head.append(Row(row.line, cells[: row.fields]))
@@ -153,7 +152,7 @@ def _body(rows: _Rows, heading: Heading) -> tuple[list[Arrow], Indices]:
     most_rows = rows.content.count(b"\n")
     if width > 1:  # cells may hold line feeds or separators, but hardly millions of both
         most_rows = min(most_rows, rows.content.count(separator.encode()) // (width - 1))
-    require_size(rows.path, most_rows, width)
+    require_size(rows.file, most_rows, width)
     columns, lines, uneven = _split(rows, width)
     uneven = [row for row in uneven if row.text.strip(f' \t"{separator}')]
     if not uneven:
@@ -165,7 +164,7 @@ def _body(rows: _Rows, heading: Heading) -> tuple[list[Arrow], Indices]:
         ):
             footer = "delete it if it is a footer, " if row.fields == 1 else ""
             raise ValueError(
-                f"{rows.path}, line {row.line}: a ragged row, with {counted(row.fields, 'field')} "
+                f"{rows.file}, line {row.line}: a ragged row, with {counted(row.fields, 'field')} "
                 f"where line {heading.first.line} has {width}; {footer}check its quotes, or see "
                 f"{arguments('separator', 'header')}"
             )

@@ -15,7 +15,8 @@ import numpy as np
 
 from pacpair._apps.tables._cells import of_text
 from pacpair._apps.tables._limits import is_too_large, require_bytes, require_size
-from pacpair._apps.tables._table import Table
+from pacpair._apps.tables._log import PossibleCause
+from pacpair._apps.tables._table import File, Table
 from pacpair._apps.tables._words import argument, counted, listing, normalise, quoted
 from pacpair._apps.tables.formats._rows import Heading, Row, as_table, find_heading
 
@@ -52,18 +53,18 @@ class _Sheet:
 
 
 def read_excel(
-    path: Path, sheets: Sequence[str], header: int | None, decimal: str | None
+    file: File, sheets: Sequence[str], header: int | None, decimal: str | None
 ) -> list[Table]:
     """The table of each sheet that is named, or else of the visible one with the most rows."""
-    with _opened(path, sheets) as (titles, found):
+    with _opened(file.path, sheets) as (titles, found):
         tables = [
-            _as_table(f"{path} ({s.source.title})" if found[1:] else str(path), s, header, decimal)
+            _as_table(file.of_sheet(s.source.title) if found[1:] else file, s, header, decimal)
             for s in found
         ]
         title = found[0].source.title
         if not sheets and (others := [other for other in titles if other != title]):
-            tables[0].notes.append(
-                f"{path}: left out {listing(others)}, and read its longest sheet, "
+            tables[0].log.note(
+                f"{file.name}: left out {listing(others)}, and read its longest sheet, "
                 f"{quoted(title)}; see {argument('sheet')}."
             )
     return tables
@@ -125,7 +126,9 @@ def _opened(path: Path, sheets: Sequence[str]) -> Iterator[tuple[list[str], list
         asked = [by_key[key] for key in dict.fromkeys(map(normalise, sheets))]
         visible = [sheet for sheet in every if sheet.sheet_state == "visible"] or every
         with _reading(path):
-            found = [*map(_filled, asked)] or [max(map(_filled, visible), key=_length)]
+            found = [*map(_filled, asked)] or [
+                max(map(_filled, visible), key=lambda s: len(s.rows))
+            ]
         for sheet in found:
             end = max(sheet.rows, default=1)
             require_size(f"{path}, line {end}", len(sheet.rows), sheet.width)
@@ -162,10 +165,6 @@ def _filled(source: Worksheet) -> _Sheet:
     return _Sheet(source, rows, width)
 
 
-def _length(sheet: _Sheet) -> int:
-    return len(sheet.rows)
-
-
 def _scan_markup(sheet: _Sheet, xml: IO[bytes]) -> None:
     """Fill in the sheet's `merged`, `unsaved` and `hidden`."""
     from openpyxl.utils import coordinate_to_tuple, range_boundaries
@@ -188,7 +187,7 @@ def _scan_markup(sheet: _Sheet, xml: IO[bytes]) -> None:
             element.clear()
 
 
-def _as_table(file: str, sheet: _Sheet, header: int | None, decimal: str | None) -> Table:
+def _as_table(file: File, sheet: _Sheet, header: int | None, decimal: str | None) -> Table:
     mark, places = decimal or ".", range(sheet.width)
 
     def text(line: int, place: int) -> str:
@@ -207,14 +206,13 @@ def _as_table(file: str, sheet: _Sheet, header: int | None, decimal: str | None)
     decimals = [mark if place in fractional else decimal for place in places]
     table = as_table(file, heading, columns, np.array(lines), decimals)
     if down:
-        table.notes.append(f"{file}: merged cells give their value to each row: {listing(down)}.")
+        table.log.note(f"{file.name}: merged cells give their value to each row: {listing(down)}.")
     if hidden := np.intersect1d(sheet.hidden, table.lines).astype(int).tolist():
-        table.warnings.append(
-            f"In {file}, hidden rows are read like the others: {counted(len(hidden), 'row')}, from "
-            f"line {hidden[0]} on; delete them to leave them out"
+        table.log.warn(
+            f"In {file.name}, hidden rows are read like the others: {counted(len(hidden), 'row')}, "
+            f"from line {hidden[0]} on; delete them to leave them out"
         )
-    table.causes = _causes_of_gaps(file, sheet, heading)
-    table.warnings += table.causes
+    table.log.extend(map(PossibleCause, _causes_of_gaps(file.name, sheet, heading)))
     return table
 
 

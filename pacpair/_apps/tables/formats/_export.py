@@ -37,7 +37,7 @@ def is_export(name: str) -> bool:
 
 
 class Export:
-    """It is made before any row of the table is dropped, and then knows where each one stands."""
+    """Where each row of a table stands in its files. It does not hold the cells."""
 
     def __init__(self, paths: Sequence[Path], dialect: Dialect, table: Table) -> None:
         self._paths, self._dialect, self._stamps = paths, dialect, [*map(_stamp, paths)]
@@ -50,14 +50,11 @@ class Export:
 
     def files(self, stem: str, is_wanted: Mask) -> dict[str, bytes]:
         """A file for each input, numbered if there are several."""
-        files, origins = {}, iter(range(len(self._files)))
+        files = {}
         for number, path in enumerate(self._paths, 1):
             if _stamp(path) != self._stamps[number - 1]:
                 raise ValueError(f"{path} was changed during the audit; run it again")
-            sheets = 1
-            if path.suffix.lower() in EXCEL_SUFFIXES:  # several are named "path (sheet)"
-                sheets = sum(name.startswith(f"{path} (") for name in self._files) or 1
-            parts = [*itertools.islice(origins, sheets)]
+            parts = [k for k, file in enumerate(self._files) if file.path == path]  # its sheets
             ending, content = self._copy(path, parts, is_wanted)
             name = f"{stem}-{number}{ending}" if len(self._paths) > 1 else stem + ending
             files[name] = content
@@ -77,7 +74,7 @@ class Export:
             return ".xlsx", copy_rows(path, self._dialect.sheet, tests, bodies)
         if path.suffix.lower() in PARQUET_SUFFIXES:
             return path.suffix, _of_parquet(path, is_wanted[is_here])
-        text = read_text(path, self._dialect.encoding)
+        text = read_text(self._files[parts[0]], self._dialect.encoding)
         if text.suffix in JSON_SUFFIXES and is_array(text):
             records = itertools.compress(_records(text.content.decode()), is_wanted[is_here])
             return _saved_like(text, "[\n" + ",\n".join(records) + "\n]\n")
@@ -99,7 +96,7 @@ class Export:
 def _saved_like(original: Text, text: str) -> tuple[str, bytes]:
     """A suffix and bytes for `text`, encoded and compressed like the original, but not zipped."""
     content = (BOM + text if original.has_bom else text).encode(original.encoding)
-    packing = original.path.suffix.lower()
+    packing = original.file.path.suffix.lower()
     if pack := _PACKERS.get(packing):
         return original.suffix + packing, pack(content)
     return original.suffix, content

@@ -1,7 +1,8 @@
 """Users' files, in any of the formats, as one table."""
 
+import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +11,8 @@ from scipy.sparse import csr_array, vstack
 
 from pacpair._apps.tables._cells import Cells, joined, of_text
 from pacpair._apps.tables._limits import require_bytes
-from pacpair._apps.tables._table import Table
+from pacpair._apps.tables._log import Log, Note
+from pacpair._apps.tables._table import File, Table
 from pacpair._apps.tables._words import argument, listing, normalise, quoted
 from pacpair._apps.tables.formats._arff import is_arff, read_arff
 from pacpair._apps.tables.formats._delimited import read_delimited
@@ -21,6 +23,8 @@ from pacpair._apps.tables.formats._preflib import PREFLIB_SUFFIXES, read_preflib
 from pacpair._apps.tables.formats._rows import HEAD_ROWS
 from pacpair._apps.tables.formats._svmlight import is_svmlight, read_svmlight
 from pacpair._apps.tables.formats._text import Text, read_text
+
+SIDE_SUFFIXES = (".query", ".group")  # of the files that hold another's groups
 
 _UNREAD = {".xls", ".ods", ".numbers", ".tar"}
 
@@ -35,44 +39,51 @@ class Dialect(NamedTuple):
     sheet: Sequence[str] = ()
 
 
-def read_table(paths: Sequence[Path], dialect: Dialect | None = None) -> Table:
-    """The rows of every file, in order, with the columns that all of the files have."""
+def read_table(
+    paths: Sequence[Path], dialect: Dialect | None = None, names: Mapping[Path, str] | None = None
+) -> Table:
+    """The rows of every file, in order, with the columns that all of the files have.
+
+    Args:
+        names: what notes and results call each file; by default its path.
+    """
     if len({path.resolve() for path in paths}) < len(paths):
         raise ValueError("a file is given twice, so its rows would be both learned and held out")
-    tables = [table for path in paths for table in _read(path, dialect or Dialect())]
+    files = [File(path, names[path] if names else str(path)) for path in paths]
+    tables = [table for file in files for table in _read(file, dialect or Dialect())]
     return join_tables(tables) if tables[1:] else tables[0]
 
 
-def _read(path: Path, dialect: Dialect) -> list[Table]:
+def _read(file: File, dialect: Dialect) -> list[Table]:
     """One table or, from a workbook, one for each sheet that was asked for."""
-    size, suffix = path.stat().st_size, path.suffix.lower()
-    if not path.is_file():
-        raise ValueError(f"{path}: this is a folder or a stream, not a file")
+    size, suffix = file.path.stat().st_size, file.path.suffix.lower()
+    if not file.path.is_file():
+        raise ValueError(f"{file}: this is a folder or a stream, not a file")
     if size == 0:
-        raise ValueError(f"{path}: the file is empty")
-    require_bytes(path, size)
-    _require_known(path, suffix)
+        raise ValueError(f"{file}: the file is empty")
+    require_bytes(file, size)
+    _require_known(file, suffix)
     if suffix in PARQUET_SUFFIXES:
-        return [read_parquet(path)]
+        return [read_parquet(file)]
     if suffix in EXCEL_SUFFIXES:
-        return read_excel(path, dialect.sheet, dialect.header, dialect.decimal)
-    text = read_text(path, dialect.encoding)
-    _require_known(path, text.suffix)
+        return read_excel(file, dialect.sheet, dialect.header, dialect.decimal)
+    text = read_text(file, dialect.encoding)
+    _require_known(file, text.suffix)
     table = _parse(text, dialect)
     if text.encoding == "windows-1252" and dialect.encoding is None:
-        table.notes.insert(0, f"{path}: read as Windows-1252; see {argument('encoding')}.")
-    _add_groups(path, table)
-    return [table]
+        note = Note(f"{file.name}: read as Windows-1252; see {argument('encoding')}.")
+        table = dataclasses.replace(table, log=Log([note, *table.log]))
+    return [_with_groups(file, table)]
 
 
-def _require_known(path: Path, suffix: str) -> None:
+def _require_known(file: File, suffix: str) -> None:
     if suffix in _UNREAD:
-        raise ValueError(f"{path}: {suffix} files are not read; unpack it, or save as CSV or .xlsx")
+        raise ValueError(f"{file}: {suffix} files are not read; unpack it, or save as CSV or .xlsx")
 
 
 def _parse(text: Text, dialect: Dialect) -> Table:
     if text.suffix in (*EXCEL_SUFFIXES, ".parquet"):
-        raise ValueError(f"{text.path}: unpack the {text.suffix} file first")
+        raise ValueError(f"{text.file}: unpack the {text.suffix} file first")
     if text.suffix in JSON_SUFFIXES:
         return read_json(text)
     if text.suffix in PREFLIB_SUFFIXES:
@@ -87,30 +98,31 @@ def _parse(text: Text, dialect: Dialect) -> Table:
 
 def side_file(path: Path) -> Path | None:
     """LightGBM and XGBoost list the sizes of consecutive groups in a file beside the rows."""
-    return next(filter(Path.is_file, [Path(f"{path}.query"), Path(f"{path}.group")]), None)
+    return next(filter(Path.is_file, (Path(f"{path}{end}") for end in SIDE_SUFFIXES)), None)
 
 
-def _add_groups(path: Path, table: Table) -> None:
-    if not (side := side_file(path)) or table.first_of(["qid", "query_id"]):
-        return
-    words = side.read_text("utf-8-sig", "replace").split()
+def _with_groups(file: File, table: Table) -> Table:
+    """With a column `qid`, if a side file gives the groups."""
+    if not (side := side_file(file.path)) or table.first_of(["qid", "query_id"]):
+        return table
+    name, words = file.name + side.suffix, side.read_text("utf-8-sig", "replace").split()
     if bad := [word for word in words if not word.isdecimal()]:
-        problem = f"{side}: {quoted(bad[0])} is not the size of a group"
+        problem = f"{quoted(bad[0])} is not the size of a group"
     elif (total := sum(sizes := [*map(int, words)])) != len(table):
-        problem = f"{side}: its groups hold {total:,} rows, but there are {len(table):,}"
+        problem = f"its groups hold {total:,} rows, but there are {len(table):,}"
     else:
-        names = of_text(f"{side}:{k}" for k in range(1, len(sizes) + 1))
-        table.set_columns(table.cells | {"qid": names.take(np.arange(len(sizes)).repeat(sizes))})
-        table.added = "qid"
-        table.notes.append(f"{path}: the sizes of its groups are from {side}.")
-        return
+        groups = of_text(f"{name}:{k}" for k in range(1, len(sizes) + 1))
+        table = table.with_columns({"qid": groups.take(np.arange(len(sizes)).repeat(sizes))})
+        table.log.note(f"{file.name}: the sizes of its groups are from {name}.")
+        return dataclasses.replace(table, added="qid")
     if table.sparse is not None:
-        raise ValueError(problem)
-    table.warnings.append(f"{problem}, so that file is not used")
+        raise ValueError(f"{side}: {problem}")
+    table.log.warn(f"{name}: {problem}, so that file is not used")
+    return table
 
 
 def join_tables(tables: Sequence[Table]) -> Table:
-    """One table's rows after another's."""
+    """One table's rows after another's. The first one's log goes on, with the others' records."""
     first = tables[0]
     keys = [{normalise(name): name for name in table.cells} for table in tables]
     names = {key: name for found in reversed(keys) for key, name in found.items()}
@@ -129,26 +141,23 @@ def join_tables(tables: Sequence[Table]) -> Table:
     def column(key: str) -> Cells:
         return joined([table.cells[found[key]] for table, found in zip(tables, keys, strict=True)])
 
-    def gathered(field: str) -> list[str]:
-        return [*itertools.chain.from_iterable(getattr(table, field) for table in tables)]
-
-    files, starts = gathered("files"), np.cumsum([0] + [len(table.files) for table in tables])
-    whole = Table(
-        {names[key]: column(key) for key in shared},
-        files,
+    first.log.extend(record for table in tables[1:] for record in table.log)
+    unshared = {
+        key: table.files[0]
+        for table, found in zip(tables, keys, strict=True)
+        for key in names
+        if key not in found
+    }
+    if unshared:
+        first.log.note(f"Left out, as not in every file: {listing(names[k] for k in unshared)}.")
+    starts = np.cumsum([0] + [len(table.files) for table in tables])
+    return dataclasses.replace(
+        first,
+        cells={names[key]: column(key) for key in shared},
+        files=[file for table in tables for file in table.files],
         origins=np.hstack([t.origins + start for t, start in zip(tables, starts, strict=False)]),
         lines=np.concatenate([table.lines for table in tables]),
-        has_header=first.has_header,
         sparse=None if first.sparse is None else csr_array(vstack([t.sparse for t in tables])),
-        added=first.added,
+        unshared=unshared,
         skipped={file: lines for table in tables for file, lines in table.skipped.items()},
-        causes=gathered("causes"),
-        notes=gathered("notes"),
-        warnings=gathered("warnings"),
     )
-    for table, found in zip(tables, keys, strict=True):
-        whole.unshared |= {key: table.files[0] for key in names if key not in found}
-    if whole.unshared:
-        odd = listing(names[key] for key in whole.unshared)
-        whole.notes.append(f"Left out, as not in every file: {odd}.")
-    return whole

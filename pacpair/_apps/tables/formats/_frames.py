@@ -1,5 +1,6 @@
 """Tables whose columns come with types: DataFrames of pandas and polars, Arrow tables, Parquet."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import pyarrow as pa
 
 from pacpair._apps.tables._cells import Cells, of_arrow, of_text
 from pacpair._apps.tables._limits import require_size
-from pacpair._apps.tables._table import Table
+from pacpair._apps.tables._table import File, Table
 from pacpair._apps.tables._words import quoted
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
@@ -18,15 +19,16 @@ _NAME = "the DataFrame"  # in messages, where a file's name would stand
 _PLAIN = ("boolean", "integer", "floating", "mixed-integer-float", "date", "datetime")
 
 
-def is_frame(data: Any) -> bool:
+def is_frame(data: object) -> bool:
     is_arrow = hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns")
     return is_arrow or isinstance(data, pd.DataFrame)
 
 
 def read_frame(frame: Any, name: str = _NAME) -> Table:
     """The columns without the index. Rows are numbered from 1, as those of a Parquet file are."""
+    file = File(Path(name), name)
     if not isinstance(frame, pd.DataFrame):
-        return _from_arrow(name, _of_polars(frame) if hasattr(frame, "to_arrow") else frame)
+        return _from_arrow(file, _of_polars(frame) if hasattr(frame, "to_arrow") else frame)
     if frame.columns.nlevels == 2:  # (option, feature), as `PreferenceModel` takes them
         options = list(frame.columns.unique(0))
         frame = frame.set_axis([f"{f}_{options.index(o) + 1}" for o, f in frame.columns], axis=1)
@@ -35,23 +37,22 @@ def read_frame(frame: Any, name: str = _NAME) -> Table:
     )
     names = [str(column) if has_header else "" for column in frame.columns]
     columns = (_cells(column) for _, column in frame.items())
-    table = Table.of(name, names, columns, np.arange(1, len(frame) + 1))
-    table.has_header = has_header
-    return table
+    table = Table.of(file, names, columns, np.arange(1, len(frame) + 1))
+    return dataclasses.replace(table, has_header=has_header)
 
 
-def read_parquet(path: Path) -> Table:
+def read_parquet(file: File) -> Table:
     from pyarrow import parquet
 
     try:
-        with parquet.ParquetFile(path) as file:
-            names = [name for name in file.schema_arrow.names if not name.startswith("__index_")]
-            require_size(path, file.metadata.num_rows, len(names))
-            data = file.read(names)
+        with parquet.ParquetFile(file.path) as source:
+            names = [name for name in source.schema_arrow.names if not name.startswith("__index_")]
+            require_size(file, source.metadata.num_rows, len(names))
+            data = source.read(names)
             data.validate(full=True)
-            return _from_arrow(path, data)
+            return _from_arrow(file, data)
     except (pa.ArrowException, OSError, UnicodeError) as error:
-        raise ValueError(f"{path}: this is not a readable Parquet file ({error})") from None
+        raise ValueError(f"{file}: this is not a readable Parquet file ({error})") from None
 
 
 def _of_polars(frame: Any) -> Any:
@@ -67,7 +68,7 @@ def _of_polars(frame: Any) -> Any:
     return data
 
 
-def _from_arrow(file: object, data: Any) -> Table:
+def _from_arrow(file: File, data: pa.Table) -> Table:
     lines = np.arange(1, data.num_rows + 1)
     return Table.of(file, data.schema.names, map(of_arrow, data.columns), lines)
 

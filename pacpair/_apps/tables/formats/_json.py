@@ -29,18 +29,18 @@ def read_json(text: Text) -> Table:
     for line, record in _records(text):
         if not isinstance(record, dict):
             raise ValueError(
-                f'{text.path}, line {line}: a row must be an object, such as {{"a": 1}}'
+                f'{text.file}, line {line}: a row must be an object, such as {{"a": 1}}'
             )
         row = len(lines)
         lines.append(line)
-        require_size(text.path, len(lines), len(filled) + sum(key not in filled for key in record))
+        require_size(text.file, len(lines), len(filled) + sum(key not in filled for key in record))
         for name, value in record.items():
             filled.setdefault(name, {})[row] = "" if value is None else str(value)
 
     def column(name: str) -> Cells:
         return of_text(map(filled.pop(name).get, range(len(lines))))
 
-    return Table.of(text.path, of_text(filled).values.to_pylist(), map(column, [*filled]), lines)
+    return Table.of(text.file, of_text(filled).values.to_pylist(), map(column, [*filled]), lines)
 
 
 def is_array(text: Text) -> bool:
@@ -54,7 +54,7 @@ def _records(text: Text) -> Iterator[tuple[int, object]]:
     head = [*itertools.islice(rows, 2)]
     if head and _is_no_row(text, *head[0], is_alone=len(head) == 1):
         raise ValueError(
-            f"{text.path}: this JSON is one object, not a row on each line or an array of rows; "
+            f"{text.file}: this JSON is one object, not a row on each line or an array of rows; "
             "from pandas, save it with to_json(orient='records')"
         )
     return ((line, _decoded(text, row, line)) for line, row in itertools.chain(head, rows))
@@ -74,6 +74,6 @@ def _decoded(text: Text, source: str, line: int) -> object:
         return _DECODER.decode(source.rstrip())
     except json.JSONDecodeError as error:
         place = f"line {line + error.lineno - 1}, character {error.colno}"
-        raise ValueError(f"{text.path}, {place}: this is not JSON ({error.msg})") from None
+        raise ValueError(f"{text.file}, {place}: this is not JSON ({error.msg})") from None
     except RecursionError:
-        raise ValueError(f"{text.path}, line {line}: the JSON is nested too deeply") from None
+        raise ValueError(f"{text.file}, line {line}: the JSON is nested too deeply") from None

@@ -1,5 +1,6 @@
 """Where the table lies among the rows of a text file or a sheet: titles, headers and totals."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,7 +11,7 @@ import numpy as np
 from pacpair._apps.tables import _numbers
 from pacpair._apps.tables._cells import Arrow, Cells, Marks, compute, is_any
 from pacpair._apps.tables._numbers import MISSING, is_number
-from pacpair._apps.tables._table import Indices, Mask, Numbers, Table
+from pacpair._apps.tables._table import File, Indices, Mask, Numbers, Table
 from pacpair._apps.tables._words import argument, counted, normalise
 
 HEAD_ROWS = 60  # from which the layout is judged
@@ -46,7 +47,7 @@ class Heading(NamedTuple):
         return self.first.cells if self.has_header else [""] * len(self.first.cells)
 
 
-def find_heading(file: str, rows: Iterable[Row], header: int | None) -> Heading:
+def find_heading(file: File, rows: Iterable[Row], header: int | None) -> Heading:
     """`header` is the line of the column names: 0 if there are none, and None to find it."""
     head = [*itertools.islice((row for row in rows if row.line >= (header or 0)), HEAD_ROWS)]
     if header and (not head or head[0].line != header):
@@ -59,7 +60,7 @@ def find_heading(file: str, rows: Iterable[Row], header: int | None) -> Heading:
     return Heading(head[start], has_header, start, head[start + has_header].line)
 
 
-def _find_start(file: str, head: list[Row]) -> tuple[int, bool]:
+def _find_start(file: File, head: list[Row]) -> tuple[int, bool]:
     """The row at which the table starts, and whether that row names the columns."""
     later = [row.filled for row in head[len(head) // 2 :]]
     used = {k for k in set().union(*later) if 2 * sum(k in filled for filled in later) > len(later)}
@@ -72,7 +73,7 @@ def _find_start(file: str, head: list[Row]) -> tuple[int, bool]:
     return next((k for k, row in enumerate(head) if len(row.filled) > 1), 0), False
 
 
-def _is_header(file: str, row: Row, below: list[Row]) -> bool:
+def _is_header(file: File, row: Row, below: list[Row]) -> bool:
     """Whether the row has words above columns of numbers, or else no value that recurs."""
     names = [cell for cell in row.cells if cell]
     if len(names) > 3 and names in ([str(k + i) for i in range(len(names))] for k in (0, 1)):
@@ -103,7 +104,7 @@ def _is_header(file: str, row: Row, below: list[Row]) -> bool:
 
 
 def as_table(
-    file: str,
+    file: File,
     heading: Heading,
     columns: Sequence[Arrow],
     lines: Indices,
@@ -135,16 +136,16 @@ def as_table(
     names = [name or str(place + 1) for place, name in zip(used, names, strict=True)]
     table = Table.of(file, names, map(_numbers.with_decimals_parsed, cells), lines[:end])
     footers = lines[end:].tolist()
-    table.has_header, table.skipped = heading.has_header, {file: headers + footers}
     if heading.titles:
-        table.notes.append(f"{file}: skipped {counted(heading.titles, 'line')} above the table.")
+        table.log.note(f"{file.name}: skipped {counted(heading.titles, 'line')} above the table.")
     if not heading.has_header:
-        table.notes.append(f"{file}: no header, so the columns are numbered from 1.")
+        table.log.note(f"{file.name}: no header, so the columns are numbered from 1.")
     if headers:
-        table.notes.append(f"{file}: skipped the header where it recurs, in {_lines(headers)}.")
+        table.log.note(f"{file.name}: skipped the header where it recurs, in {_lines(headers)}.")
     if footers:
-        table.notes.append(f"{file}: skipped the totals in {_lines(footers)}.")
-    return table
+        table.log.note(f"{file.name}: skipped the totals in {_lines(footers)}.")
+    skipped = {file: headers + footers}
+    return dataclasses.replace(table, has_header=heading.has_header, skipped=skipped)
 
 
 def _is_filled(text: Arrow) -> bool:

@@ -4,6 +4,7 @@ scikit-learn's reader names no line in its errors, drops the comments that hold 
 takes only numbers as queries.
 """
 
+import dataclasses
 import re
 from array import array
 
@@ -40,7 +41,7 @@ def read_svmlight(text: Text) -> Table:
         try:
             label, query, features = _parse(body.strip())
         except ValueError as error:
-            raise ValueError(f"{text.path}, line {line}: {error}") from None
+            raise ValueError(f"{text.file}, line {line}: {error}") from None
         indices.extend(features)
         values.extend(features.values())
         ends.append(len(values))
@@ -52,9 +53,8 @@ def read_svmlight(text: Text) -> Table:
     columns = {"label": labels, "id": ids} | ({"qid": queries} if any(queries) else {})
     features = sparse.csr_array((values, indices, ends), (len(lines), LARGEST_INDEX + 1))
     features.sort_indices()
-    table = Table.of(text.path, [*columns], map(of_text, columns.values()), lines)
-    table.sparse = features
-    return table
+    table = Table.of(text.file, [*columns], map(of_text, columns.values()), lines)
+    return dataclasses.replace(table, sparse=features)
 
 
 def _parse(body: str) -> tuple[str, str | None, dict[int, float]]:

@@ -13,6 +13,7 @@ from typing import IO, NamedTuple, cast
 import pyarrow as pa
 
 from pacpair._apps.tables._limits import require_bytes
+from pacpair._apps.tables._table import File
 from pacpair._apps.tables._words import argument, listing
 
 BOM = "\ufeff"
@@ -34,7 +35,7 @@ class Text(NamedTuple):
         encoding, has_bom: how the file itself is written.
     """
 
-    path: Path
+    file: File
     suffix: str
     content: bytes
     encoding: str
@@ -45,7 +46,8 @@ class Text(NamedTuple):
         return io.TextIOWrapper(io.BytesIO(self.content), "utf-8", newline="" if verbatim else None)
 
 
-def read_text(path: Path, encoding: str | None) -> Text:
+def read_text(file: File, encoding: str | None) -> Text:
+    path = file.path
     name, content = _unpacked(path)
     if encoding is None:
         text, encoding, has_bom = _decoded(path, content)
@@ -57,7 +59,7 @@ def read_text(path: Path, encoding: str | None) -> Text:
         has_bom = text.startswith(BOM)
     del content  # it may be large
     text = text.removeprefix(BOM).replace("\0", "")  # exports of fixed width pad with NUL
-    return Text(path, Path(name).suffix.lower(), text.encode(), encoding, has_bom)
+    return Text(file, Path(name).suffix.lower(), text.encode(), encoding, has_bom)
 
 
 def _decoded(path: Path, content: bytes) -> tuple[str, str, bool]:
