@@ -163,3 +163,12 @@ def test_limits_are_checked_before_the_work(tmp_path, monkeypatch):
     for name in ("a.gz", "a.xlsx"):
         with pytest.raises(ValueError, match="10,001 bytes are past the limit"):
             read_table([tmp_path / name])
+
+
+@pytest.mark.parametrize("longest", [1, 3 * 2**20])
+def test_rows_keep_their_lines_throughout_a_file_of_several_megabytes(tmp_path, longest):
+    rows = [f'{k},"two\nlines {"x" * 100}"{"," * (k % 7 == 6)}\n' for k in range(20_000)]
+    (path := tmp_path / "a.csv").write_text(f"n,text\n{''.join(rows)}20000,{'x' * longest}\n")
+    table = read_table([path])
+    assert table.lines.tolist() == (2 + 2 * table.numbers("n")).tolist() == [*range(2, 40_003, 2)]
+    assert len(table.written("text").iloc[-1]) == longest

@@ -20,6 +20,7 @@ _SAMPLED_BYTES, _SAMPLED_CHARACTERS = 2**20, 2**14  # before and after prose is 
 # Quoted cells and long words say nothing of the separator, and cost CleverCSV quadratic time.
 # It would also take apostrophes and tildes for quotes.
 _PROSE = re.compile(r'"(?<![^,;\t| \n]")(?:[^"]++|"")*+(?:"|\Z)|[^,;\t| \n"]{100,}|[\'~]')
+_BLOCK = 2**20  # bytes; a large file in one block takes thrice the time and twice the memory
 _STAND_IN = "\x1f"  # for a separator beyond ASCII, which pyarrow does not take
 # A quoted cell, by the character that escapes a quote within it.
 _QUOTED = {'"': r'"(?:[^"]++|"")*+"', "\\": r'"(?:[^"\\]++|""|\\[\s\S])*+"'}
@@ -57,12 +58,15 @@ class _Uneven(NamedTuple):
 def read_delimited(
     text: Text, separator: str | None, decimal: str | None, header: int | None
 ) -> Table:
-    content = text.content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    content = text.content
+    if b"\r" in content:
+        content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     content = content.replace(f"\n{BOM}".encode(), b"\n")  # where two files were joined
     content += b"" if content.endswith(b"\n") else b"\n"
-    separator = separator or _find_separator(content)
-    mark = separator if separator.isascii() else _STAND_IN
-    rows = _Rows(text.file, 1, content.replace(separator.encode(), mark.encode()), mark)
+    mark = separator = separator or _find_separator(content)
+    if not separator.isascii():
+        mark, content = _STAND_IN, content.replace(separator.encode(), _STAND_IN.encode())
+    rows = _Rows(text.file, 1, content, mark)
     rows = _with_quoting(rows.from_line(header or 1))
     head = _head(rows)
     heading = find_heading(text.file, head, header)
@@ -79,11 +83,14 @@ def read_delimited(
 
 
 def _find_separator(content: bytes) -> str:
-    import clevercsv
-
     start = _PROSE.sub("x", content[:_SAMPLED_BYTES].decode(errors="ignore"))
     lines = [line for line in start.split("\n") if line.strip()][:HEAD_ROWS]
     sample = "\n".join(lines)[:_SAMPLED_CHARACTERS]
+    if set(_SEPARATORS).intersection(sample) <= {","}:
+        return ","
+
+    import clevercsv  # which takes half a second
+
     dialect = clevercsv.Detector().detect(sample, _SEPARATORS)
     return (dialect and dialect.delimiter) or ","
 
@@ -186,24 +193,10 @@ def _split_evened(rows: _Rows, uneven: Sequence[_Uneven], width: int) -> list[pa
 
 def _split(rows: _Rows, width: int) -> tuple[list[pa.ChunkedArray], Indices, list[_Uneven]]:
     """The columns and the lines of the rows that have `width` fields, and the other rows."""
-    others: list[pyarrow.csv.InvalidRow] = []
-    names = [*map(str, range(width))]
-    columns = pyarrow.csv.read_csv(
-        pa.BufferReader(rows.content),
-        # With threads, pyarrow does not number the other rows.
-        pyarrow.csv.ReadOptions(
-            column_names=names, block_size=min(len(rows.content), 2**31 - 1), use_threads=False
-        ),
-        pyarrow.csv.ParseOptions(
-            delimiter=rows.separator,
-            quote_char='"' if rows.escape else False,
-            escape_char="\\" if rows.escape == "\\" else False,
-            newlines_in_values=True,
-            ignore_empty_lines=False,
-            invalid_row_handler=lambda row: others.append(row) or "skip",
-        ),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, TEXT), check_utf8=False),
-    ).columns
+    try:
+        columns, others = _read_csv(rows, width, _BLOCK)
+    except pa.ArrowInvalid:  # a row is longer than a block
+        columns, others = _read_csv(rows, width, min(len(rows.content), 2**31 - 1))
 
     # A row starts below the one before it, and below the line feeds within that row's cells.
     is_other = np.zeros(len(columns[0]) + len(others), bool)
@@ -218,6 +211,27 @@ def _split(rows: _Rows, width: int) -> tuple[list[pa.ChunkedArray], Indices, lis
         columns[place] = stripped(columns[place])
     found = zip(lines[is_other].tolist(), others, strict=True)
     return columns, lines[~is_other], [_Uneven(k, row.actual_columns, row.text) for k, row in found]
+
+
+def _read_csv(
+    rows: _Rows, width: int, block: int
+) -> tuple[list[pa.ChunkedArray], list[pyarrow.csv.InvalidRow]]:
+    others, names = [], [*map(str, range(width))]
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(rows.content),
+        # With threads, pyarrow does not number the other rows.
+        pyarrow.csv.ReadOptions(column_names=names, block_size=block, use_threads=False),
+        pyarrow.csv.ParseOptions(
+            delimiter=rows.separator,
+            quote_char='"' if rows.escape else False,
+            escape_char="\\" if rows.escape == "\\" else False,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=lambda row: others.append(row) or "skip",
+        ),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, TEXT), check_utf8=False),
+    )
+    return table.columns, others
 
 
 def _length_of_match(pattern: str, content: bytes) -> int:

@@ -47,25 +47,21 @@ class Text(NamedTuple):
 
 
 def read_text(file: File, encoding: str | None) -> Text:
-    path = file.path
-    name, content = _unpacked(path)
+    name, content = _unpacked(file.path)
     if encoding is None:
-        text, encoding, has_bom = _decoded(path, content)
+        content, encoding, has_bom = _as_utf_8(file.path, content)
     else:
         try:
-            text = content.decode(encoding)
+            content = content.decode(encoding).encode()
         except UnicodeError as error:
-            raise ValueError(f"{path}: {error}; see {argument('encoding')}") from None
-        has_bom = text.startswith(BOM)
-    del content  # it may be large
-    text = text.removeprefix(BOM).replace("\0", "")  # exports of fixed width pad with NUL
-    return Text(file, Path(name).suffix.lower(), text.encode(), encoding, has_bom)
+            raise ValueError(f"{file}: {error}; see {argument('encoding')}") from None
+        has_bom = content.startswith(BOM.encode())
+    content = content.removeprefix(BOM.encode()).replace(b"\0", b"")  # some exports pad with NUL
+    return Text(file, Path(name).suffix.lower(), content, encoding, has_bom)
 
 
-def _decoded(path: Path, content: bytes) -> tuple[str, str, bool]:
-    """The text, its encoding, and whether a byte order mark named that."""
-    from bs4.dammit import UnicodeDammit
-
+def _as_utf_8(path: Path, content: bytes) -> tuple[bytes, str, bool]:
+    """The text in UTF-8, its own encoding, and whether a byte order mark named that."""
     if not content:
         raise ValueError(f"{path}: the file is empty")
     if _UTF_16.match(content):
@@ -74,6 +70,11 @@ def _decoded(path: Path, content: bytes) -> tuple[str, str, bool]:
             f"{path}: this looks like UTF-16 without a byte order mark; "
             f"give {argument('encoding', order)}"
         )
+    if content.isascii():
+        return content, "utf-8", False
+
+    from bs4.dammit import UnicodeDammit
+
     # Latin-1 takes any bytes, so that no detector that happens to be installed is ever asked.
     found = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252", "latin-1"])
     encoding, marked = str(found.original_encoding), found.detector.sniffed_encoding
@@ -84,7 +85,7 @@ def _decoded(path: Path, content: bytes) -> tuple[str, str, bool]:
             f"{path}: this is not UTF-8, UTF-16 or Windows-1252 text; see {argument('encoding')}, "
             "or give the name the ending of its format, such as .gz or .xlsx"
         )
-    return str(found.unicode_markup), encoding, marked is not None
+    return str(found.unicode_markup).encode(), encoding, marked is not None
 
 
 def _unpacked(path: Path) -> tuple[str, bytes]:
