@@ -27,11 +27,8 @@ from pacpair.cli._options import (
     nu_option,
     outcome_options,
     output_options,
-    read_half_life,
+    read_number_or_word,
     read_order,
-    read_penalty,
-    refuse_nan,
-    require_one_or_two,
     seed_option,
 )
 from pacpair.cli._terminal import Progress, refusing
@@ -72,7 +69,6 @@ Examples:
 @click.option(
     "--holdout",
     type=click.FloatRange(0, 0.9),
-    callback=refuse_nan,
     default=defaults.HOLDOUT,
     help="The share held out for the certificate. With 0, every row gets a suspicion.",
 )
@@ -86,7 +82,6 @@ Examples:
 @click.option(
     "--delta",
     type=click.FloatRange(0, 1, min_open=True, max_open=True),
-    callback=refuse_nan,
     default=0.05,
     help="The chance that the certificate fails.",
 )
@@ -99,7 +94,6 @@ Examples:
 @click.option(
     "--penalty",
     type=click.FloatRange(0, math.inf, max_open=True),
-    callback=refuse_nan,
     metavar="NUMBER",
     help="The strength of the ridge on the weights. By default it is validated.",
 )
@@ -214,7 +208,7 @@ Any other:
     "--half-life",
     default="auto",
     metavar="auto|NUMBER",
-    callback=read_half_life,
+    callback=read_number_or_word,
     help="The age at which a vote counts half, in days for dates; auto validates forwards in time.",
 )
 @click.option("--by", metavar="COL", help="Also give a board for each of these categories.")
@@ -236,7 +230,7 @@ Any other:
     "--penalty",
     default="auto",
     metavar="auto|NUMBER",
-    callback=read_penalty,
+    callback=read_number_or_word,
     help="A ridge on the ratings; auto chooses the prior that suits the pairings.",
 )
 @click.option("--elo", is_flag=True, help="Show ratings on the Elo scale, not as log-odds.")
@@ -289,7 +283,6 @@ Examples:
 @click.option(
     "--holdout",
     type=click.FloatRange(0, 0.9),
-    callback=refuse_nan,
     help="The share that fit will hold out, which is always kept; 0 if you need no certificate. "
     f"By default {defaults.HOLDOUT} for rows that fit reads, and otherwise 0.",
 )
@@ -356,7 +349,6 @@ Examples:
     metavar="COL",
     required=True,
     multiple=True,
-    callback=require_one_or_two,
     help="A model's scores; higher ranks first. Give it twice to compare two models.",
 )
 @click.option(
@@ -389,7 +381,6 @@ Examples:
 @click.option(
     "--delta",
     type=click.FloatRange(0, 1, min_open=True, max_open=True),
-    callback=refuse_nan,
     default=0.05,
     help="The chance that the claim is false.",
 )

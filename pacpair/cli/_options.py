@@ -1,9 +1,6 @@
-"""The flags that commands share, and the checks of flags' values."""
+"""The flags that commands share. Their values are checked by the workflows."""
 
-import contextlib
 import functools
-import io
-import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -29,52 +26,18 @@ class TableCommand(click.Command):
 
 
 def _read_separator(_: Context, __: Parameter, value: str | None) -> str | None:
-    separator = value and _SEPARATORS.get(value.lower(), value)
-    if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
-        raise click.BadParameter("give one character, 'tab' or 'space'")
-    return separator
+    return value and _SEPARATORS.get(value.lower(), value)
 
 
-def _read_encoding(_: Context, __: Parameter, value: str | None) -> str | None:
+def read_number_or_word(_: Context, __: Parameter, value: str) -> float | str:
     try:
-        return value and io.TextIOWrapper(io.BytesIO(), value).encoding
-    except LookupError:
-        raise click.BadParameter(f"{value!r} is not a text encoding") from None
-
-
-def _auto_or(expected: str, is_valid: Callable[[float], bool]) -> Callable[..., float | str]:
-    """The callback of a flag that takes 'auto' or a number."""
-
-    def read(_: Context, __: Parameter, value: str) -> float | str:
-        if value == "auto":
-            return value
-        with contextlib.suppress(ValueError):
-            if is_valid(float(value)):
-                return float(value)
-        raise click.BadParameter(f"{value!r} is not {expected}")
-
-    return read
-
-
-_read_nu = _auto_or("'auto', a positive number or 'inf'", lambda nu: nu > 0)
-read_half_life = _auto_or("'auto' or a positive number", lambda age: age > 0)
-read_penalty = _auto_or("'auto' or a finite number from 0", lambda penalty: 0 <= penalty < math.inf)
-
-
-def require_one_or_two(_: Context, __: Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
-    if len(values) > 2:
-        raise click.BadParameter("give one column, or two to compare")
-    return values
+        return float(value)
+    except ValueError:
+        return value
 
 
 def read_order(_: Context, __: Parameter, value: str | None) -> list[str]:
     return value.split(",") if value else []
-
-
-def refuse_nan(_: Context, __: Parameter, value: float | None) -> float | None:
-    if value is not None and math.isnan(value):  # click finds it within any range
-        raise click.BadParameter("nan is not a number")
-    return value
 
 
 def _together(*options: Decorator) -> Decorator:
@@ -102,7 +65,7 @@ nu_option = click.option(
     "--nu",
     default="auto",
     metavar="auto|NUMBER|inf",
-    callback=_read_nu,
+    callback=read_number_or_word,
     help="Lower values distrust surprising pairs more; inf trusts all alike; auto validates.",
 )
 
@@ -175,10 +138,7 @@ file_options = _together(
     ),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
     click.option(
-        "--encoding",
-        metavar="NAME",
-        callback=_read_encoding,
-        help="For text that is not UTF-8, UTF-16 or Windows-1252.",
+        "--encoding", metavar="NAME", help="For text that is not UTF-8, UTF-16 or Windows-1252."
     ),
     click.option(
         "--sheet",

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from numbers import Integral, Real
 
-from pacpair._apps.tables import Dialect, Roles, Spellings
+from pacpair._apps.tables import Dialect, Roles, Spellings, argument
 
 OnProgress = Callable[[str, str], object]  # takes the kind of a message, and its text
 Names = str | Iterable[str]  # one, or several
@@ -14,13 +14,15 @@ _LARGEST_SEED = 2**32 - 1
 
 def require(condition: object, name: str, expected: str, value: object) -> None:
     if not condition:
-        raise ValueError(f"`{name}` must be {expected}; got {value!r}")
+        raise ValueError(f"{argument(name)} must be {expected}; got {value!r}")
 
 
 def read_integer(name: str, value: object, low: int, high: int) -> int:
     if isinstance(value, Integral) and low <= int(value) <= high:
         return int(value)
-    raise ValueError(f"`{name}` must be a whole number from {low} to {high:,}; got {value!r}")
+    raise ValueError(
+        f"{argument(name)} must be a whole number from {low} to {high:,}; got {value!r}"
+    )
 
 
 def read_seed(seed: int) -> int:
@@ -50,7 +52,7 @@ def read_nu(nu: float | str) -> float | str:
     if is_auto(nu):
         return nu
     is_valid = isinstance(nu, Real) and float(nu) > 0
-    require(is_valid, "nu", "'auto', a positive number or math.inf", nu)
+    require(is_valid, "nu", "'auto', a positive number or inf", nu)
     return float(nu)
 
 
