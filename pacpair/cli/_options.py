@@ -93,12 +93,6 @@ cluster_option = click.option(
     "the rows are independent.",
 )
 
-_best_option = click.option(
-    "--best",
-    type=click.Choice(["lowest", "highest"]),
-    help="The end of the label that ranks first. By default the highest, except for places.",
-)
-
 column_options = _together(
     click.option("--id", metavar="COL", help="A column that names each row and is not a feature."),
     click.option(
@@ -113,7 +107,11 @@ column_options = _together(
         multiple=True,
         help="A column to learn from even if it looks like an id or a count; repeatable.",
     ),
-    _best_option,
+    click.option(
+        "--best",
+        type=click.Choice(["lowest", "highest"]),
+        help="The end of the label that ranks first. By default the highest, except for places.",
+    ),
     click.option(
         "--order", metavar="LOW,...,HIGH", callback=read_order, help="The label's values, in order."
     ),

@@ -146,7 +146,6 @@ class Job:
         shape = f" and {counted(len(columns), 'column')}" if columns else " in svmlight format"
         notes = [f"Read {counted(rows, 'row')}{shape} from {', '.join(files)}."]
         notes += table.log.notes()
-        doubts = table.log.warnings()
         self.log.extend(table.log)
         self.reading = Reading(files=files, rows=rows, columns=columns, notes=notes)
         del table
@@ -155,7 +154,7 @@ class Job:
             require_writable(self._out)
         for note in notes:
             self._tell("note", note)
-        self.warn(doubts)
+        self.warn(self.log.warnings())
         self.stage("loading the models")
         return result
 

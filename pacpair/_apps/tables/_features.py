@@ -215,7 +215,7 @@ def is_free_text(table: Table, column: str) -> bool:
     """Whether it holds neither numbers nor dates, and too many values to be categories."""
     if not table.cells[column].is_text or table.is_numeric(column) or has_dates(table, column):
         return False
-    return not _are_few(table.codes(column).max() + 1, len(table))
+    return not _are_few(table.count_distinct(column), len(table))
 
 
 def _are_few(values: int, cells: int) -> bool:

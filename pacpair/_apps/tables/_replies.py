@@ -251,11 +251,8 @@ def _turns(cell: str) -> Iterator[tuple[bool, str]]:
     if not all(part is None or isinstance(part, str) or _is_message(part) for part in parts):
         parts = [cell]  # an answer that is itself a list
     for part in parts:
-        if isinstance(part, dict):
-            role = str(part.get("role", part.get("from"))).lower()
-            yield role in _ASKERS, _words(part)
-        else:
-            yield False, _words(part)
+        role = part.get("role", part.get("from")) if isinstance(part, dict) else None
+        yield str(role).lower() in _ASKERS, _words(part)
 
 
 def _is_message(part: object) -> bool:

@@ -185,7 +185,7 @@ def _find_ids(
         ids = list(dict.fromkeys([id_column, *ids]))
     else:  # an id that repeats, such as a shop's, is not the row's own
         by_trust = sorted(ids, key=lambda name: not _CAMEL_ID.fullmatch(name))
-        unique = (name for name in reversed(by_trust) if table.codes(name).max() + 1 == len(table))
+        unique = (name for name in reversed(by_trust) if table.count_distinct(name) == len(table))
         id_column = next((name for name in ids if normalise(name) == "id"), next(unique, None))
     if ids and table.sparse is None:
         table.log.note(f"Set aside as ids: {listing(ids)}; see {argument('feature')}.")

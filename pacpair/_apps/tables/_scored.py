@@ -148,7 +148,7 @@ def _measure(table: Table, given: Roles, label: str | None, scores: Sequence[str
 
 def _are_classes(table: Table, label: str, score: str) -> bool:
     """Whether its values are those of the label. One may stand for no answer, or be absent."""
-    counts = [table.codes(name).max() + 1 for name in (label, score)]
+    counts = [table.count_distinct(name) for name in (label, score)]
     if counts[0] > len(table) / 2 or counts[1] > 2 * counts[0] + 1 or score == label:
         return False
     classes, predicted = ({*_classes(table, name)} - {""} for name in (label, score))

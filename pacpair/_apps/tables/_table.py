@@ -168,6 +168,9 @@ class Table:
         series = pd.Series(pd.arrays.ArrowExtensionArray(self.cells[column].values))
         return series.factorize(use_na_sentinel=False)[0]
 
+    def count_distinct(self, column: str) -> int:
+        return int(self.codes(column).max()) + 1
+
     def has(self, column: str, words: Iterable[str]) -> Mask:
         """Where the cell is one of these words, in any case and spacing."""
         if not (keys := {*map(normalise, words)}):

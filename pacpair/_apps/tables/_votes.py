@@ -124,7 +124,7 @@ def read_votes(
     if is_of_single_votes and not layout.counts and given.counts is None:
         layout = layout._replace(counts=find_counts(table, layout))
     if is_of_single_votes and layout.cluster is None and layout.id:
-        is_repeated = table.codes(layout.id).max() + 1 < len(table)
+        is_repeated = table.count_distinct(layout.id) < len(table)
         layout = layout._replace(cluster=layout.id if is_repeated else None)
 
     table, votes = (_read_rankings if layout.ranking else read_pairs)(table, layout, spellings)
@@ -525,7 +525,7 @@ def _read_ids(table: Table, column: str | None, *, are_repeated: bool = False) -
         return None
     ids = table.text(column)
     # Without an id, equal rows are just equal votes.
-    if are_repeated or table.codes(column).max() + 1 == len(table):
+    if are_repeated or table.count_distinct(column) == len(table):
         return ids
     rows = pd.DataFrame({name: table.codes(name) for name in table.columns})
     if copies := np.sum(rows.duplicated().to_numpy() & (ids != "")):
