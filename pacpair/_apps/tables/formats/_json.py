@@ -61,10 +61,13 @@ def _records(text: Text) -> Iterator[tuple[int, object]]:
 
 
 def _is_no_row(text: Text, line: int, row: str, *, is_alone: bool) -> bool:
-    """Whether the first line opens an indented object, or holds whole columns as `to_json` does."""
+    """Whether the first line opens an indented object, or holds whole columns as `to_json` does.
+
+    A file that is named as JSON Lines may have a single row of lists, such as two conversations.
+    """
     if row.strip() == "{":
         return True
-    record = _decoded(text, row, line) if is_alone else None
+    record = _decoded(text, row, line) if is_alone and text.suffix == ".json" else None
     values = [*record.values()] if isinstance(record, dict) else []
     return bool(values) and all(isinstance(value, dict | list) for value in values)
 
