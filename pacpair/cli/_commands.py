@@ -14,7 +14,6 @@ import click
 
 from pacpair import workflows
 from pacpair._apps import report, tables
-from pacpair._apps.selection import defaults
 from pacpair.cli._cache import keeping_compiled_code
 from pacpair.cli._options import (
     FILE,
@@ -32,6 +31,8 @@ from pacpair.cli._options import (
     seed_option,
 )
 from pacpair.cli._terminal import Progress, refusing
+
+_HOLDOUT = 0.25  # as in `selection.defaults`, whose package imports NumPy
 
 _FIT_EXAMPLES = """\b
 Examples:
@@ -69,7 +70,7 @@ Examples:
 @click.option(
     "--holdout",
     type=click.FloatRange(0, 0.9),
-    default=defaults.HOLDOUT,
+    default=_HOLDOUT,
     help="The share held out for the certificate. With 0, every row gets a suspicion.",
 )
 @click.option(
@@ -284,7 +285,7 @@ Examples:
     "--holdout",
     type=click.FloatRange(0, 0.9),
     help="The share that fit will hold out, which is always kept; 0 if you need no certificate. "
-    f"By default {defaults.HOLDOUT} for rows that fit reads, and otherwise 0.",
+    f"By default {_HOLDOUT} for rows that fit reads, and otherwise 0.",
 )
 @seed_option
 @column_options
