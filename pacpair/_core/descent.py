@@ -28,8 +28,8 @@ class Slope(NamedTuple):
         return Slope(-self.value, optax.tree.scale(-1, self.gradient), lambda w: -self.function(w))
 
 
-def as_step_size(value: ArrayLike | optax.Schedule | None) -> StepSize | None:
-    """A traced number, or a schedule."""
+def as_step_size(value: ArrayLike | optax.Schedule | None) -> Array | optax.Schedule | None:
+    """A traced number, or a schedule. `check_step_size` checks its shape."""
     return None if value is None else as_number_or_schedule(value)
 
 

@@ -27,7 +27,7 @@ def as_pytree(function: Function) -> Function:
     return cast(Function, jax.tree_util.Partial(function)) if is_leaf else function
 
 
-def as_number_or_schedule(value: ArrayLike | optax.Schedule) -> Scalar | optax.Schedule:
+def as_number_or_schedule(value: ArrayLike | optax.Schedule) -> Array | optax.Schedule:
     return as_pytree(value) if callable(value) else as_float(value)
 
 

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, Real
 
 from pacpair._core.arrays import length
 from pacpair._core.checks import is_traced
@@ -31,7 +31,7 @@ from pacpair.training._checkpoint import Checkpoint
 from pacpair.training._seal import is_intact, resealed
 from pacpair.training._settings import Optimizer, Penalty, RunSettings, optimizer_of
 
-Number = Float[ArrayLike, ""] | float
+Number = Real[ArrayLike, ""] | float
 
 _UNIFORM = Uniform()
 _LAST_POOL = 2**14  # the most pairs in the pool after the last epoch, which only estimates the risk
