@@ -135,6 +135,14 @@ def model_document(document: dict[str, Any]) -> dict[str, Any]:
     return {"components": 1, "constant": 0, "calibration": None} | document | {"inputs": inputs}
 
 
+def certify_result(old: Attributes) -> Attributes:
+    """Release 0.2.0 certified only rankings, of independent rows or groups."""
+    read = {"cluster": None, "best": None, "unit": "row"} | old["summary"]["read"]
+    return old | {
+        "summary": {"measure": "misranking", "means": None} | old["summary"] | {"read": read}
+    }
+
+
 def trust(old: Attributes) -> Attributes:
     return {"_passes" if name == "_survey" else name: value for name, value in old.items()}
 

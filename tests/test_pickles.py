@@ -380,3 +380,10 @@ def record_names(folder, content):
         names |= {f"{p.__module__}:{p.__qualname__}" for p in public if hasattr(p, "__qualname__")}
     lines = [f"{name}\n" for name in sorted(names) if name.startswith("pacpair")]
     (folder / "pickled.txt").write_text("".join(lines))
+
+
+def test_a_certify_result_of_0_2_still_prints_its_sentences():
+    content, _ = pickle.loads((RELEASES / "0.2.0" / "objects.pickle").read_bytes())["certify"]
+    result = pickle.loads(content)
+    assert str(result).startswith(result.summary["result"])
+    assert "of the pairs wrong" in str(result)

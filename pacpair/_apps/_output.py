@@ -23,8 +23,9 @@ PathLike = str | os.PathLike[str]
 MODEL_FILE = "model.json"
 
 _LOCK, _STAGING = ".pacpair.lock", ".pacpair-staging"
+UNFINISHED = ".unfinished"  # after the summary's name, for its marker
 _PATIENCE = 60  # seconds; the lock is held only while finished results are written
-_UNFINISHED = "A run stopped while it wrote these results. Run it again to mend the folder."
+_UNFINISHED_NOTE = "A run stopped while it wrote these results. Run it again to mend the folder."
 
 # The patterns suit both pyarrow's engine and Python's, so wide characters are spelled as they are.
 _BLANK = "\\s\x01-\x1f\xa0\u2000-\u200f\u202f\u2060\u3000\ufeff"
@@ -62,7 +63,7 @@ def replace_results(
     contents[summary_name] = _as_json({**summary, "sha256": hashes})
 
     folder.mkdir(parents=True, exist_ok=True)
-    marker, staging = folder / f"{summary_name}.unfinished", folder / _STAGING
+    marker, staging = folder / f"{summary_name}{UNFINISHED}", folder / _STAGING
     with FileLock(folder / _LOCK, timeout=_PATIENCE):
         recorded = [*_hashes_in(folder / summary_name, "sha256"), *_hashes_in(marker, "old", "new")]
         earlier = _vouched_for(folder, recorded, inputs)
@@ -72,14 +73,17 @@ def replace_results(
             if name not in earlier and (path := folder / name).exists()
             if path.read_bytes() != content
         ]
-        unfinished = _as_json({"note": _UNFINISHED, "old": earlier, "new": hashes})
+        unfinished = _as_json({"note": _UNFINISHED_NOTE, "old": earlier, "new": hashes})
         staging.mkdir(exist_ok=True)
         try:
             # All is written before anything is renamed, so that a full disk changes nothing.
             for name, content in {marker.name: unfinished, **contents}.items():
                 _write(staging / name, content)
             os.replace(staging / marker.name, marker)
-            messages = [_keep(path) for path in in_the_way]
+            messages = _leftovers(
+                folder, summary_name, in_the_way, contents.keys() | earlier.keys()
+            )
+            messages += [_keep(path) for path in in_the_way]
             for name in [summary_name, *(earlier.keys() - contents.keys())]:
                 (folder / name).unlink(missing_ok=True)
             for name in contents:
@@ -113,12 +117,23 @@ def _vouched_for(
     }
 
 
+def _leftovers(
+    folder: Path, summary_name: str, in_the_way: Collection[Path], known: Collection[str]
+) -> list[str]:
+    """A summary without hashes may have had more results, which must not pass for the new run's."""
+    others = sorted(path.name for path in folder.glob("[!.]*.*") if path.name not in known)
+    others = [name for name in others if not name.endswith(UNFINISHED)]
+    if folder / summary_name not in in_the_way or not others:
+        return []
+    return [f"{folder} also holds files that are not of this run: {', '.join(others)}."]
+
+
 def _keep(path: Path) -> str:
     """Give the file a name that is free, and say so."""
     names = (path.with_stem(f"{path.stem}.kept-{k}") for k in itertools.count(1))
     kept = next(itertools.filterfalse(os.path.lexists, names))
     os.replace(path, kept)
-    return f"{path} was not pacpair's, or had been changed, so it is kept as {kept.name}."
+    return f"{path} had been changed, or has no recorded hash, so it is kept as {kept.name}."
 
 
 def _write(path: Path, content: bytes) -> None:

@@ -19,7 +19,7 @@ from scipy import sparse
 from scipy.special import expit
 
 from pacpair import _migrations
-from pacpair._apps._output import MODEL_FILE, PathLike, write_file
+from pacpair._apps._output import MODEL_FILE, UNFINISHED, PathLike, write_file
 from pacpair._apps.tables._features import KINDS, Column, FeatureEncoder
 from pacpair._apps.tables._layouts import VoteColumns
 from pacpair._apps.tables._limits import LARGEST_INDEX
@@ -330,7 +330,10 @@ def _checksum(document: Document) -> str:
 
 
 def _model_file(path: PathLike) -> Path:
-    return Path(path, MODEL_FILE) if Path(path).is_dir() else Path(path)
+    file = Path(path, MODEL_FILE) if Path(path).is_dir() else Path(path)
+    if file.name == MODEL_FILE and file.with_name(f"summary.json{UNFINISHED}").exists():
+        raise ValueError(f"{file.parent}: a run stopped while it wrote this folder; run it again")
+    return file
 
 
 def _read_column(entry: Document, options: int) -> Column:

@@ -10,7 +10,7 @@ from importlib.metadata import version
 
 import numpy as np
 
-from pacpair import theory
+from pacpair import _migrations, theory
 from pacpair._apps import report
 from pacpair._apps.report import (
     Asymptotic,
@@ -59,6 +59,8 @@ class CertifyResult:
     certificate: theory.Certificate | None
     difference: theory.Difference | None
     summary: CertifySummary
+
+    __setstate__ = _migrations.upgrading(_migrations.certify_result)
 
     def __repr__(self) -> str:
         return f"<CertifyResult: {printable(self.summary['result'])}>"

@@ -8,6 +8,8 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from pacpair import workflows
+from pacpair._apps.tables import read_table
+from pacpair._apps.tables._dates import read_times
 
 CASES = Path(__file__).parents[1] / "cases"
 
@@ -62,3 +64,58 @@ def test_votes_from_rs_write_table(tmp_path):
 def test_pandas_default_json_is_refused_with_the_way_to_save_it():
     with pytest.raises(ValueError, match=r"to_json\(orient='records'\)"):
         ratings(CASES / "pandas-columns.json")
+
+
+def written(tmp_path, name, lines):
+    (tmp_path / name).write_text("\n".join(lines) + "\n", encoding="utf-8")
+    return read_table([tmp_path / name])
+
+
+@pytest.mark.parametrize(
+    ("separator", "thousands", "typo"), [(",", ",", "12,50"), (";", ".", "12.50")]
+)
+def test_one_mistyped_number_does_not_rescale_its_column(tmp_path, separator, thousands, typo):
+    incomes = [f"{40 + k}{thousands}210" for k in range(30)]
+    rows = [f'{k % 2}{separator}"{income}"' for k, income in enumerate([*incomes, typo])]
+    table = written(tmp_path, "a.csv", [f"label{separator}income", *rows])
+    with pytest.raises(ValueError, match="may be a decimal or thousands"):
+        table.numbers("income")
+
+
+def test_a_few_numbers_below_one_settle_the_usual_mark(tmp_path):
+    rows = [f"{k % 2};{k + 1},125" for k in range(30)]
+    assert written(tmp_path, "a.csv", ["label;x", "1;0,125", *rows]).numbers("x")[1] == 1.125
+
+
+def test_dates_in_other_forms_take_one_order_or_are_refused(tmp_path):
+    table = written(tmp_path, "a.csv", ["n,when", "1,Thu 01/02/2024", "2,Sun 25/02/2024"])
+    assert read_times(table, "when", None).dt.month.tolist() == [2, 2]
+    for day in ("10:00 01/02/2024", "01 02 2024"):
+        table = written(tmp_path, "a.csv", ["n,when", f"1,{day}", "2,25 Feb 2024"])
+        with pytest.raises(ValueError, match=r"line 2.*the day or the month"):
+            read_times(table, "when", None)
+
+
+def test_two_stray_quotes_swallow_no_rows(tmp_path):
+    texts = ["plain", '"it starts', "between", 'it ends"', "last"]
+    rows = [("label", "text", "n"), *((str(k % 2), t, str(k)) for k, t in enumerate(texts))]
+    assert written(tmp_path, "a.tsv", map("\t".join, rows)).text("text").tolist() == texts
+    with pytest.raises(ValueError, match="line 3: a quote is out of place"):
+        written(tmp_path, "a.csv", map(",".join, rows))
+
+
+def test_only_a_backslash_before_a_quote_is_dropped(tmp_path):
+    table = written(tmp_path, "a.csv", ["n,path,said", r'1,C:\new,"a \"b\" c\d"', "2,x,y"])
+    assert [table.text(name)[0] for name in ("path", "said")] == [r"C:\new", r'a "b" c\d']
+
+
+def test_a_percent_sign_within_an_arff_value_starts_no_comment(tmp_path):
+    head = ["@relation r", "@attribute n numeric", "@attribute offer string", "@data"]
+    table = written(tmp_path, "a.arff", [*head, "1,10%off", "2,10%up % a comment"])
+    assert table.text("offer").tolist() == ["10%off", "10%up"]
+
+
+@pytest.mark.parametrize(("last", "rows"), [("Summe;72;6", 12), ("Eva;72;1", 13)])
+def test_sums_are_a_footer_under_any_name(tmp_path, last, rows):
+    lines = ["name;score;label", *(f"N{k};{k},5;{k % 2}" for k in range(12)), last]
+    assert len(written(tmp_path, "a.csv", lines)) == rows

@@ -20,6 +20,7 @@ from click.testing import CliRunner
 
 from pacpair import workflows
 from pacpair.cli import main
+from pacpair.io import load_model
 from pacpair.workflows._reproduce import _FIGURES
 
 pytestmark = pytest.mark.filterwarnings("error:.*is kept as")
@@ -135,9 +136,18 @@ def test_files_without_hashes_are_all_kept(fitted, tmp_path, summary):
     old = {"summary.json": summary, "report.html": b"<title>pacpair rate", "ratings.csv": b"name"}
     for name, content in old.items():
         (tmp_path / name).write_bytes(content)
-    with pytest.warns(UserWarning, match="is kept as"):
+    with pytest.warns(UserWarning, match="is kept as|not of this run") as said:
         fitted.write(tmp_path)
     assert {*old.values()} < {*contents(tmp_path).values()}
+    assert any(str(each.message).endswith("not of this run: ratings.csv.") for each in said)
+
+
+def test_the_model_of_an_unfinished_folder_is_refused(rated, tmp_path):
+    rated.write(tmp_path)
+    (tmp_path / "summary.json").rename(tmp_path / "summary.json.unfinished")
+    for path in (tmp_path, tmp_path / "model.json"):
+        with pytest.raises(ValueError, match="a run stopped while it wrote"):
+            load_model(path)
 
 
 def test_a_hash_vouches_for_no_file_outside_the_folder(fitted, tmp_path):

@@ -1,6 +1,7 @@
 """A column of dates, or of numbers that stand for time. Day and month are never guessed."""
 
 import contextlib
+import functools
 import re
 from collections.abc import Iterable
 
@@ -16,6 +17,7 @@ from pacpair._apps.tables._words import argument, normalise, quoted
 ORDERS = ("day-first", "month-first")
 
 _YEAR_LAST = r"^(\d{1,2})\s*[./-]\s*(\d{1,2})\s*[./-]\s*(\d{4}|\d{2})(?!\d)"
+_WEEKDAY = r"^(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+"
 _HAS_YEAR = r"\d{4}|\d[- ][^\W\d]{3,}[- ]\d{2}"  # without one, the parser would take this year
 _UNIX_SECONDS = (10**9, 4 * 10**9)  # from 2001 to 2096
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -125,14 +127,20 @@ def _parse(
 ) -> tuple[pd.Series, str | None]:
     """Each row's time or NaT, and the order of day and month that was given or is shown."""
     codes, distinct = cells.factorize()
-    texts = pd.Series(distinct, dtype=object)
+    texts = pd.Series(distinct, dtype=object).str.replace(_WEEKDAY, "", regex=True)
     numbers = texts.str.extract(_YEAR_LAST).to_numpy(float)
     order = _find_order(table, column, numbers[codes], order, advice)
     is_year_last = ~np.isnan(numbers[:, 0])
     if order == "day-first":  # pandas' `dayfirst` would also swap those of 2024/02/01
         texts = texts.str.replace(_YEAR_LAST, r"\2/\1/\3", regex=True)
     dates = texts.where(is_year_last | texts.str.contains(_HAS_YEAR))
-    times = pd.to_datetime(dates, format="mixed", errors="coerce", utc=True).dt.as_unit("us")
+    read = functools.partial(pd.to_datetime, format="mixed", errors="coerce", utc=True)
+    times = read(dates).dt.as_unit("us")
+    # In any other form, such as 10:00 01/02/2024, pandas would choose the order cell by cell.
+    is_other = ~is_year_last & ~texts.str.match(r"\d{4}") & times.notna()
+    is_guessed = is_other & (read(dates.where(is_other), dayfirst=True) != times)
+    problem = "{} may start with the day or the month; write it as 2024-08-31"
+    table.refuse(is_guessed.to_numpy()[codes], column, problem)
     # pandas reads a year such as 70 as the nearest one, but results lie in the past.
     is_late = ~texts.str.contains(r"\d{4}") & (times.dt.year > pd.Timestamp.now().year + 1)
     times = times.mask(is_late, times - pd.DateOffset(years=100))

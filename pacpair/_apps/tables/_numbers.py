@@ -80,15 +80,27 @@ def find_marks(columns: Sequence[Arrow], usual: str) -> list[Marks]:
     elsewhere = shown_mark(spaced_rows(columns))
     is_plain_file = usual == "." and elsewhere is None
 
-    def marks_of(text: Arrow) -> Marks:
+    def marks_of(place: int, text: Arrow) -> Marks:
         if own := shown_mark(text[:_FIRST_ROWS]) or shown_mark(text):
-            return Marks(own)
+            if own == usual == elsewhere or not _rests_on_few(text):
+                return Marks(own)
+            # The few may be typing errors, as one 12,50 among a thousand such as 45,210.
+            others = [*columns[:place], *columns[place + 1 :]]
+            expected = (others and shown_mark(spaced_rows(others))) or usual
+            return Marks(own, "" if own == expected else ",.")
         doubtful = "" if elsewhere == usual else "," if is_plain_file else ",."
         if _matches(text, f"{_SIGN}[1-9][0-9][0-9]").any():  # 747 beside 1.253 suggests 1253
             doubtful += usual
         return Marks(usual, doubtful)
 
-    return [*map(marks_of, columns)]
+    return [marks_of(place, text) for place, text in enumerate(columns)]
+
+
+def _rests_on_few(text: Arrow) -> bool:
+    """Whether the numbers that show a mark are far fewer than those with two readings."""
+    undecided = have_two_readings(text, ",.").sum()
+    deciding = (_matches(text, _pattern(".")) != _matches(text, _pattern(","))).sum()
+    return bool(undecided > 4 * deciding)
 
 
 def with_decimals_parsed(cells: Cells) -> Cells:

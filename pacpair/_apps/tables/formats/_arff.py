@@ -12,7 +12,7 @@ from pacpair._apps.tables._words import quoted
 from pacpair._apps.tables.formats._text import Text
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
-_COMMENT = re.compile(rf"({_QUOTED})|%.*")
+_COMMENT = re.compile(rf"""({_QUOTED})|(?<![^\s'"])%.*""")  # not within a value such as 10%off
 _VALUE = rf"""\s*+(?:{_QUOTED}|[^\s,'"{{}}]++)\s*+"""
 _ATTRIBUTE = re.compile(
     rf"@attribute\s+(?P<name>{_QUOTED}|[^\s{{]+)\s*"
@@ -48,7 +48,8 @@ def read_arff(text: Text) -> Table:
                 break
     except (arff.ArffException, ValueError, IndexError, csv.Error) as error:
         problem = {
-            arff.BadAttributeFormat: "declares no numeric, nominal, string or date attribute",
+            arff.BadAttributeFormat: "declares no numeric, nominal, string or date attribute, or "
+            "has a name or value that needs quotes",
             arff.BadAttributeName: "declares an attribute twice",
             arff.BadDataFormat: "does not have one value for each attribute",
             arff.BadNominalValue: "has a value that its attribute does not declare",

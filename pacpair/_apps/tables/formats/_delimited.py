@@ -1,5 +1,6 @@
 """CSV, TSV and the like. CleverCSV finds the separator, and pyarrow splits the rows into text."""
 
+import io
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -22,8 +23,8 @@ _SAMPLED_BYTES, _SAMPLED_CHARACTERS = 2**20, 2**14  # before and after prose is 
 _PROSE = re.compile(r'"(?<![^,;\t| \n]")(?:[^"]++|"")*+(?:"|\Z)|[^,;\t| \n"]{100,}|[\'~]')
 _BLOCK = 2**20  # bytes; a large file in one block takes thrice the time and twice the memory
 _STAND_IN = "\x1f"  # for a separator beyond ASCII, which pyarrow does not take
-# A quoted cell, by the character that escapes a quote within it.
-_QUOTED = {'"': r'"(?:[^"]++|"")*+"', "\\": r'"(?:[^"\\]++|""|\\[\s\S])*+"'}
+_QUOTED = r'"(?:[^"]++|"")*+"'
+_QUOTED_WITH_BACKSLASHES = r'"(?:[^"\\]++|""|\\[\s\S])*+"'
 
 
 class _Rows(NamedTuple):
@@ -31,14 +32,14 @@ class _Rows(NamedTuple):
 
     Attributes:
         content: every line ends in a line feed.
-        escape: what stands before a quote inside a quoted cell; None if no cell is quoted.
+        is_quoted: whether quotes enclose cells, within which they are doubled.
     """
 
     file: File
     line: int
     content: bytes
     separator: str
-    escape: str | None = '"'
+    is_quoted: bool = True
 
     def line_at(self, offset: int) -> int:
         return self.line + self.content.count(b"\n", 0, offset)
@@ -72,12 +73,18 @@ def read_delimited(
     heading = find_heading(text.file, head, header)
     if _has_row_names(rows, heading, head):
         heading = heading._replace(first=Row(heading.first.line, ["", *heading.first.cells]))
-    columns, lines = _body(rows.from_line(heading.body), heading)
+    columns, lines = _body(body := rows.from_line(heading.body), heading)
+    if _has_swallowed_rows(body, len(columns), len(lines)):
+        if separator != "\t":
+            gaps = np.diff(lines, append=body.line_at(len(body.content))) > 1
+            raise _stray_quote(text.file, int(lines[gaps.argmax()]))
+        rows = rows._replace(content=content, line=1, is_quoted=False)
+        columns, lines = _body(rows.from_line(heading.body), heading)
     if mark != separator:
         columns = [compute.replace_substring(cells, mark, separator) for cells in columns]
     usual = "," if separator == ";" else "."  # semicolons come from countries with decimal commas
     table = as_table(text.file, heading, columns, lines, [decimal] * len(columns), usual)
-    if rows.escape is None:
+    if not rows.is_quoted:
         table.log.note(f"{text.file.name}: its quotes do not enclose cells, so they are kept.")
     return table
 
@@ -96,24 +103,47 @@ def _find_separator(content: bytes) -> str:
 
 
 def _with_quoting(rows: _Rows) -> _Rows:
-    """The rows with the `escape` under which every quoted cell ends where a field does.
+    """The rows with inner quotes doubled, if every quoted cell ends where a field does.
 
     pyarrow does not check this, and would take all rows up to the next stray quote for one cell.
     """
     inside = f"[^{re.escape(rows.separator)}\n]"  # a character that ends no field
     misplaced = []
-    for escape, quoted in _QUOTED.items():
+    for quoted in (_QUOTED, _QUOTED_WITH_BACKSLASHES):
         tidy = _without_padding(rows, inside, quoted)
         sound = rf'(?:[^"]++|(?<={inside})"|{quoted} *(?!{inside}))*+'
         if (end := _length_of_match(sound, tidy.content)) == len(tidy.content):
-            return tidy._replace(escape=escape)
+            return tidy if quoted == _QUOTED else _with_doubled_quotes(tidy, inside)
         misplaced.append(tidy.line_at(end))
     if rows.separator == "\t":  # most programs never quote between tabs
-        return rows._replace(escape=None)
-    raise ValueError(
-        f"{rows.file}, line {max(misplaced)}: a quote is out of place; a cell that starts with one "
-        "must end with one, and those within it are doubled"
+        return rows._replace(is_quoted=False)
+    raise _stray_quote(rows.file, max(misplaced))
+
+
+def _stray_quote(file: File, line: int) -> ValueError:
+    return ValueError(
+        f"{file}, line {line}: a quote is out of place; a cell that starts with one must end with "
+        "one, and those within it are doubled"
     )
+
+
+def _with_doubled_quotes(rows: _Rows, inside: str) -> _Rows:
+    """Only a backslash before a quote escapes it. pyarrow would also drop those of a path."""
+
+    def doubled(cell: re.Match[bytes]) -> bytes:
+        return re.sub(rb'(\\\\)|\\"', lambda found: found[1] or b'""', cell[0])
+
+    cells = rf"(?<!{inside}){_QUOTED_WITH_BACKSLASHES}".encode()
+    return rows._replace(content=re.sub(cells, doubled, rows.content))
+
+
+def _has_swallowed_rows(body: _Rows, width: int, rows_read: int) -> bool:
+    """Whether each line is a whole row, yet two stray quotes made one cell of several."""
+    if width < 2 or body.content.count(b"\n") == rows_read:
+        return False
+    separator = body.separator.encode()
+    fields = [1 + line.count(separator) for line in io.BytesIO(body.content) if line.strip()]
+    return len(fields) > rows_read and set(fields) == {width}
 
 
 def _without_padding(rows: _Rows, inside: str, quoted: str) -> _Rows:
@@ -127,7 +157,7 @@ def _without_padding(rows: _Rows, inside: str, quoted: str) -> _Rows:
 def _head(rows: _Rows) -> list[Row]:
     """The first rows that are not empty, each with as many cells as it has."""
     ends = re.escape(rows.separator)
-    quoted = rf"(?<![^{ends}\n]){_QUOTED[rows.escape]}" if rows.escape else '"'
+    quoted = rf"(?<![^{ends}\n]){_QUOTED}" if rows.is_quoted else '"'
     first_rows = rf'(?:[\s{ends}]*+(?:[^"\n]++|{quoted}|")*+\n){{0,{HEAD_ROWS}}}'
     rows = rows._replace(content=rows.content[: _length_of_match(first_rows, rows.content)] + b"\n")
     [cells], lines, longer = _split(rows, width=1)
@@ -223,8 +253,7 @@ def _read_csv(
         pyarrow.csv.ReadOptions(column_names=names, block_size=block, use_threads=False),
         pyarrow.csv.ParseOptions(
             delimiter=rows.separator,
-            quote_char='"' if rows.escape else False,
-            escape_char="\\" if rows.escape == "\\" else False,
+            quote_char='"' if rows.is_quoted else False,
             newlines_in_values=True,
             ignore_empty_lines=False,
             invalid_row_handler=lambda row: others.append(row) or "skip",

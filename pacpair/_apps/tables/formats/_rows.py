@@ -18,6 +18,7 @@ HEAD_ROWS = 60  # from which the layout is judged
 
 _MOST_FOOTERS = 6
 _FEWEST_SUMMED = 3
+_FEWEST_UNDER_ANY_NAME = 10  # rows; fewer may add up to an item's numbers by chance
 _ROUNDING = 0.01  # by which a total that is shown may differ from the exact one, as a share
 _TOTALS = {"total", "totals", "sum", "grand_total"}
 _STATISTICS = {"average", "avg", "mean", "median", "count", "min", "max", "std", "sd", "stdev"}
@@ -189,9 +190,11 @@ def _kind_of_summary(columns: Sequence[Cells], row: int, end: int) -> str | None
     word = filled[0].text[row].as_py()
     if is_number(word):
         return "totals" if _has_sums(filled, row, end) else None
-    key = normalise(word).rstrip(":")
-    if key not in _TOTALS | _STATISTICS or _rows_equal_to([word], [filled[0].text]).sum() > 1:
+    if _rows_equal_to([word], [filled[0].text]).sum() > 1:
         return None
+    if (key := normalise(word).rstrip(":")) not in _TOTALS | _STATISTICS:  # as in another language
+        is_enough = len(filled) > 2 and end >= _FEWEST_UNDER_ANY_NAME
+        return "totals" if is_enough and _has_sums(filled[1:], row, end) else None
     return "totals" if key in _TOTALS or _has_means(filled[1:], row, end) else "statistic"
 
 
