@@ -31,6 +31,7 @@ LIBRARY = {
     "paper": "",
 }
 APPLICATIONS = {
+    "_apps.defaults": "",
     "_apps.selection": "",
     "_apps.ratings": "",
     "_apps.audit": "sklearn",

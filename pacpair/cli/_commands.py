@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from pacpair import workflows
-from pacpair._apps import report, tables
+from pacpair._apps import defaults, report, tables
 from pacpair.cli._cache import keeping_compiled_code
 from pacpair.cli._options import (
     FILE,
@@ -31,8 +31,6 @@ from pacpair.cli._options import (
     seed_option,
 )
 from pacpair.cli._terminal import Progress, refusing
-
-_HOLDOUT = 0.25  # as in `selection.defaults`, whose package imports NumPy
 
 _FIT_EXAMPLES = """\b
 Examples:
@@ -70,7 +68,7 @@ Examples:
 @click.option(
     "--holdout",
     type=click.FloatRange(0, 0.9),
-    default=_HOLDOUT,
+    default=defaults.HOLDOUT,
     help="The share held out for the certificate. With 0, every row gets a suspicion.",
 )
 @click.option(
@@ -120,11 +118,12 @@ def fit(files: tuple[Path, ...], out: Path, **flags: Any) -> None:
 
 
 _RATE_LAYOUTS = """\b
-These layouts need no flags:
+Some layouts that need no flags (the manual lists all):
   model_a, model_b, winner [, judge]          arena battles
   left, right, winner [, worker]              evalica
   left, right, label [, worker]               crowd-kit
   winner, loser [, wloc]
+  white, black, result                        chess
   player_1, player_2, wins_1, wins_2          tallies, or a matrix of wins
   home_team, away_team, home_score, away_score [, neutral]
   race, player, position                      rankings
@@ -132,8 +131,8 @@ These layouts need no flags:
 
 \b
 Any other:
-  pacpair rate games.csv --out results --first white --second black \\
-    --winner result --first-wins 1-0 --second-wins 0-1 --tie 1/2-1/2
+  pacpair rate tasting.csv --out results --first cup --second mug \\
+    --winner verdict --first-wins C --second-wins M --tie same
 """
 
 
@@ -285,7 +284,7 @@ Examples:
     "--holdout",
     type=click.FloatRange(0, 0.9),
     help="The share that fit will hold out, which is always kept; 0 if you need no certificate. "
-    f"By default {_HOLDOUT} for rows that fit reads, and otherwise 0.",
+    f"By default {defaults.HOLDOUT} for rows that fit reads, and otherwise 0.",
 )
 @seed_option
 @column_options

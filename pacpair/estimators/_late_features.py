@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
 
-from pacpair._apps.selection import defaults
+from pacpair._apps import defaults
 from pacpair.estimators._scaling import Matrix, Scaling, as_dense
 
 _DEVIATIONS = 32  # that fix a late feature's scale, to about an eighth

@@ -16,6 +16,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import gen_batches
 from threadpoolctl import threadpool_limits
 
+from pacpair._apps import defaults
 from pacpair._apps.ratings import (
     AT_ZERO,
     DenseMatrix,
@@ -26,7 +27,6 @@ from pacpair._apps.ratings import (
     solve,
     stable_inverse,
 )
-from pacpair._apps.selection import defaults
 from pacpair.estimators._feature_map import FeatureMap
 from pacpair.estimators._scaling import Columns, Matrix, Rows, Scaling, as_dense, scalings_of
 from pacpair.estimators._tasks import (

@@ -22,8 +22,9 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.utils.extmath import randomized_svd
 
 from pacpair import _migrations
+from pacpair._apps import defaults
 from pacpair._apps.ratings import Curves
-from pacpair._apps.selection import HeldOutCases, Setting, defaults, folds_by_unit, select
+from pacpair._apps.selection import HeldOutCases, Setting, folds_by_unit, select
 from pacpair._core.checks import require_count
 from pacpair._core.compiled import make_room_to_compile
 from pacpair._core.labels import ArrayLike, read_classes

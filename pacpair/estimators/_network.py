@@ -20,8 +20,8 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.extmath import row_norms
 
+from pacpair._apps import defaults
 from pacpair._apps.ratings import Curves, as_curves
-from pacpair._apps.selection import defaults
 from pacpair._core.compiled import make_room_to_compile
 from pacpair._core.settings import as_float
 from pacpair.adversary import InputAscent

@@ -15,7 +15,7 @@ from jaxtyping import Float, Int
 from scipy import linalg
 from scipy.special import expit, ndtr
 
-from pacpair._apps.selection import defaults
+from pacpair._apps import defaults
 from pacpair.estimators._feature_map import Biases, FeatureMap, Weights
 from pacpair.estimators._linear import fit_linear
 from pacpair.estimators._network import (

@@ -10,7 +10,7 @@ from sklearn.utils import Tags, gen_batches
 from sklearn.utils.validation import check_is_fitted
 
 from pacpair import _migrations
-from pacpair._apps.selection import defaults
+from pacpair._apps import defaults
 from pacpair._core.compiled import make_room_to_compile
 from pacpair._core.labels import ArrayLike
 from pacpair.estimators._arguments import Data, Seed, generator, read_features, read_labelled

@@ -17,8 +17,9 @@ from scipy.special import expit
 from sklearn.utils import Tags
 
 from pacpair import _migrations
+from pacpair._apps import defaults
 from pacpair._apps.ratings import cross_entropy, excess_loss, logistic_fit, solve
-from pacpair._apps.selection import Setting, defaults, select
+from pacpair._apps.selection import Setting, select
 from pacpair._core.labels import ArrayLike, read_codes
 from pacpair.estimators._arguments import (
     Data,

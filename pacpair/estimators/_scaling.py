@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 from numpy.typing import DTypeLike
 from scipy import linalg, sparse
 
-from pacpair._apps.selection import defaults
+from pacpair._apps import defaults
 
 Matrix = Any  # floats of shape (rows, features): a NumPy array or a CSR matrix
 Columns = Float[np.ndarray, " features"]

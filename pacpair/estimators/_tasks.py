@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from pacpair._apps import defaults
 from pacpair._apps.ratings import Curves, best_factor, cross_entropy
-from pacpair._apps.selection import Choices, HeldOutCases, defaults, folds_by_unit, select
+from pacpair._apps.selection import Choices, HeldOutCases, folds_by_unit, select
 from pacpair._core.labels import read_grades, read_groups
 from pacpair.estimators._arguments import Ids
 from pacpair.estimators._feature_map import FeatureMap

@@ -19,10 +19,9 @@ from numpy.typing import ArrayLike
 
 from pacpair import estimators
 from pacpair._apps import audit as auditing
-from pacpair._apps import report
+from pacpair._apps import defaults, report
 from pacpair._apps._output import PathLike
 from pacpair._apps.report import AuditReading, AuditSummary, Bias
-from pacpair._apps.selection import defaults
 from pacpair._apps.tables import (
     Audited,
     Export,

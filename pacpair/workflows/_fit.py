@@ -15,10 +15,9 @@ import pandas as pd
 from jaxtyping import Int
 
 from pacpair import estimators, metrics, theory
-from pacpair._apps import audit, report
+from pacpair._apps import audit, defaults, report
 from pacpair._apps._output import PathLike, sha256
 from pacpair._apps.report import Bound, Coefficient, FitReading, FitSummary, Measures, Rival
-from pacpair._apps.selection import defaults
 from pacpair._apps.tables import (
     Dataset,
     LeakWarning,

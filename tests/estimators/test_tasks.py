@@ -9,8 +9,9 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
+from pacpair._apps import defaults
 from pacpair._apps.ratings import DenseMatrix, logistic_fit
-from pacpair._apps.selection import HeldOutCases, defaults, select
+from pacpair._apps.selection import HeldOutCases, select
 from pacpair.estimators import PairwiseRanker, PreferenceModel, sample_of_pairs, sample_of_rows
 from pacpair.estimators._linear import Differences, design_of
 from pacpair.estimators._tasks import RankingTask

@@ -240,7 +240,7 @@ def test_the_rival_of_a_large_fit_learns_from_a_sample_and_the_report_says_so(mo
     assert small.summary["rival"]["training_rows"] == small.summary["training_rows"]
     assert "handicap" not in small.report
 
-    monkeypatch.setattr("pacpair._apps.selection.defaults.MOST_VALIDATED", 1000)
+    monkeypatch.setattr("pacpair._apps.defaults.MOST_VALIDATED", 1000)
     monkeypatch.setattr("pacpair.workflows._fit._FEWEST_RIVAL_ROWS", 600)
     large = workflows.fit(frame, model="linear", nu=2)
     assert 400 < (rows := large.summary["rival"]["training_rows"]) < 700

@@ -18,6 +18,7 @@ from sklearn.linear_model import RidgeCV
 from sklearn.neighbors import NearestNeighbors
 from sklearn.utils import gen_batches
 
+from pacpair._apps import defaults
 from pacpair._apps.audit._link import Codes, LabelScores, PerLabel
 from pacpair._apps.audit._verdict import (
     Indices,
@@ -27,7 +28,7 @@ from pacpair._apps.audit._verdict import (
     evidence_verdict,
     sparing_unknown_classes,
 )
-from pacpair._apps.selection import defaults, folds_by_unit
+from pacpair._apps.selection import folds_by_unit
 
 Dense = Float[np.ndarray, "rows features"]
 Near = Int[np.ndarray, "rows near"]

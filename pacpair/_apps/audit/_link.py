@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int
 from scipy.optimize import minimize
 from scipy.special import betaincinv, expit, softmax
 
-from pacpair._apps.selection import defaults
+from pacpair._apps import defaults
 
 LabelScores = Float[np.ndarray, "sources rows labels"]  # the evidence: higher is likelier
 PerLabel = Float[np.ndarray, "rows labels"]

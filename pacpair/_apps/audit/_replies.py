@@ -14,10 +14,11 @@ from scipy.special import expit
 from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
 from sklearn.utils import gen_batches
 
+from pacpair._apps import defaults
 from pacpair._apps.audit._link import Codes, Rows
 from pacpair._apps.audit._verdict import Indices, Mask
 from pacpair._apps.ratings import cross_entropy, solve
-from pacpair._apps.selection import defaults, folds_by_unit
+from pacpair._apps.selection import folds_by_unit
 
 Texts = Shaped[np.ndarray, " rows"]  # of strings
 Weights = Float[np.ndarray, " features"]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
+from pacpair._apps import defaults
 from pacpair._apps.ratings._fit import RatingsFit, Refitter, choose_penalty, fit, fit_ties
 from pacpair._apps.ratings._misfit import Items, find_cycles, weigh_position
 from pacpair._apps.ratings._solve import cross_entropy, excess_loss
@@ -22,7 +23,7 @@ from pacpair._apps.ratings._voters import (
     voter_trust,
 )
 from pacpair._apps.ratings._votes import Codes, PerItem, PerVote, Votes, Weights
-from pacpair._apps.selection import Choices, HeldOutCases, defaults, folds_by_count, select
+from pacpair._apps.selection import Choices, HeldOutCases, folds_by_count, select
 
 Candidate = tuple[float, float | None]  # nu, and a ridge or None for the virtual draws
 PerEffect = Float[np.ndarray, " covariates"]

@@ -8,6 +8,7 @@ from jaxtyping import Bool, Float
 from scipy.optimize import minimize
 from scipy.special import expit, log_expit
 
+from pacpair._apps import defaults
 from pacpair._apps.ratings._solve import (
     AT_ZERO,
     Curves,
@@ -27,7 +28,6 @@ from pacpair._apps.ratings._votes import (
     Votes,
     Weights,
 )
-from pacpair._apps.selection import defaults
 
 _TOLERANCE = 1e-13  # of the promised gain for each vote; rounding hides a smaller one
 _LEAST_RIDGE = 1e-9  # keeps an unbeaten item finite under penalty=0

@@ -8,6 +8,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
 from scipy.special import chdtrc, chdtri, expit, rel_entr, stdtr
 
+from pacpair._apps import defaults
 from pacpair._apps.ratings._fit import RatingsFit, Refitter, dispersion, fit
 from pacpair._apps.ratings._votes import (
     Codes,
@@ -18,7 +19,6 @@ from pacpair._apps.ratings._votes import (
     Votes,
     distinct,
 )
-from pacpair._apps.selection import defaults
 
 Items = Int[np.ndarray, " members"]
 

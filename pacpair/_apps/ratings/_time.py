@@ -7,11 +7,11 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import expit, ndtr, ndtri, softmax
 
+from pacpair._apps import defaults
 from pacpair._apps.ratings._fit import RatingsFit, Refitter
 from pacpair._apps.ratings._solve import cross_entropy
 from pacpair._apps.ratings._uncertainty import Uncertainty
 from pacpair._apps.ratings._votes import Parameters, PerItem, PerVote, Votes, Weights, distinct
-from pacpair._apps.selection import defaults
 
 Timeline = tuple[Float[np.ndarray, " moments"], Float[np.ndarray, "moments items"]]
 ByPeriod = Float[np.ndarray, "periods items"]

@@ -10,6 +10,7 @@ from scipy.optimize import nnls
 from scipy.sparse.csgraph import laplacian
 from scipy.special import expit
 
+from pacpair._apps import defaults
 from pacpair._apps.ratings._fit import RatingsFit, dispersion
 from pacpair._apps.ratings._votes import (
     Codes,
@@ -22,7 +23,6 @@ from pacpair._apps.ratings._votes import (
     Votes,
     distinct,
 )
-from pacpair._apps.selection import defaults
 
 Covariance = Float[np.ndarray, "items items"]
 Ranks = Int[np.ndarray, " items"]

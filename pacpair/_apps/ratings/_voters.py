@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.special import expit, softmax
 
+from pacpair._apps import defaults
 from pacpair._apps.ratings._fit import Refitter, dispersion
 from pacpair._apps.ratings._solve import cross_entropy
 from pacpair._apps.ratings._votes import Codes, Columns, PerVote, Votes, distinct
-from pacpair._apps.selection import defaults
 
 PerVoter = Float[np.ndarray, " voters"]
 BySlope = Float[np.ndarray, "slopes voters"]

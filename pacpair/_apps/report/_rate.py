@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from pacpair._apps import defaults
 from pacpair._apps.report import _plots
 from pacpair._apps.report._page import Section, render
 from pacpair._apps.report._summaries import RateSummary
-from pacpair._apps.selection import defaults
 from pacpair._apps.tables import counted, printable, shortened
 
 _PRINTED = 100

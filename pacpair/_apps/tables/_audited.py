@@ -9,8 +9,7 @@ import pandas as pd
 from jaxtyping import Float
 from scipy.special import bdtrc, softmax
 
-from pacpair._apps import audit
-from pacpair._apps.selection import defaults
+from pacpair._apps import audit, defaults
 from pacpair._apps.tables._amounts import find_unit, read_quantities
 from pacpair._apps.tables._dataset import (
     LabelledRows,

@@ -284,7 +284,7 @@ class _ColumnRules:
         if not (count := sum(is_bad.sum() for is_bad in bad.values())):
             return column
         source = max(bad, key=lambda source: bad[source].sum())
-        words = pd.concat([table.written(each)[is_bad] for each, is_bad in bad.items()])
+        words = pd.concat([table.written(each).loc[is_bad] for each, is_bad in bad.items()])
         are_numerals = words.str.fullmatch(NUMBER).all()
         if not are_numerals and (amounts := self._of_amounts(column)):
             return amounts

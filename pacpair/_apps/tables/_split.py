@@ -92,7 +92,7 @@ def _cell_keys(table: Table, column: str) -> Keys:
     numbers, is_word = table.parse(column)
     keys = _number_keys(numbers)
     if is_word.any():
-        codes, words = table.written(column)[is_word].factorize()
+        codes, words = table.written(column).loc[is_word].factorize()
         keys[is_word] = _word_keys([*map(normalise, words)])[codes]
     return keys
 

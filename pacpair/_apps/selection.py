@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
-from pacpair._apps.selection import defaults
+from pacpair._apps import defaults
 from pacpair._core.checks import require_non_negative, require_positive
 
 Setting = float | Sequence[float] | str
