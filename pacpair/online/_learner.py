@@ -287,7 +287,9 @@ class Learner(DescentSettings):
         has_pairs = self._pair_weights(new, slots).any()
 
         state = state._replace(seen=new.arrival)
-        moved = self._averaged(state._replace(updates=state.updates + 1))
+        # A margin can overflow while its gradient, and so the model, stays finite.
+        status = first_failure(state.status, unless(jnp.isfinite(loss), Status.DIVERGED))
+        moved = self._averaged(state._replace(updates=state.updates + 1, status=status))
         if self.leader is None:
             slope = Slope(loss, gradient, objective)
             w, optimizer_state = descend(
@@ -303,7 +305,7 @@ class Learner(DescentSettings):
                 self.projection,
                 is_frozen,
             )
-            moved = moved._replace(status=first_failure(state.status, status))
+            moved = moved._replace(status=first_failure(moved.status, status))
         moved = moved._replace(model=eqx.combine(w, structure))
         return select(has_pairs, moved, state), loss
 
