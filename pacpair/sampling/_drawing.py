@@ -92,7 +92,7 @@ def plan_for(
 
 
 def _require_affordable(budget: KLBudget, source: Pairs, has_table: bool) -> None:
-    # How a list was chosen is unknown, and every table is a list.
+    # How a list was chosen is unknown, so that is left to the user.
     if not (source.label_blind or isinstance(source, Listed)):
         raise ValueError(
             "KLBudget needs pairs chosen without looking at the data, since that choice "

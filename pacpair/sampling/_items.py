@@ -29,7 +29,7 @@ from pacpair.losses._objective import Loss, as_loss
 from pacpair.pairs import Listed, Pairs, Spanned
 from pacpair.sampling._distribution import read_vector, weights
 from pacpair.sampling._rules import Temperature, check_temperature, nu_at
-from pacpair.sampling._sampler import ItemSampler, PerItem, Snapshot, take_snapshot
+from pacpair.sampling._sampler import ItemSampler, PerItem, Snapshot, numbered, take_snapshot
 
 Classes = Int[Array, " items"]  # numbered from 0, and fewer than the items
 
@@ -165,7 +165,7 @@ def item_q(
     labels = np.zeros(len(losses)) if labels is None else labels
     if is_traced(labels):
         require_shape("labels", labels, len(losses), "item")
-        classes = _numbered(jnp.asarray(labels))
+        classes = numbered(jnp.asarray(labels))
     else:
         classes = jnp.asarray(read_codes("labels", labels, len(losses)))
     is_valid = require_positive("nu", nu) & require_non_negative("baseline", baseline)
@@ -231,10 +231,6 @@ def _decile_and_median(
     return jnp.stack([quantile(0.1), quantile(0.5)])
 
 
-def _numbered(labels: Array) -> Classes:
-    return jnp.unique(labels, size=len(labels), return_inverse=True)[1]
-
-
 def _peer_groups(pairs: Pairs) -> Classes:
     """Each item's class, within which its loss is judged. A list of pairs has one class.
 
@@ -243,6 +239,6 @@ def _peer_groups(pairs: Pairs) -> Classes:
     """
     if not isinstance(pairs, Spanned):
         return jnp.zeros(length(pairs.items), int)
-    classes = _numbered(pairs.labels)
+    classes = numbered(pairs.labels)
     is_ranking = pairs.relation != "same" and pairs.arity == 2
     return jnp.where(is_ranking & (classes.max() >= _MOST_GRADES), 0, classes)

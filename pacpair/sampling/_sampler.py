@@ -120,12 +120,17 @@ class Snapshot(eqx.Module):
         if not isinstance(self.source, Spanned):
             raise ValueError("listed pairs do not label their items; give the sampler the labels")
         labels, order = self.source.labels, self.source.order
-        classes = jnp.unique(labels, size=len(labels), return_inverse=True)[1]
+        classes = numbered(labels)
         return jnp.full_like(classes, -1).at[order].set(classes[order])
 
     def _loss_of(self, model: Model, example: Example) -> Scalar:
         model, v = self.adversary.perturb(for_inference(model), self.v)
         return evaluate(self.loss, model, v, self.adversary.attack(self.loss, model, example))
+
+
+def numbered(labels: Array) -> Int[Array, " items"]:
+    """0, 1, 2, ... for the distinct labels in ascending order. They may be traced."""
+    return jnp.unique(labels, size=len(labels), return_inverse=True)[1]
 
 
 def take_snapshot(
@@ -201,7 +206,7 @@ class ItemSampler(Sampler):
 
     @abc.abstractmethod
     def factors(self, snapshot: Snapshot) -> PerItem:
-        """Each item's a, up to a constant. None may be negative."""
+        """Each item's a, which is never negative. Only their ratios matter."""
 
     def suspicion(self, snapshot: Snapshot) -> PerItem | None:
         """`run.suspicion`, from the snapshot after the last epoch. By default there is none."""

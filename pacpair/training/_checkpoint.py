@@ -62,7 +62,7 @@ class Checkpoint:
             "libraries": " ".join(map(version, ("pacpair", "jax", "optax", "equinox"))),
         }
 
-    def alone(self) -> AbstractContextManager[None]:
+    def locked(self) -> AbstractContextManager[None]:
         refusal = f"another run is using {self.path}; give each run its own checkpoint"
         return one_writer(Path(f"{self.path}.lock"), refusal)
 

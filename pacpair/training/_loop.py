@@ -29,7 +29,7 @@ from pacpair.training._algorithm import History, State, at_mean, begin_epoch, ep
 from pacpair.training._batches import frozen_in, with_fresh_statistics
 from pacpair.training._checkpoint import Checkpoint
 from pacpair.training._seal import is_intact, resealed
-from pacpair.training._settings import Optimizer, Penalty, RunSettings, optimizer_of
+from pacpair.training._settings import Optimizer, PenaltyFunction, RunSettings, optimizer_of
 
 Number = Real[ArrayLike, ""] | float
 
@@ -89,7 +89,7 @@ def train(
     optimizer: Optimizer = optax.sgd,
     adversary: Adversary | None = None,
     projection: Projection | None = None,
-    penalty: Number | Penalty | None = None,
+    penalty: Number | PenaltyFunction | None = None,
     average: Number | None = None,
     keep_draws: bool = False,
     progress: bool = False,
@@ -227,7 +227,7 @@ def _run_from_host(
     checkpoint = (
         None if path is None else Checkpoint(path, Trainer.step, trainer, model, state, pairs)
     )
-    with checkpoint.alone() if checkpoint else contextlib.nullcontext():
+    with checkpoint.locked() if checkpoint else contextlib.nullcontext():
         if checkpoint:
             state, rows = checkpoint.resume()
         remaining = range(len(rows), trainer.epochs)

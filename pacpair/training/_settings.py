@@ -26,10 +26,10 @@ from pacpair.losses._objective import Loss, as_loss
 from pacpair.sampling import Sampler, Uniform
 
 Optimizer = optax.GradientTransformation | Callable[..., optax.GradientTransformation]
-Penalty = Callable[[Any], Scalar]  # of the user's own kind of model
+PenaltyFunction = Callable[[Any], Scalar]  # of the user's own kind of model
 
 
-def _as_penalty(penalty: Penalty | ArrayLike | None) -> Penalty | None:
+def _as_penalty(penalty: PenaltyFunction | ArrayLike | None) -> PenaltyFunction | None:
     return as_optional_function(penalty) if penalty is None or callable(penalty) else L2(penalty)
 
 
@@ -41,7 +41,7 @@ class DescentSettings(Checked):
     step_size: StepSize | None = eqx.field(converter=as_step_size, default=None)
     optimizer: Optimizer = eqx.field(static=True, default=optax.sgd)
     projection: Projection | None = eqx.field(converter=as_optional_function, default=None)
-    penalty: Penalty | None = eqx.field(converter=_as_penalty, default=None)
+    penalty: PenaltyFunction | None = eqx.field(converter=_as_penalty, default=None)
 
     def _check(self) -> Flag:
         is_valid = check_all((self.loss, self.projection, self.penalty))
