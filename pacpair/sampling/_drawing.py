@@ -70,6 +70,8 @@ def plan_for(
 
     is_over_items = isinstance(sampler, ItemSampler)
     is_source = type(sampler) is Uniform or (is_over_items and isinstance(source, Spanned))
+    # A correction needs each draw's q, which only candidates have.
+    is_source &= not sampler.corrected
     if is_source and method != "weighted" and (batch_items or not has_table):
         way = "source"
     elif batch_items:

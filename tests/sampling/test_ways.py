@@ -15,6 +15,7 @@ from pacpair.sampling import (
     Fixed,
     Gibbs,
     ItemGibbs,
+    ItemSampler,
     KLBudget,
     LossProportional,
     Uniform,
@@ -38,6 +39,13 @@ LOSSES = oracles.logistic(DIFFERENCES @ W)
 GRADIENTS = oracles.slope(DIFFERENCES @ W, 1)[:, None] * DIFFERENCES
 GIVEN = rng.dirichlet(np.ones(SOURCE.size))
 GIBBS = oracles.gibbs(LOSSES, 0.5, PRIOR)
+
+
+class CorrectedItems(ItemSampler):
+    corrected = True
+
+    def factors(self, snapshot):
+        return jnp.arange(1.0, 10.0)
 
 
 def summing():
@@ -68,6 +76,8 @@ def mean_gradient(key, model, source, *, steps, **settings):
         (Fixed(GIVEN, method="weighted"), {"batch_size": 4}, GIVEN),
         (LossProportional(method="weighted"), {"batch_size": 4}, PRIOR),
         (Uniform(), {"batch_items": 4}, PRIOR),
+        (CorrectedItems(method="pool"), {"batch_size": 4}, PRIOR),
+        (CorrectedItems(), {"batch_items": 4}, PRIOR),
         (Gibbs(0.5, warmup=0), {"batch_items": 4}, GIBBS),
         (ItemGibbs(warmup=0), {"batch_items": 4}, None),
         pytest.param(
