@@ -27,6 +27,7 @@ Ids = Collection[Hashable] | Numbers  # one for each row, of any type
 Equal = Literal["pairs", "groups"]
 
 ALL_TIED = "there is no comparable pair: every item has the same label as the others in its group"
+ONE_CLASS = "there is no comparable pair: every item is of the same class"
 
 
 def as_ids(values: Ids) -> np.ndarray:
@@ -76,9 +77,18 @@ def read_grades(values: Numbers, count: int, name: str = "labels") -> Int[np.nda
 
 def read_classes(labels: Ids, count: int) -> Int[np.ndarray, " items"]:
     codes = read_codes("labels", labels, count)
-    if codes.max() == 0:
-        raise ValueError("there is no comparable pair: every item is of the same class")
+    require(codes.max() > 0, ONE_CLASS)
     return codes
+
+
+def read_traced_codes(name: str, values: Ids, count: int) -> tuple[Any, Flag]:
+    """`read_codes` for ids that may be traced, with whether none is missing."""
+    if not is_traced(values):
+        return read_codes(name, values, count), True
+    given = namespace(values).asarray(values)
+    require_shape(name, given, count, "item")
+    codes = namespace(given).unique(given, size=count, return_inverse=True)[1]
+    return codes.astype(np.int32), require(given == given, f"{name} must not be missing")
 
 
 def read_groups(groups: Ids | None, count: int) -> Int[np.ndarray, " items"]:
@@ -119,7 +129,7 @@ def require_known(name: str, values: object) -> None:
     if is_traced(values):
         raise ValueError(
             f"{name} are read on the host, so they cannot be traced: make this call outside "
-            "jit and vmap. `pairs.listed` and `pairs.all_pairs` do take traced labels"
+            "jit and vmap, or close over them as a NumPy array"
         )
 
 

@@ -1,5 +1,7 @@
 """The sources that users build: from ordered labels, from classes, or from a list."""
 
+from typing import cast
+
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, PyTree, Real
@@ -8,12 +10,13 @@ from pacpair._core.arrays import length, on_device
 from pacpair._core.checks import as_array, is_traced, namespace, require, require_shape
 from pacpair._core.labels import (
     ALL_TIED,
+    ONE_CLASS,
     Equal,
     Ids,
-    read_classes,
     read_grades,
     read_groups,
     read_targets,
+    read_traced_codes,
     read_weights,
     require_equal,
     require_known,
@@ -22,7 +25,7 @@ from pacpair._core.settings import as_float
 from pacpair._core.types import Flag
 from pacpair.pairs._inputs import read_rows
 from pacpair.pairs._source import Example, Listed, Pairs
-from pacpair.pairs._spans import SortedItems, Span
+from pacpair.pairs._spans import Codes, SortedItems, Spanned, most_triplets, sort_items
 
 
 def ranked(
@@ -37,7 +40,8 @@ def ranked(
 
     Args:
         items: one row per item.
-        labels: binary, graded or real; higher ranks first.
+        labels: binary, graded or real; higher ranks first. If they are traced, `size` is the most
+            pairs that any labels could give, and the spare ones are padding.
         groups: an id of any type per item, in any order. Only items of one group are compared.
         equal: whether "pairs" weigh the same, or "groups" do.
         weights: one per item; a pair's prior is proportional to the product of its two.
@@ -47,14 +51,16 @@ def ranked(
     """
     items, is_valid = read_rows("items", items)
     count = length(items)
-    labels = read_grades(labels, count)
+    labels, has_labels = _read_grades(labels, count)
     if weights is not None:
         require_known("weights", weights)
         weights = np.asarray(read_weights(weights, count, "item")[0])
-    ordered = SortedItems(read_groups(groups, count), labels, weights)
+    group_codes = read_groups(groups, count)
+    sizes = np.bincount(group_codes)
+    ordered = sort_items(group_codes, labels, weights, most=int(sizes @ (sizes - 1)) // 2)
     return ordered.pairs(
         items,
-        is_valid,
+        is_valid & has_labels,
         labels,
         (ordered.lower_labels(),),
         relation="wins",
@@ -71,6 +77,10 @@ def positive_negative(
 ) -> Pairs:
     """Every (positive, negative) pair: `ranked` for exactly two labels, the higher positive."""
     pairs = ranked(items, labels, weights=weights)
+    if is_traced(labels):
+        codes = cast(Spanned, pairs).labels
+        is_valid, most = pairs.is_valid & (codes.max() == 1), len(codes) ** 2 // 4
+        return pairs._replace(is_valid=is_valid, size=min(pairs.size, most))
     values = np.asarray(labels)
     if np.any((values.min() < values) & (values < values.max())):
         classes = len(np.unique(values))
@@ -88,7 +98,7 @@ def all_pairs(
     """Every ordered pair i ≠ j, with target 1, 0 or, for tied labels, 0.5.
 
     Without groups this is the paper's prior. It is blind to the labels, so the stability bounds
-    apply to it and the labels may be traced. The arguments are those of `ranked`.
+    apply to it. The arguments are those of `ranked`.
 
     >>> all_pairs(np.eye(4), [2, 0, 1, 1]).size
     12
@@ -96,18 +106,16 @@ def all_pairs(
     items, is_valid = read_rows("items", items)
     count = length(items)
     group_codes = read_groups(groups, count)
-    if is_traced(labels):
-        require_shape("labels", labels, count, "item")
-        is_valid &= require(~jnp.isnan(labels), "labels must not be missing")
-    else:
-        labels = read_grades(labels, count)
-        if not SortedItems(group_codes, labels).lower_labels().width.any():
-            raise ValueError(ALL_TIED)
+    grades = as_array(labels) if is_traced(labels) else read_grades(labels, count)
+    require_shape("labels", grades, count, "item")
+    leaders = np.unique(group_codes, return_index=True)[1][group_codes]
+    is_valid &= require(grades == grades, "labels must not be missing")
+    is_valid &= require((grades != grades[leaders]).any(), ALL_TIED)
     ordered = SortedItems(group_codes, np.zeros(count, np.int64))
     return ordered.pairs(
         items,
         is_valid,
-        labels,
+        grades,
         (ordered.others_in_group(),),
         relation="higher",
         if_empty="there is no comparable pair: no group holds two items",
@@ -116,7 +124,18 @@ def all_pairs(
     )
 
 
-def _strata(ordered: SortedItems, equal: Equal) -> np.ndarray | None:
+def _read_grades(labels: Real[ArrayLike, " items"], count: int) -> tuple[Codes, Flag]:
+    if is_traced(labels):
+        return read_traced_codes("labels", labels, count)
+    return read_grades(labels, count), True
+
+
+def _read_classes(labels: Ids, count: int) -> tuple[Codes, Flag]:
+    codes, is_valid = read_traced_codes("labels", labels, count)
+    return codes, is_valid & require(codes.max() > 0, ONE_CLASS)
+
+
+def _strata(ordered: SortedItems, equal: Equal) -> Codes | None:
     require_equal(equal)
     return ordered.groups if equal == "groups" else None
 
@@ -127,38 +146,35 @@ def same_class(items: PyTree, labels: Ids, *, balanced: bool = False) -> Pairs:
     With `balanced`, same-class pairs get half of the prior, however many classes there are.
     """
     items, is_valid = read_rows("items", items)
-    labels = read_classes(labels, length(items))
-    ordered = SortedItems(read_groups(None, len(labels)), labels if balanced else 0 * labels)
-    span, strata = ordered.others_in_group(), None
+    count = length(items)
+    labels, has_labels = _read_classes(labels, count)
+    is_valid, one_group = is_valid & has_labels, read_groups(None, count)
     if balanced:
-        span = Span(*np.concatenate([ordered.same_label(), ordered.other_labels()], axis=1))
-        strata = np.repeat([0, 1], len(labels))
+        ordered = sort_items(one_group, labels, most=count * (count - 1))
+        return ordered.balanced_pairs(items, is_valid, labels)
+    ordered = SortedItems(one_group, np.zeros(count, np.int64))
     return ordered.pairs(
         items,
         is_valid,
         labels,
-        (span,),
+        (ordered.others_in_group(),),
         relation="same",
         if_empty="there is no comparable pair: there is one item",
-        strata=strata,
-        label_blind=not balanced,
+        label_blind=True,
     )
 
 
 def triplets(items: PyTree, labels: Ids) -> Pairs:
-    """Every (anchor, other item of its class, item of another class), each with target 1."""
+    """Every (anchor, other item of its class, item of another class), each with target 1.
+
+    If the labels are traced, `size` is about n³/4, the most that any labels could give, and the
+    spare triplets are padding.
+    """
     items, is_valid = read_rows("items", items)
-    labels = read_classes(labels, length(items))
-    ordered = SortedItems(read_groups(None, len(labels)), labels)
-    spans = (ordered.same_label(), ordered.other_labels())
-    return ordered.pairs(
-        items,
-        is_valid,
-        labels,
-        spans,
-        relation="wins",
-        if_empty="there is no comparable pair: no class holds two items",
-    )
+    count = length(items)
+    labels, has_labels = _read_classes(labels, count)
+    ordered = sort_items(read_groups(None, count), labels, most=most_triplets(count))
+    return ordered.triplets(items, is_valid & has_labels, labels)
 
 
 def neighbours(items: PyTree, labels: Ids, lists: Int[ArrayLike, "items k"]) -> Listed:
@@ -168,7 +184,7 @@ def neighbours(items: PyTree, labels: Ids, lists: Int[ArrayLike, "items k"]) -> 
     appears in its own list is skipped there.
     """
     count = length(read_rows("items", items)[0])
-    labels = read_classes(labels, count)
+    labels, has_labels = _read_classes(labels, count)
     lists = np.asarray(lists)
     if lists.ndim != 2 or len(lists) != count or not np.issubdtype(lists.dtype, np.integer):
         raise ValueError(
@@ -177,7 +193,8 @@ def neighbours(items: PyTree, labels: Ids, lists: Int[ArrayLike, "items k"]) -> 
     require((lists >= 0) & (lists < count), f"an index is out of range for {count} items", lists)
     first, second = np.repeat(np.arange(count), lists.shape[1]), lists.ravel()
     indices = np.stack([first, second], axis=1)
-    return listed(items, indices, labels[first] == labels[second], weights=first != second)
+    pairs = listed(items, indices, labels[first] == labels[second], weights=first != second)
+    return pairs._replace(is_valid=pairs.is_valid & has_labels) if is_traced(labels) else pairs
 
 
 def listed(

@@ -1,8 +1,8 @@
 """Pairs that are never built: once items are sorted, each one's partners form a span."""
 
 import math
-from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, Self
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, NamedTuple, Self, cast
 
 import equinox as eqx
 import jax
@@ -10,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, Real
 
-from pacpair._core.arrays import on_device, take
-from pacpair._core.checks import as_array
+from pacpair._core.arrays import on_device, select, take
+from pacpair._core.checks import as_array, is_traced, namespace, require, require_shape
 from pacpair._core.draws import Alias, as_key, below, categorical, random_bits
+from pacpair._core.labels import ONE_CLASS
 from pacpair._core.settings import as_float
 from pacpair._core.types import Flag
 from pacpair.pairs._source import BLOCK, Capacity, Carry, Example, Listed, Pairs, grown, pad
@@ -22,6 +23,7 @@ _STRIDES = (0.618034, 0.414214)  # irrational, so that multiples spread evenly r
 
 Relation = Literal["wins", "higher", "same"]
 Positions = Any  # whole numbers, in NumPy while a source is built and in JAX afterwards
+Codes = Int[np.ndarray | Array, "_"]  # of labels, groups or strata, from 0
 
 
 class Span(NamedTuple):
@@ -66,7 +68,7 @@ class Spanned(Pairs):
     # The first item, then each span's four edges: side by side, one cache miss reads them all.
     rows: Int[Array, "rows fields"]
     row_prior: Float[Array, " rows"]
-    row_alias: Alias | None  # None once `reweighted`, as only the host can build one
+    row_alias: Alias | None  # None if `reweighted` or traced, as only the host can build one
     row_count: Int[Array, ""]
     pair_count: Float[Array, ""]
     # Whole-number item weights, summed along `order`; a float32 sum would drop the small ones.
@@ -181,6 +183,34 @@ class Spanned(Pairs):
             prior *= source.weight_of(span) / self.weight_of(span)
         return source._replace(row_prior=prior / prior.sum())
 
+    def relabelled(self, classes: Int[Array, " items"]) -> Self:
+        """What `same_class` or `triplets` would give for these items in other classes.
+
+        The classes may be traced, and those of padding are ignored. The result's shapes and `size`
+        follow from the number of items alone, so relabelling it again changes neither.
+        """
+        if type(self) is not Spanned or not (self.relation == "same" or self.arity == 3):
+            raise ValueError(
+                "only `pairs.same_class` and `pairs.triplets` put their items in classes, so this "
+                "source cannot be relabelled"
+            )
+        if self.weight_below is not None:
+            raise ValueError("relabelling would lose the weights; call `reweighted` afterwards")
+        require_shape("classes", classes, len(self.labels), "item")
+        if not jnp.issubdtype(classes.dtype, jnp.integer):
+            raise ValueError(f"classes must be integers; got dtype {classes.dtype}")
+        item, last = jnp.arange(len(classes)), self.order.max()  # padding comes after the last
+        classes = take(classes, jnp.minimum(item, last)).astype(self.labels.dtype)
+        is_valid = self.is_valid & require((classes != classes[0]).any(), ONE_CLASS)
+        if self.label_blind:
+            return self._replace(labels=classes, is_valid=is_valid)
+        # Alone in a group, an item of padding has no partner.
+        most = self.size if self.arity == 2 else most_triplets(len(classes))
+        ordered = TracedItems(jnp.where(item > last, item, 0), classes, most=most)
+        build = ordered.balanced_pairs if self.arity == 2 else ordered.triplets
+        source = build(self.items, is_valid, classes)
+        return cast(Self, source._replace(order=take(source.order, jnp.minimum(item, last))))
+
     def weight_of(self, span: Span) -> Int[Array, "..."]:
         """The total weight of a span's items, in the source's own units."""
         return self._weighed(span).width
@@ -283,6 +313,20 @@ class SortedItems:
     def other_labels(self) -> Span:
         return Span(self.group_start, self.label_start, self.label_stop, self.group_stop)
 
+    def balanced_pairs(self, items: PyTree, is_valid: Flag, labels: Codes) -> Spanned:
+        """All the pairs, with half of the prior on those that share a label."""
+        halves = zip(self.same_label(), self.other_labels(), strict=True)
+        span = Span(*(namespace(*edges).concatenate(edges) for edges in halves))
+        strata = np.repeat([0, 1], len(self.order))
+        return self.pairs(
+            items, is_valid, labels, (span,), relation="same", if_empty=ONE_CLASS, strata=strata
+        )
+
+    def triplets(self, items: PyTree, is_valid: Flag, labels: Codes) -> Spanned:
+        spans = (self.same_label(), self.other_labels())
+        if_empty = "there is no comparable pair: no class holds two items"
+        return self.pairs(items, is_valid, labels, spans, relation="wins", if_empty=if_empty)
+
     def pairs(
         self,
         items: PyTree,
@@ -292,7 +336,7 @@ class SortedItems:
         *,
         relation: Relation,
         if_empty: str,
-        strata: Int[np.ndarray, " rows"] | None = None,
+        strata: Codes | None = None,
         label_blind: bool = False,
     ) -> Spanned:
         """Join each item to its spans, which may run through the items more than once.
@@ -331,6 +375,115 @@ class SortedItems:
             size=int(sizes.sum(dtype=object if len(spans) > 1 else None)),  # n³ overflows
             label_blind=label_blind,
         )
+
+
+class TracedItems(SortedItems):
+    """`SortedItems` in JAX, with shapes that do not depend on the labels.
+
+    Its sources have the host's pairs in the host's order, and then padding up to `most` pairs.
+    """
+
+    def __init__(
+        self,
+        groups: Codes,
+        labels: Codes,
+        weights: Float[np.ndarray, " items"] | None = None,
+        *,
+        most: int,
+    ) -> None:
+        kept = np.arange(len(labels)) if weights is None else np.flatnonzero(weights)
+        keys = (jnp.asarray(groups[kept]), jnp.asarray(labels[kept]), jnp.asarray(kept, jnp.int32))
+        self.groups, labels, self.order = jax.lax.sort(keys, num_keys=3)
+        self.position = np.arange(len(kept))
+        is_new_group = jnp.diff(self.groups) != 0
+        self.group_start, self.group_stop = _traced_edges(is_new_group)
+        self.label_start, self.label_stop = _traced_edges(is_new_group | (jnp.diff(labels) != 0))
+        self.is_weighted, self.most = weights is not None, most
+        units = np.ones(len(kept)) if weights is None else np.ceil(weights * 2**30)
+        units = take(on_device(units.astype(np.int32)), self.order)
+        self.weight_below = jnp.pad(jnp.cumsum(units, dtype=jnp.int32), (1, 0))
+
+    def pairs(
+        self,
+        items: PyTree,
+        is_valid: Flag,
+        labels: Real[ArrayLike, " items"],
+        spans: tuple[Span, ...],
+        *,
+        relation: Relation,
+        if_empty: str,
+        strata: Codes | None = None,
+        label_blind: bool = False,
+    ) -> Spanned:
+        def sizes_of(spans: Iterable[Span]) -> Float[Array, " rows"]:
+            return jnp.stack([span.width for span in spans], dtype=float).prod(axis=0)
+
+        require(self.most > 0, if_empty)
+        has_pairs = require(sizes_of(spans).any(), if_empty)
+        # A source that failed gets stand-in partners, so that its indices are still in range.
+        spans = tuple(select(jnp.asarray(has_pairs), span, Span.only(0)) for span in spans)
+        sizes = sizes_of(spans)
+        position = np.arange(len(sizes)) % len(self.order)
+        weighed = (Span(*(take(self.weight_below, edge) for edge in span)) for span in spans)
+        prior = jnp.diff(self.weight_below)[position] * sizes_of(weighed)
+        if strata is not None:
+            prior = _shares_within(prior, strata)
+
+        # The rows that have pairs come first, and the last of them is repeated as padding.
+        row_count = jnp.count_nonzero(sizes).astype(jnp.int32)
+        rows = jax.lax.cummax(jnp.flatnonzero(sizes, size=len(sizes)))
+        prior = jnp.where(jnp.arange(len(sizes)) < row_count, take(prior, rows), 0)
+        packed = jnp.stack(jax.tree.leaves((self.order[position], spans)), axis=1, dtype=jnp.int32)
+        return Spanned(
+            items=items,
+            is_valid=jnp.asarray(is_valid & has_pairs),
+            labels=jnp.asarray(labels),
+            order=self.order,
+            rows=take(packed, rows),
+            row_prior=prior / prior.sum(),
+            row_alias=None,
+            row_count=row_count,
+            pair_count=sizes.sum(),
+            weight_below=self.weight_below if self.is_weighted else None,
+            relation=relation,
+            size=self.most,
+            label_blind=label_blind,
+        )
+
+
+def sort_items(
+    groups: Codes, labels: Codes, weights: Float[np.ndarray, " items"] | None = None, *, most: int
+) -> SortedItems:
+    """On the host unless the labels are traced. Any labels give at most `most` pairs."""
+    if is_traced(labels):
+        return TracedItems(groups, labels, weights, most=most)
+    return SortedItems(np.asarray(groups), np.asarray(labels), weights)
+
+
+def most_triplets(count: int) -> int:
+    """An anchor in a class of m has (m - 1)·(n - m) triplets, which is at most (n - 1)²/4."""
+    return count * ((count - 1) ** 2 // 4)
+
+
+def _shares_within(values: Float[Array, " rows"], strata: Codes) -> Float[Array, " rows"]:
+    """Each value over its stratum's total; 0 in a stratum that has none."""
+
+    def totals(terms: Array) -> Array:
+        return take(jax.ops.segment_sum(terms, strata, len(values)), jnp.asarray(strata))
+
+    # Added one by one in float32, a million terms can be 1% off. Whole units add exactly.
+    units = values / jnp.where(values > 0, totals(values), 1) * 2**29
+    whole = jnp.round(units)
+    return units / jnp.maximum(totals(whole.astype(jnp.int32)) + totals(units - whole), 1)
+
+
+def _traced_edges(changes: Bool[Array, " gaps"]) -> tuple[Array, Array]:
+    """`_run_edges`, given whether each entry differs from the next."""
+    count = len(changes) + 1
+    between = jnp.arange(1, count, dtype=jnp.int32)
+    starts = jnp.pad(jnp.where(changes, between, 0), (1, 0))
+    stops = jnp.pad(jnp.where(changes, between, count), (0, 1), constant_values=count)
+    return jax.lax.cummax(starts), jax.lax.cummin(stops, reverse=True)
 
 
 def _run_edges(keys: Int[np.ndarray, " items"]) -> tuple[np.ndarray, np.ndarray]:

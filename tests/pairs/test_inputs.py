@@ -50,7 +50,10 @@ ONE = [(0, 1)]
         (lambda: pairs.triplets(X, list("abc")), "no class holds two items"),
         (lambda: pairs.neighbours(X, list("aab"), [[1], [2], [3]]), "out of range"),
         (lambda: pairs.neighbours(X, list("aab"), [1, 2, 0]), "lists must be integers of shape"),
-        (lambda: jax.jit(pairs.ranked)(X, np.arange(3)), "cannot be traced"),
+        (lambda: jax.jit(pairs.ranked)(X, np.arange(3), groups=np.ones(3)), "cannot be traced"),
+        (lambda: jax.jit(pairs.ranked)(X, np.arange(3), weights=np.ones(3)), "cannot be traced"),
+        (lambda: jax.jit(pairs.triplets)(X, np.arange(2)), "labels must hold one value per item"),
+        (lambda: jax.jit(pairs.triplets)(X[:2], np.arange(2)), "no class holds two items"),
     ],
 )
 def test_bad_input_names_its_cause(build, message):
