@@ -1,7 +1,7 @@
 """Exact metrics, in memory linear in the items.
 
-`risk`, `pair_error`, the attack errors, `alignment`, `auc` and `partial_auc` work under `jit` and
-`vmap`. The others run on the host, in 64 bits.
+All but `misranking_rate`, `item_misrankings` and `kendall_tau` work under `jit` and `vmap`. Those,
+and NDCG and the retrieval metrics of arrays that are not traced, run on the host in 64 bits.
 """
 
 import lazy_loader
@@ -23,6 +23,7 @@ __all__ = [
     "pair_error",
     "partial_auc",
     "recall_at_k",
+    "reciprocal_rank",
     "risk",
     "weight_attack_error",
 ]

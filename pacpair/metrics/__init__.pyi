@@ -19,3 +19,4 @@ from ._ranks import weighted_misrankings as weighted_misrankings
 from ._retrieval import map_at_r as map_at_r
 from ._retrieval import read_points as read_points
 from ._retrieval import recall_at_k as recall_at_k
+from ._retrieval import reciprocal_rank as reciprocal_rank

@@ -1,13 +1,23 @@
-"""Metrics of scores against graded labels, on the host."""
+"""Metrics of scores against graded labels, on the host. `ndcg` may be traced too."""
 
 import math
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
-from jaxtyping import Float, Int, Real
+from jaxtyping import Bool, Float, Int, Real
 
-from pacpair._core.checks import require_count, require_non_negative
+from pacpair._core.checks import (
+    Flag,
+    as_array,
+    is_traced,
+    namespace,
+    require,
+    require_count,
+    require_non_negative,
+    require_shape,
+)
 from pacpair._core.labels import (
     ALL_TIED,
     ArrayLike,
@@ -16,6 +26,7 @@ from pacpair._core.labels import (
     read_groups,
     read_weights,
     require_equal,
+    require_known,
 )
 
 Values = Real[ArrayLike, " items"]
@@ -140,54 +151,81 @@ def ndcg(
     groups: Ids | None = None,
     k: int | None = None,
     if_irrelevant: float | None = None,
-) -> float:
+) -> Any:
     """The mean over groups of DCG@k / ideal DCG@k, with DCG = Σ (2^label - 1) / log₂(1 + rank).
 
     Items with tied scores share their mean gain, so the row order does not matter. A group with
     no relevant item is skipped, or counts as `if_irrelevant`: XGBoost and LightGBM count it as 1.
+    Under `jit`, input that would otherwise raise gives NaN.
     """
-    values = ndcg_by_group(scores, labels, groups, k)
-    is_irrelevant = np.isnan(values)
+    values, is_group, is_valid = _ndcg_terms(scores, labels, groups, k)
+    xp = namespace(values, if_irrelevant)
     if if_irrelevant is not None:
-        return float(np.where(is_irrelevant, if_irrelevant, values).mean())
-    if is_irrelevant.all():
-        raise ValueError(NO_RELEVANT_ITEM)
-    return float(values[~is_irrelevant].mean())
+        values = xp.where(xp.isnan(values) & is_group, if_irrelevant, values)
+    is_valid &= require(~xp.isnan(values).all(), NO_RELEVANT_ITEM)
+    mean = xp.where(is_valid, xp.nanmean(values), np.nan)
+    return float(mean) if xp is np else mean
 
 
 def ndcg_by_group(
     scores: Values, labels: Values, groups: Ids | None, k: int | None
 ) -> Float[np.ndarray, " groups"]:
-    """The terms of `ndcg`, with NaN for a group that has no relevant item."""
-    score_codes, label_codes, groups = _read(scores, labels, groups)
+    """The terms of `ndcg` for known values, with NaN for a group that has no relevant item."""
+    require_known("scores, labels and groups", (scores, labels, groups))
+    return _ndcg_terms(scores, labels, groups, k)[0]
+
+
+def _ndcg_terms(
+    scores: Values, labels: Values, groups: Ids | None, k: int | None
+) -> tuple[Float[Any, " groups"], Bool[Any, " groups"], Flag]:
+    """Each group's NDCG, and which groups exist: traced ids get a place for each item."""
+    xp, count = namespace(scores, labels, groups), _count(scores)
     if k is not None:
         require_count("k", k)
-    grades = np.asarray(labels, float)
-    require_non_negative("labels", grades)
-    top = np.zeros(groups.max() + 1)
-    np.maximum.at(top, groups, grades)
+    is_valid: Flag = True
+    for name, values in (("scores", scores), ("labels", labels), ("groups", groups)):
+        if is_traced(values):
+            require_shape(name, array := as_array(values), count, "item")  # pyright: ignore[reportArgumentType]
+            is_valid &= require(array == array, f"{name} must not be missing")
+    # Known scores become codes on the host, where scores that differ cannot round to a tie.
+    scores = as_array(scores) if is_traced(scores) else read_grades(scores, count, "scores")
+    if not is_traced(labels):
+        read_grades(labels, count)
+    grades = namespace(labels).asarray(labels, float)
+    is_valid &= require_non_negative("labels", grades)
+    if is_traced(groups):
+        codes, size = xp.unique(as_array(groups), size=count, return_inverse=True)[1], count  # pyright: ignore[reportArgumentType]
+    else:
+        codes = read_groups(groups, count)
+        size = int(codes.max()) + 1
+    scores, grades, codes = map(xp.asarray, (scores, grades, codes))
+
+    def total(ids: Int[Any, " items"], values: Real[Any, " items"], length: int) -> Any:
+        return np.bincount(ids, values) if xp is np else xp.bincount(ids, values, length=length)
+
+    # By group, and within it from the highest down.
+    by_score, by_grade = (xp.lexsort((by, -codes))[::-1] for by in (scores, grades))
+    codes, ordered = codes[by_score], xp.take(scores, by_score)
+    sizes = total(codes, xp.ones(count, int), size).astype(int)
+    first = (xp.cumsum(sizes) - sizes)[codes]
+    rank, top = 1 + xp.arange(count) - first, grades[by_grade][first]
+    discount = (rank <= min(k or count, count)) / xp.log2(1 + rank)
     # A group's gains are scaled by its largest, which cancels, so that no grade overflows.
-    gains = np.exp2(grades - top[groups]) - np.exp2(-top[groups])
-    dcg, ideal = (_dcg(by, gains, groups, k) for by in (score_codes, label_codes))
-    return dcg / np.where(ideal > 0, ideal, np.nan)
+    gains, best = (xp.exp2(grades[by] - top) - xp.exp2(-top) for by in (by_score, by_grade))
+    ties = xp.cumsum((rank == 1) | (ordered != xp.roll(ordered, 1))) - 1
+    shared = total(ties, gains, count)[ties] / total(ties, xp.ones(count), count)[ties]
+    dcg, ideal = (total(codes, each * discount, size) for each in (shared, best))
+    return dcg / xp.where(ideal > 0, ideal, np.nan), sizes > 0, is_valid
 
 
-def _dcg(
-    scores: Codes, gains: Float[np.ndarray, " items"], groups: Codes, k: int | None
-) -> Float[np.ndarray, " groups"]:
-    keys = groups * len(scores) + (len(scores) - 1 - scores)
-    order = np.argsort(keys)
-    ties, groups = np.unique(keys[order], return_inverse=True)[1], groups[order]
-    shared_gain = np.bincount(ties, gains[order]) / np.bincount(ties)
-    rank = 1 + np.arange(len(order)) - np.searchsorted(groups, groups)
-    discount = (rank <= (k or np.inf)) / np.log2(1 + rank)
-    return np.bincount(groups, shared_gain[ties] * discount)
+def _count(scores: Values) -> int:
+    if (count := as_array(scores).size) == 0:
+        raise ValueError("there is no comparable pair: scores is empty")
+    return count
 
 
 def _read(scores: Values, labels: Values, groups: Ids | None) -> tuple[Codes, Codes, Codes]:
-    count = np.size(scores)
-    if count == 0:
-        raise ValueError("there is no comparable pair: scores is empty")
+    count = _count(scores)
     return (
         read_grades(scores, count, "scores"),
         read_grades(labels, count),

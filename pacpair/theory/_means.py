@@ -217,6 +217,7 @@ def _read_results(
     results = np.asarray(read_numbers(name, values), np.float64)
     require(results.size > 0, f"there is nothing to certify: {name} is empty")
     require_shape(name, results, results.size, unit)
+    require(results == results, f"{name} must lie in [0, 1]; leave out skipped {unit}s", results)
     require((results >= 0) & (results <= 1), f"{name} must lie in [0, 1]{advice}", results)
     return results
 

@@ -85,6 +85,25 @@ def test_ndcg_of_a_group_with_no_relevant_item():
     assert counted == pytest.approx((alone + 1) / 2)
 
 
+@pytest.mark.parametrize("if_irrelevant", [None, 1])
+def test_ndcg_under_jit_and_vmap(if_irrelevant):
+    rng = np.random.default_rng(0)
+    scores, labels = rng.integers(4, size=(2, 8, 30)) * 1.0
+    groups, labels[0, 0] = 7 * rng.integers(6, size=(8, 30)), 5000
+    labels[groups == 0] = 0
+    scores[-1, 0], labels[-2, 0] = np.nan, -1
+
+    def ndcg(scores, labels, groups):
+        return metrics.ndcg(scores, labels, groups=groups, k=3, if_irrelevant=if_irrelevant)
+
+    found = jax.jit(jax.vmap(ndcg))(scores, labels, groups)
+    expected = list(map(ndcg, scores[:-2], labels, groups))
+    np.testing.assert_allclose(found, [*expected, np.nan, np.nan], 1e-5)
+    names = [str(group) for group in groups[1]]
+    found = jax.jit(lambda scores: ndcg(scores, labels[1], names))(scores[1].astype(np.uint8))
+    assert found == pytest.approx(expected[1])
+
+
 def test_ndcg_takes_grades_whose_gain_overflows():
     assert metrics.ndcg([1, 2], [5000, 0]) == pytest.approx(1 / np.log2(3))
 

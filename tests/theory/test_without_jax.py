@@ -20,6 +20,7 @@ for y in (labels, labels > 0, grades):
         metrics.misranking_rate(a, y, groups=each, weights=abs(b))
     metrics.kendall_tau(a, y)
 metrics.map_at_r(np.c_[a, b], grades)
+metrics.reciprocal_rank(np.c_[a, b], np.c_[b, a])
 metrics.ndcg(a, grades, groups=groups, k=3)
 theory.certify_ndcg(a, grades, groups=groups)
 theory.certify_metric(np.c_[a, b], grades)
