@@ -143,6 +143,14 @@ def certify_result(old: Attributes) -> Attributes:
     }
 
 
+def spanned(old: Attributes) -> Attributes:
+    return {"grades": None} | old
+
+
+def trainer(old: Attributes) -> Attributes:
+    return {"per_group": None} | old
+
+
 def trust(old: Attributes) -> Attributes:
     return {"_passes" if name == "_survey" else name: value for name, value in old.items()}
 
@@ -177,8 +185,14 @@ def without_added_fields(inputs: object) -> object:
     import jax
 
     kind = pkgutil.resolve_name("pacpair.sampling:ItemGibbs")
+    ascent = pkgutil.resolve_name("pacpair.adversary:WeightAscent")
+    source = pkgutil.resolve_name("pacpair.pairs:Spanned")
 
     def as_released(node: Any) -> object:
+        if isinstance(node, source):
+            return dataclasses.replace(node, grades=None)
+        if isinstance(node, ascent) and node.step_size is None:  # the paper's, then spelled out
+            return dataclasses.replace(node, step_size=0.1)
         if not isinstance(node, kind):
             return node
         then = item_gibbs({"warmup": node.warmup})
@@ -189,7 +203,9 @@ def without_added_fields(inputs: object) -> object:
         )
         return [getattr(node, name) for name in kept]
 
-    return jax.tree.map(as_released, inputs, is_leaf=lambda node: isinstance(node, kind))
+    return jax.tree.map(
+        as_released, inputs, is_leaf=lambda node: isinstance(node, kind | ascent | source)
+    )
 
 
 def ranker(old: Attributes) -> Attributes:

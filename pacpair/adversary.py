@@ -5,10 +5,12 @@ from typing import ClassVar
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, PyTree
 
+from pacpair._core.arrays import length
 from pacpair._core.checks import as_array, require, require_count, require_non_negative
 from pacpair._core.descent import (
     Projection,
@@ -19,10 +21,11 @@ from pacpair._core.descent import (
     ascend,
     check_step_size,
     descend,
+    normalised,
     project,
 )
 from pacpair._core.settings import Checked, as_float, check_all
-from pacpair._core.types import Flag, Model, Parameters, Scalar
+from pacpair._core.types import Flag, Items, Model, Parameters, Scalar
 from pacpair.constraints import Ball
 from pacpair.losses._objective import Loss, evaluate, risk_gradient
 from pacpair.models import for_inference
@@ -126,29 +129,43 @@ def _as_int(value: ArrayLike) -> Int[Array, ""]:
     return steps.astype(np.int32)
 
 
+_PAPER_STEP = 0.1
+_PATH = 2.5  # radii that normalised steps cover: enough to cross the ball (Madry et al., 2018)
+
+
 class _InnerAscent(Adversary):
     radius: Scalar = eqx.field(converter=as_float)
     steps: Int[Array, ""] = eqx.field(converter=_as_int, default=6, kw_only=True)
-    step_size: Scalar = eqx.field(converter=as_float, default=0.1, kw_only=True)
+    step_size: Scalar | None = eqx.field(
+        converter=lambda size: None if size is None else as_float(size), default=None, kw_only=True
+    )
 
     def _check(self) -> Flag:
-        return (
-            require_non_negative("radius", self.radius)
-            & require_non_negative("steps", self.steps)
-            & require_non_negative("step_size", self.step_size)
-        )
+        is_valid = require_non_negative("radius", self.radius)
+        is_valid &= require_non_negative("steps", self.steps)
+        return is_valid & check_step_size(self.step_size)
 
-    def _ascend(self, gradient: Callable[[PyTree], PyTree], like: PyTree) -> PyTree:
-        ball = Ball(self.radius)
-        return ascend(gradient, like, steps=self.steps, step_size=self.step_size, projection=ball)
+    def _ascend(
+        self,
+        gradient: Callable[[PyTree], PyTree],
+        like: PyTree,
+        step_size: Scalar | float | None,
+        by_row: bool = False,
+    ) -> PyTree:
+        """Without a `step_size`, by normalised steps. With `by_row`, each row has its own ball."""
+        ball, unit = (jax.vmap(f) if by_row else f for f in (Ball(self.radius), normalised))
+        direction = gradient if step_size is not None else lambda v: unit(gradient(v))
+        if step_size is None:
+            step_size = _PATH * self.radius / jnp.maximum(self.steps, 1)
+        return ascend(direction, like, steps=self.steps, step_size=step_size, projection=ball)
 
 
 class WeightAscent(_InnerAscent):
     """The SGDA of the paper's experiments: min_w max_{‖v‖ ≤ radius} mean loss(w + v).
 
-    Each epoch starts with `steps` projected ascent steps of `step_size` from v = 0. Its q and
-    gradients are then taken at w + v. The mean is over all pairs while their table is small,
-    and over `samples` fresh pairs beyond that.
+    Each epoch starts with `steps` projected ascent steps from v = 0, of `step_size` times the
+    gradient; by default of the paper's 0.1. Its q and gradients are then taken at w + v. The mean
+    is over all pairs while their table is small, and over `samples` fresh pairs beyond that.
     """
 
     samples: int = eqx.field(static=True, default=2**14, kw_only=True)
@@ -166,6 +183,13 @@ class WeightAscent(_InnerAscent):
     ) -> PyTree:
         if key is not None and not pairs.has_small_table:
             pairs = pairs.sample(key, self.samples)
+        step_size = _PAPER_STEP if self.step_size is None else self.step_size
+        return self.shift(loss, model, pairs, step_size)
+
+    def shift(
+        self, loss: Loss, model: Model, pairs: Pairs, step_size: Scalar | float | None
+    ) -> PyTree:
+        """The v that ascent on all the pairs finds; with no `step_size`, by normalised steps."""
         zero = optax.tree.zeros_like(eqx.filter(model, eqx.is_inexact_array))
 
         def gradient(v: PyTree) -> PyTree:
@@ -174,7 +198,7 @@ class WeightAscent(_InnerAscent):
 
             return pairs.fold(add, zero)
 
-        return self._ascend(gradient, zero)
+        return self._ascend(gradient, zero, step_size)
 
     def perturb(self, model: Model, v: PyTree) -> tuple[Model, PyTree]:
         # By position, since inference mode changes the static part of a Flax model's tree.
@@ -183,21 +207,21 @@ class WeightAscent(_InnerAscent):
 
 
 class InputAscent(_InnerAscent):
-    """Adversarial training: each pair's difference x_i - x_j moves by up to `radius`.
+    """Adversarial training: inputs move by up to `radius`, in `steps` of projected ascent from 0.
 
-    For every example, `steps` projected ascent steps of `step_size` from δ = 0 raise the loss
-    of (x_i + δ/2, x_j - δ/2). A triplet's third item stays in place.
+    A step goes 2.5·radius/steps along the gradient, whatever the gradient's size. With a
+    `step_size`, it is that times the gradient.
+
+    - With `batch_size`, δ raises the loss of (x_i + δ/2, x_j - δ/2). A triplet's third item stays.
+    - With `batch_items`, each anchor has its own δ, and the items that it meets stay. In a
+      ranking's list every item moves by δ/2. q and the history then see the items unmoved.
     """
 
     moves_inputs: ClassVar[bool] = True
 
     def attack(self, loss: Loss, model: Model, example: Example) -> Example:
-        first, second, *rest = example.items
-        if not any(map(eqx.is_inexact_array, jax.tree.leaves(first))):
-            raise ValueError("InputAscent needs items with float features")
-        # Danskin's theorem: the gradient of a maximum needs no gradient of the maximiser.
-        w, structure = eqx.partition(for_inference(model), eqx.is_inexact_array)
-        model = eqx.combine(jax.lax.stop_gradient(w), structure)
+        (first, second, *rest), model = example.items, _held(model)
+        _require_floats(first)
 
         def moved(shift: PyTree) -> Example:
             forward, back = (jax.tree.map(lambda x, s=s: s * x, shift) for s in (0.5, -0.5))
@@ -205,4 +229,29 @@ class InputAscent(_InnerAscent):
             return example._replace(items=items)
 
         gradient = jax.grad(lambda shift: evaluate(loss, model, None, moved(shift)))
-        return moved(self._ascend(gradient, first))
+        return moved(self._ascend(gradient, first, self.step_size))
+
+    def attack_batch(
+        self, loss: Callable[[Model, Items], Scalar], model: Model, items: Items, share: float = 1.0
+    ) -> Items:
+        """The items, each moved by `share` of its own δ so as to raise `loss(model, items)`."""
+        _require_floats(items)
+        model = _held(model)
+
+        def moved(shift: PyTree) -> Items:
+            return eqx.apply_updates(items, optax.tree.scale(share, shift))
+
+        # The loss is a mean, and `step_size` is meant for the gradient of one item's own.
+        gradient = jax.grad(lambda shift: length(items) * loss(model, moved(shift)))
+        return moved(jax.lax.stop_gradient(self._ascend(gradient, items, self.step_size, True)))
+
+
+def _require_floats(items: Items) -> None:
+    if not any(map(eqx.is_inexact_array, jax.tree.leaves(items))):
+        raise ValueError("InputAscent needs items with float features")
+
+
+def _held(model: Model) -> Model:
+    """Danskin's theorem: the gradient of a maximum needs no gradient of the maximiser."""
+    w, structure = eqx.partition(for_inference(model), eqx.is_inexact_array)
+    return eqx.combine(jax.lax.stop_gradient(w), structure)

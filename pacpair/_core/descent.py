@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Int, PyTree
 
@@ -98,6 +99,14 @@ def update_mean(
     )
     moved = optax.tree.add(mean, change)
     return moved, jax.tree.map(lambda change, new, old: change - (new - old), change, moved, mean)
+
+
+def normalised(gradient: PyTree) -> PyTree:
+    """At unit length, unless it is zero. It is scaled first, since its square could underflow."""
+    largest = optax.tree.max(jax.tree.map(abs, gradient))
+    gradient = jax.tree.map(lambda leaf: leaf / jnp.where(largest == 0, 1, largest), gradient)
+    norm = jnp.maximum(optax.tree.norm(gradient), 1)
+    return jax.tree.map(lambda leaf, old: (leaf / norm).astype(old.dtype), gradient, gradient)
 
 
 def ascend(

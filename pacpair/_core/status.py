@@ -32,7 +32,7 @@ _CAUSES = {
     "scale the features or add a projection",
     Status.BAD_INPUT: "the first loss is not finite, as with an id that `Ratings` lacks, or a "
     "traced value is invalid, such as nu <= 0, a NaN feature or an index out of range; "
-    "outside jit and vmap, an error names the value",
+    "outside jit and vmap, an error names the value. A batch loss also needs a class of two items",
     Status.STALLED: "rejection sampling accepted too few pairs; raise nu or max_rounds, "
     "or use method='pool'",
     Status.NEGATIVE_LOSS: "rejection sampling needs a loss that is never negative; "

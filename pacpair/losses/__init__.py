@@ -1,9 +1,11 @@
 """Margin losses φ(m). On a pair with target t the loss is t·φ(m) + (1 - t)·φ(-m).
 
-`LabelGap` and `TwoThresholds` apply such a φ to more than the model's margin.
+`LabelGap` and `TwoThresholds` apply such a φ to more than the model's margin. A `BatchLoss`
+compares each anchor with a whole batch.
 """
 
 from pacpair import _migrations
+from pacpair.losses._batch import BatchLoss, InfoNCE, MultiSimilarity, SupCon
 from pacpair.losses._margin import (
     Constants,
     LabelGap,
@@ -18,9 +20,13 @@ from pacpair.losses._margin import (
 )
 
 __all__ = [
+    "BatchLoss",
     "Constants",
+    "InfoNCE",
     "LabelGap",
     "MarginLoss",
+    "MultiSimilarity",
+    "SupCon",
     "TwoThresholds",
     "exponential",
     "hinge",

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from pacpair._core.arrays import map_rows
 from pacpair._core.settings import as_pytree
 from pacpair._core.types import Items, Model, Parameters, Scalar
+from pacpair.losses._batch import BatchLoss
 from pacpair.losses._margin import MarginLoss
 from pacpair.models import (
     call,
@@ -27,6 +28,11 @@ Loss = MarginLoss | Objective
 
 
 def as_loss(loss: Loss) -> Loss:
+    if isinstance(loss, BatchLoss):
+        raise TypeError(
+            f"{type(loss).__name__} is a loss of a whole batch, which only `train` takes, with "
+            "batch_items; here a loss of one pair is needed. Its run has `risk` and `suspicion`"
+        )
     if not isinstance(loss, MarginLoss):
         try:
             inspect.signature(loss).bind_partial("w", "v", "example")

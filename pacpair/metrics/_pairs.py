@@ -33,6 +33,7 @@ from pacpair.training import Run
 Mask = Bool[Array, " items"]
 
 _zero_one = MarginLoss(lambda m: (1 - jnp.sign(m)) / 2)
+_linear = MarginLoss(jnp.negative)
 
 
 @eqx.filter_jit
@@ -53,22 +54,31 @@ def pair_error(model: Model, pairs: Pairs) -> Scalar:
 def weight_attack_error(
     model: Model, pairs: Pairs, attack: WeightAscent, *, loss: Loss = logistic
 ) -> Scalar:
-    """`pair_error` at w + v, where v is the attack's ascent on the risk over all of `pairs`."""
-    v = attack.begin_epoch(None, loss, model, None, pairs)
-    return pair_error(attack.perturb(model, v)[0], pairs)
+    """`pair_error` at w + v, where v is the attack's ascent on the risk over all of `pairs`.
+
+    Unless the attack has a `step_size`, this is the worse of the paper's steps and normalised
+    ones, which reach the radius however small the gradient. It bounds the worst case from below.
+    """
+    shifts = [attack.begin_epoch(None, as_loss(loss), model, None, pairs)]
+    if attack.step_size is None:
+        shifts.append(attack.shift(loss, model, pairs, None))
+    return jnp.stack([pair_error(attack.perturb(model, v)[0], pairs) for v in shifts]).max()
 
 
 @eqx.filter_jit
 def input_attack_error(
-    model: Model, pairs: Pairs, attack: InputAscent, *, loss: Loss = logistic
+    model: Model, pairs: Pairs, attack: InputAscent, *, loss: Loss | None = None
 ) -> Scalar:
     """`pair_error` after the attack's ascent on each pair's own loss.
 
-    An ascent may stop short of the worst case, so this bounds the robust error from below.
+    By default normalised steps lower the margin itself, since a loss is flat where the margin is
+    large; steps of a `step_size` raise the logistic loss. An ascent may stop short of the worst
+    case, so this bounds the robust error from below.
     """
+    ascended = as_loss(loss or (_linear if attack.step_size is None else logistic))
 
     def error(model: Model, _: None, example: Example) -> Scalar:
-        return _zero_one(margin(model, attack.attack(loss, model, example)), example.target)
+        return _zero_one(margin(model, attack.attack(ascended, model, example)), example.target)
 
     return risk(model, pairs, loss=error)
 

@@ -18,7 +18,7 @@ from pacpair.models._nnx import require_unchanged as require_unchanged
 from pacpair.models._nnx import require_untied as require_untied
 from pacpair.models._nnx import working_copy as working_copy
 from pacpair.models._scorers import Linear, Ratings, mlp
-from pacpair.models._similarities import Bilinear, KernelSum, Metric, mahalanobis
+from pacpair.models._similarities import Bilinear, Cosine, KernelSum, Metric, mahalanobis
 from pacpair.models._state import Stateful, embed
 from pacpair.models._state import Statistics as Statistics
 from pacpair.models._state import carries_statistics as carries_statistics
@@ -31,6 +31,7 @@ from pacpair.models._state import with_statistics as with_statistics
 
 __all__ = [
     "Bilinear",
+    "Cosine",
     "KernelSum",
     "Linear",
     "Metric",

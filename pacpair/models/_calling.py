@@ -11,6 +11,7 @@ from jaxtyping import PRNGKeyArray, PyTree
 
 from pacpair._core.types import Embedding, Item, Model
 from pacpair.models import _nnx
+from pacpair.pairs import Match
 
 Node = TypeVar("Node")
 Result = TypeVar("Result")
@@ -74,6 +75,8 @@ def call(function: Callable[..., Result], *arguments: object, key: PRNGKeyArray 
 
 def forward(model: Model, item: Item, key: PRNGKeyArray | None = None) -> Embedding:
     """One item's embedding, by a model that needs no other items beside it."""
+    if isinstance(item, Match):
+        return _forward_match(model, item, key)
     if _nnx.normalises_by_batch(model):
         raise TypeError(
             "a BatchNorm in training mode needs a batch, which only `train` with a MarginLoss "
@@ -84,6 +87,21 @@ def forward(model: Model, item: Item, key: PRNGKeyArray | None = None) -> Embedd
     if key is not None:
         _nnx.require_unchanged(model, copy)
     return embedding
+
+
+def towers_of(model: Model) -> tuple[Model, Model]:
+    """The parts of a model that embed queries and documents. Most models do both themselves."""
+    return getattr(model, "towers", None) or (model, model)
+
+
+def _forward_match(model: Model, row: Match, key: PRNGKeyArray | None) -> Match:
+    (first, second), keys = towers_of(model), [None] * 2 if key is None else jax.random.split(key)
+    # Only a batch loss trains on the negatives, and it embeds them by `embed_batch`.
+    negatives = row.negatives
+    if negatives is not None:
+        negatives = jax.vmap(lambda x: forward(second, x))(negatives) if key is None else None
+    query, document = forward(first, row.query, keys[0]), forward(second, row.document, keys[1])
+    return Match(query, document, negatives)
 
 
 def forward_in_place(model: Model, item: Item, key: PRNGKeyArray | None) -> Embedding:

@@ -11,7 +11,7 @@ from pacpair._core.types import Embedding, Item, Items, Model, Scalar, Similarit
 from pacpair.models._calling import call, forward, full_precision
 from pacpair.models._scorers import Linear
 from pacpair.models._state import Stateful
-from pacpair.pairs import Example
+from pacpair.pairs import Example, Match
 
 
 def margin(model: Model, example: Example, *, key: PRNGKeyArray | None = None) -> Scalar:
@@ -44,7 +44,11 @@ def compare(model: Model, embedded: tuple[Embedding, ...], covariates: PyTree = 
     if isinstance(model, WithCovariates):
         return compare(model.model, embedded) + model._shift(covariates)
     if (similarity := similarity_of(model)) is None:
+        if isinstance(embedded[0], Match):
+            raise ValueError("matched pairs need a model that compares embeddings, like `Cosine`")
         return _difference(*embedded)
+    if isinstance(row := embedded[0], Match):
+        embedded = (row.query, row.document, embedded[1].document)
     first, second, *third = embedded
     closeness = _closeness(similarity, first, second)
     return closeness - _closeness(similarity, first, *third) if third else closeness

@@ -33,6 +33,45 @@ class Metric(eqx.Module):
         return self.threshold - jnp.sum((a - b) ** 2)
 
 
+class Cosine(eqx.Module):
+    """The similarity cos(g(x_i), g(x_j)) of an encoder g. Called, it gives g(x) at unit length.
+
+    With `second` it has two towers, for `pairs.matched`: `encoder` sees only the queries, and
+    `second` only the documents. Embed new items by the tower that they belong to.
+
+    Attributes:
+        encoder, second: the towers.
+
+    >>> from pacpair import models
+    >>> models.embed(Cosine(lambda x: x), jnp.array([[0.0, 2.0]])).tolist()
+    [[0.0, 1.0]]
+    """
+
+    encoder: Model
+    second: Model | None = None
+
+    def __call__(self, x: Item, *, key: PRNGKeyArray | None = None) -> Float[Array, "*outputs"]:
+        if self.second is not None:
+            raise ValueError(
+                "a Cosine with two towers cannot tell which of them an item is for. Train it on "
+                "`pairs.matched`; embed queries by model.encoder, and documents by model.second"
+            )
+        vector = call(self.encoder, x, key=key)
+        vector = jnp.asarray(vector, jnp.promote_types(jnp.result_type(vector), "float32"))
+        square = jnp.sum(vector**2)
+        return vector / jnp.sqrt(jnp.where(square == 0, 1, square))
+
+    def compare(self, a: Float[Array, "*outputs"], b: Float[Array, "*outputs"]) -> Scalar:
+        if a.shape != b.shape:
+            raise ValueError(f"the towers' outputs must have one shape; got {a.shape}, {b.shape}")
+        return a.ravel() @ b.ravel()
+
+    @property
+    def towers(self) -> tuple["Cosine", "Cosine"] | None:
+        """If there are two, each as a model of its own."""
+        return None if self.second is None else (Cosine(self.encoder), Cosine(self.second))
+
+
 def mahalanobis(
     features: int, *, rank: int | None = None, threshold: Float[ArrayLike, ""] = 1.0
 ) -> Metric:

@@ -7,10 +7,11 @@ import equinox as eqx
 import jax
 from jaxtyping import Array, Key, PRNGKeyArray, PyTree
 
-from pacpair._core.arrays import map_rows
+from pacpair._core.arrays import length, map_rows
 from pacpair._core.types import AnyModel, Embedding, Item, Items, Model
 from pacpair.models import _nnx
-from pacpair.models._calling import call, find, forward, forward_in_place
+from pacpair.models._calling import call, find, forward, forward_in_place, towers_of
+from pacpair.pairs import Match
 
 Statistics = list[Array]
 Network = Callable[..., tuple[Embedding, eqx.nn.State]]
@@ -76,6 +77,8 @@ def embed_batch(
     model: Model, items: Items, keys: Key[Array, " items"]
 ) -> tuple[Embedding, Statistics]:
     """In training mode: the embeddings of a batch, each with its own key, and new statistics."""
+    if isinstance(items, Match):
+        return _embed_matches(model, items, keys)
     axis = _batch_axis(model)
 
     def embed_one(item: Item, key: PRNGKeyArray) -> tuple[Embedding, Statistics]:
@@ -85,6 +88,19 @@ def embed_batch(
         return forward_in_place(copy, item, key), statistics(copy)
 
     return jax.vmap(embed_one, out_axes=(0, None), axis_name=axis)(items, keys)
+
+
+def _embed_matches(
+    model: Model, rows: Match, keys: Key[Array, " rows"]
+) -> tuple[Match, Statistics]:
+    """The queries as one batch and the documents as another, so that neither sees the other."""
+    (first, second), documents = towers_of(model), rows.documents()
+    queries, after_queries = embed_batch(first, rows.query, keys)
+    if first is second:
+        second, after_queries = with_statistics(second, after_queries), []
+    keys = jax.random.split(jax.random.fold_in(keys[0], 2**32 - 1), length(documents))
+    documents, after_documents = embed_batch(second, documents, keys)
+    return rows._replace(query=queries).with_documents(documents), after_queries + after_documents
 
 
 def for_inference(model: AnyModel) -> AnyModel:

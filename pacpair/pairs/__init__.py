@@ -3,9 +3,10 @@
 from pacpair._core.draws import below as below
 from pacpair._core.draws import random_bits as random_bits
 from pacpair.pairs._batches import BatchLaw as BatchLaw
-from pacpair.pairs._batches import arity_of as arity_of
 from pacpair.pairs._batches import batch_law as batch_law
 from pacpair.pairs._batches import heads_of as heads_of
+from pacpair.pairs._batches import items_per_draw as items_per_draw
+from pacpair.pairs._batches import labelled as labelled
 from pacpair.pairs._constructors import (
     all_pairs,
     listed,
@@ -16,6 +17,12 @@ from pacpair.pairs._constructors import (
     triplets,
 )
 from pacpair.pairs._inputs import on_host
+from pacpair.pairs._matched import Match as Match
+from pacpair.pairs._matched import Matched as Matched
+from pacpair.pairs._matched import matched
+from pacpair.pairs._sets import SetLaw as SetLaw
+from pacpair.pairs._sets import set_law as set_law
+from pacpair.pairs._sets import set_shape as set_shape
 from pacpair.pairs._source import BLOCK as BLOCK
 from pacpair.pairs._source import Carry as Carry
 from pacpair.pairs._source import Example, Listed, Pairs
@@ -30,6 +37,7 @@ __all__ = [
     "Pairs",
     "all_pairs",
     "listed",
+    "matched",
     "neighbours",
     "on_host",
     "positive_negative",

@@ -20,6 +20,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
 
 from pacpair._core.arrays import length, take
+from pacpair.pairs._matched import Matched
 from pacpair.pairs._source import Example, Listed, Pairs
 from pacpair.pairs._spans import Span, Spanned, unpack
 
@@ -89,7 +90,7 @@ class BatchLaw(NamedTuple):
 
 def batch_law(source: Pairs) -> BatchLaw:
     """In time and memory linear in the items."""
-    source = _labelled(source)
+    source = labelled(source)
     items, places = length(source.items), len(source.order)
     first, spans = unpack(source.rows)
     row = jnp.arange(len(first), dtype=jnp.int32)
@@ -116,15 +117,15 @@ def heads_of(batch: PyTree, arity: int) -> tuple[PyTree, ...]:
     return tuple(jax.tree.map(lambda leaf, k=k: jnp.split(leaf, 3)[k], batch) for k in (0, 1))
 
 
-def arity_of(source: Pairs) -> int:
-    """The items that one draw adds to a batch."""
-    return _labelled(source).arity
+def items_per_draw(source: Pairs) -> int:
+    """The items that one draw adds to a batch. A matched row holds a query and a document."""
+    return labelled(source).arity * (2 if isinstance(source, Matched) else 1)
 
 
-def _labelled(source: Pairs) -> Spanned:
+def labelled(source: Pairs) -> Spanned:
     if not isinstance(source, Spanned):
         raise ValueError(
-            "batch_items needs a source that labels its items, such as `same_class`, `triplets` or "
+            "batch_items needs a source that labels its items, such as `same_class`, `matched` or "
             "`ranked`; a list says nothing of the other pairs in a batch, so use batch_size"
         )
     return source

@@ -51,22 +51,23 @@ def ranked(
     """
     items, is_valid = read_rows("items", items)
     count = length(items)
-    labels, has_labels = _read_grades(labels, count)
+    codes, has_labels = _read_grades(labels, count)
     if weights is not None:
         require_known("weights", weights)
         weights = np.asarray(read_weights(weights, count, "item")[0])
     group_codes = read_groups(groups, count)
     sizes = np.bincount(group_codes)
-    ordered = sort_items(group_codes, labels, weights, most=int(sizes @ (sizes - 1)) // 2)
-    return ordered.pairs(
+    ordered = sort_items(group_codes, codes, weights, most=int(sizes @ (sizes - 1)) // 2)
+    source = ordered.pairs(
         items,
         is_valid & has_labels,
-        labels,
+        codes,
         (ordered.lower_labels(),),
         relation="wins",
         if_empty=ALL_TIED,
         strata=_strata(ordered, equal),
     )
+    return _with_grades(source, labels)
 
 
 def positive_negative(
@@ -112,7 +113,7 @@ def all_pairs(
     is_valid &= require(grades == grades, "labels must not be missing")
     is_valid &= require((grades != grades[leaders]).any(), ALL_TIED)
     ordered = SortedItems(group_codes, np.zeros(count, np.int64))
-    return ordered.pairs(
+    source = ordered.pairs(
         items,
         is_valid,
         grades,
@@ -122,6 +123,12 @@ def all_pairs(
         strata=_strata(ordered, equal),
         label_blind=groups is None,
     )
+    return _with_grades(source, labels)
+
+
+def _with_grades(source: Spanned, labels: Real[ArrayLike, " items"]) -> Spanned:
+    with np.errstate(over="ignore"):
+        return source._replace(grades=on_device(as_float(as_array(labels))))
 
 
 def _read_grades(labels: Real[ArrayLike, " items"], count: int) -> tuple[Codes, Flag]:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, Real
 
+from pacpair import _migrations
 from pacpair._core.arrays import on_device, select, take
 from pacpair._core.checks import as_array, is_traced, namespace, require, require_shape
 from pacpair._core.draws import Alias, as_key, below, categorical, random_bits
@@ -74,6 +75,10 @@ class Spanned(Pairs):
     # Whole-number item weights, summed along `order`; a float32 sum would drop the small ones.
     weight_below: Int[Array, " edges"] | None
     relation: Relation = eqx.field(static=True)
+    # A ranking's labels as they were given, for a listwise loss. `labels` has only their order.
+    grades: Float[Array, " items"] | None = eqx.field(default=None, kw_only=True)
+
+    __setstate__ = _migrations.upgrading(_migrations.spanned)
 
     @property
     def arity(self) -> int:
@@ -157,7 +162,7 @@ class Spanned(Pairs):
         return jax.lax.fori_loop(0, partners * math.ceil(len(self.rows) / size), visit, initial)
 
     def padded(self, capacity: Capacity | None = None, *, size: int | None = None) -> Self:
-        names = ("items", "labels", "order", "rows", "row_alias", "weight_below")
+        names = ("items", "labels", "grades", "order", "rows", "row_alias", "weight_below")
         return self._replace(
             **{name: pad(getattr(self, name), capacity) for name in names},
             row_prior=pad(self.row_prior, capacity, "constant"),
@@ -189,7 +194,7 @@ class Spanned(Pairs):
         The classes may be traced, and those of padding are ignored. The result's shapes and `size`
         follow from the number of items alone, so relabelling it again changes neither.
         """
-        if type(self) is not Spanned or not (self.relation == "same" or self.arity == 3):
+        if not self.has_classes:
             raise ValueError(
                 "only `pairs.same_class` and `pairs.triplets` put their items in classes, so this "
                 "source cannot be relabelled"
@@ -202,14 +207,27 @@ class Spanned(Pairs):
         item, last = jnp.arange(len(classes)), self.order.max()  # padding comes after the last
         classes = take(classes, jnp.minimum(item, last)).astype(self.labels.dtype)
         is_valid = self.is_valid & require((classes != classes[0]).any(), ONE_CLASS)
-        if self.label_blind:
-            return self._replace(labels=classes, is_valid=is_valid)
+        source = self._replace(labels=classes, is_valid=is_valid)
+        return source if self.label_blind else source._sorted_again(self.arity)
+
+    def balanced(self) -> Self:
+        """Of a source of classes: what `same_class` would give with `balanced=True`."""
+        return self if self.arity == 2 and not self.label_blind else self._sorted_again(2)
+
+    def _sorted_again(self, arity: int) -> Self:
+        count, last = len(self.labels), self.order.max()
+        item = jnp.arange(count)
+        most = self.size if arity == self.arity == 2 else count * (count - 1)
+        most = most if arity == 2 else most_triplets(count)
         # Alone in a group, an item of padding has no partner.
-        most = self.size if self.arity == 2 else most_triplets(len(classes))
-        ordered = TracedItems(jnp.where(item > last, item, 0), classes, most=most)
-        build = ordered.balanced_pairs if self.arity == 2 else ordered.triplets
-        source = build(self.items, is_valid, classes)
+        ordered = TracedItems(jnp.where(item > last, item, 0), self.labels, most=most)
+        build = ordered.balanced_pairs if arity == 2 else ordered.triplets
+        source = build(self.items, self.is_valid, self.labels)
         return cast(Self, source._replace(order=take(source.order, jnp.minimum(item, last))))
+
+    @property
+    def has_classes(self) -> bool:
+        return self.relation == "same" or self.arity == 3
 
     def weight_of(self, span: Span) -> Int[Array, "..."]:
         """The total weight of a span's items, in the source's own units."""

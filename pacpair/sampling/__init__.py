@@ -6,6 +6,7 @@ from pacpair.sampling._drawing import Plan as Plan
 from pacpair.sampling._drawing import compute_q as compute_q
 from pacpair.sampling._drawing import draw_epoch as draw_epoch
 from pacpair.sampling._drawing import plan_for as plan_for
+from pacpair.sampling._drawing import plan_for_sets as plan_for_sets
 from pacpair.sampling._items import ItemGibbs, item_losses, item_q
 from pacpair.sampling._rules import (
     Fixed,
@@ -19,6 +20,7 @@ from pacpair.sampling._rules import (
 from pacpair.sampling._rules import nu_at as nu_at
 from pacpair.sampling._sampler import ItemSampler, Sampler, Snapshot
 from pacpair.sampling._sampler import take_snapshot as take_snapshot
+from pacpair.sampling._sets import draw_sets as draw_sets
 
 __all__ = [
     "Fixed",

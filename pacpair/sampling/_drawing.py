@@ -1,24 +1,42 @@
 """From any sampler's rule to an epoch's batches. `plan_for` alone chooses the way."""
 
-import dataclasses
 import math
 from typing import Literal, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from pacpair._core.arrays import length, take, take_rows
 from pacpair._core.draws import categorical, resample
 from pacpair._core.status import Status, first_failure, unless
 from pacpair._core.types import Scalar
 from pacpair.losses._objective import weighted_sum
-from pacpair.pairs import BatchLaw, Example, Listed, Pairs, Spanned, arity_of, batch_law
+from pacpair.pairs import (
+    BatchLaw,
+    Example,
+    Listed,
+    Pairs,
+    Spanned,
+    batch_law,
+    items_per_draw,
+    labelled,
+    set_shape,
+)
 from pacpair.sampling._distribution import divergence, normalise
 from pacpair.sampling._rules import Gibbs, KLBudget, Uniform
-from pacpair.sampling._sampler import ItemSampler, Method, Sampler, Snapshot
+from pacpair.sampling._sampler import (
+    ItemSampler,
+    Method,
+    Sampler,
+    Snapshot,
+    checked_classes,
+    checked_tilt,
+    pairs_to_judge,
+    remembering,
+)
 
-Way = Literal["source", "candidates", "rejection", "weights", "within"]
+Way = Literal["source", "candidates", "rejection", "weights", "within", "sets"]
 
 _SMALLEST_POOL = 4096
 _MOST_WEIGHTS = 2**25  # of the pairs within an epoch's batches
@@ -35,6 +53,7 @@ class Plan(NamedTuple):
         steps, pairs_per_step: what an epoch draws.
         pairs_read: about how many pairs' losses one q takes.
         uses_all_pairs: whether a step uses all the pairs among its items, or those drawn.
+        set_size: for a batch loss, which draws sets of items in place of pairs, their size.
     """
 
     method: Method
@@ -45,6 +64,7 @@ class Plan(NamedTuple):
     pairs_per_step: int
     pairs_read: int
     uses_all_pairs: bool
+    set_size: int = 1
 
     @property
     def draws(self) -> int:
@@ -55,9 +75,10 @@ def plan_for(
     sampler: Sampler, source: Pairs, steps: int, batch_size: int = 1, batch_items: int | None = None
 ) -> Plan:
     """The plan for epochs of `steps` batches, or an error if the sampler cannot serve them."""
-    per_step = batch_size if batch_items is None else batch_items // arity_of(source)
+    per_step = batch_size if batch_items is None else batch_items // items_per_draw(source)
     if per_step == 0:
-        raise ValueError(f"batch_items must be at least {arity_of(source)}; got {batch_items}")
+        least = items_per_draw(source)
+        raise ValueError(f"batch_items must be at least {least}; got {batch_items}")
 
     automatic = "table" if source.has_small_table else sampler.methods[-1]
     method = automatic if sampler.method == "auto" else sampler.method
@@ -76,7 +97,7 @@ def plan_for(
         way = "source"
     elif batch_items:
         way = "within"
-        _require_weighable(sampler, steps * (per_step * arity_of(source)) ** 2)
+        _require_weighable(sampler, steps * (per_step * labelled(source).arity) ** 2)
     elif method == "weighted":
         way = "weights"
     else:
@@ -91,6 +112,27 @@ def plan_for(
         steps * batch_items**2 if batch_items and way == "within" else 0,
     )
     return Plan(method, way, has_table, size, steps, per_step, pairs_read, batch_items is not None)
+
+
+def plan_for_sets(
+    sampler: Sampler, source: Pairs, steps: int, batch_items: int, per_group: int | None
+) -> Plan:
+    """The plan for a batch loss. A rule over pairs is asked about some pairs of every item."""
+    sets, set_size = set_shape(source, batch_items, per_group)
+    if isinstance(sampler, KLBudget):
+        raise ValueError(
+            "KLBudget needs batches chosen without looking at the labels, since that choice would "
+            "spend KL too, and a batch loss draws by label; use Gibbs or ItemGibbs"
+        )
+    if sampler.method == "rejection":
+        raise ValueError("a batch loss draws items, so it cannot reject pairs; use method='auto'")
+    has_table = sampler.method == "table" or sampler.methods == ("table",)
+    enough = pairs_to_judge(length(source.items))
+    is_over_pairs = not (type(sampler) is Uniform or isinstance(sampler, ItemSampler))
+    pool = sampler.pool_size or (enough if is_over_pairs else _SMALLEST_POOL)
+    method = "weighted" if sampler.method == "weighted" else "table" if has_table else "pool"
+    size, pairs_read = source.size if has_table else pool, 0 if type(sampler) is Uniform else enough
+    return Plan(method, "sets", has_table, size, steps, sets, pairs_read, True, set_size)
 
 
 def _require_affordable(budget: KLBudget, source: Pairs, has_table: bool) -> None:
@@ -139,6 +181,14 @@ class Tilted(NamedTuple):
     status: Int[Array, ""]
 
 
+class Weighed(NamedTuple):
+    """What a run keeps of a q over items, in place of a `Tilted`."""
+
+    snapshot: Snapshot
+    summary: Summary
+    status: Int[Array, ""]
+
+
 def compute_q(
     sampler: Sampler, key: PRNGKeyArray, snapshot: Snapshot, plan: Plan, table: Listed | None
 ) -> Tilted:
@@ -153,11 +203,8 @@ def _tilt(
     sampler: Sampler, snapshot: Snapshot, candidates: Listed, pool_of: Scalar | None
 ) -> Tilted:
     """`pool_of` is the number of pairs that a pool stands for, and None for a table."""
-    memory = jax.tree.map(jnp.asarray, sampler.remember(snapshot, candidates))
-    _require_same_form(memory, snapshot.memory)
-    snapshot = dataclasses.replace(snapshot, memory=memory)
-    tilt = sampler.tilt(snapshot, candidates)
-    _require_tilt(tilt, candidates.size)
+    snapshot = remembering(sampler, snapshot, candidates)
+    tilt = checked_tilt(sampler, snapshot, candidates)
     q, log_ratio = normalise(tilt, candidates.prior)
 
     losses = snapshot.losses(candidates)
@@ -173,24 +220,14 @@ def _tilt(
         kl=kl,
         effective_size=1 / jnp.sum(q**2),
     )
-    status = first_failure(
+    return Tilted(snapshot, candidates, tilt, q, log_ratio, summary, status_of(summary, q))
+
+
+def status_of(summary: Summary, q: Float[Array, " size"]) -> Int[Array, ""]:
+    return first_failure(
         unless(jnp.isfinite(summary.risk), Status.DIVERGED),
         unless(jnp.isfinite(q.sum()), Status.BAD_TILT),
     )
-    return Tilted(snapshot, candidates, tilt, q, log_ratio, summary, status)
-
-
-def _require_same_form(memory: PyTree, last: PyTree) -> None:
-    new, old = (jax.tree.map(lambda a: f"{a.dtype}{list(a.shape)}", m) for m in (memory, last))
-    if new != old:
-        raise TypeError(f"remember gave {new}, but must keep the form of first_memory, {old}")
-
-
-def _require_tilt(tilt: object, size: int) -> None:
-    if (shape := getattr(tilt, "shape", ())) != (size,):
-        raise ValueError(f"tilt must give one value for each of {size} pairs; got shape {shape}")
-    if jnp.issubdtype(jnp.result_type(tilt), bool):
-        raise TypeError("tilt must give ln(q/prior), not a mask; use jnp.where(mask, 0, -jnp.inf)")
 
 
 class Draws(NamedTuple):
@@ -204,9 +241,9 @@ class Draws(NamedTuple):
             entry for each of those.
     """
 
-    tilted: Tilted
+    tilted: Tilted | Weighed
     indices: Example
-    weights: Float[Array, " weights"] | None = None
+    weights: Float[Array, "..."] | None = None
     log_ratio: Scalar | None = None
     law: BatchLaw | None = None
 
@@ -220,19 +257,24 @@ def draw_epoch(
     # A pool gets its own key where the draws depend on it.
     has_own_key = plan.way in ("candidates", "rejection") and table is None
     pool_key, key = jax.random.split(key) if has_own_key else (key, key)
+    tilted = compute_q(sampler, pool_key, snapshot, plan, table)
+    if checked_classes(sampler, tilted.snapshot) is not None:
+        return _from_source(sampler, key, tilted, plan)  # a table holds the given labels
     way = {
         "source": _from_source,
         "candidates": _from_candidates,
         "rejection": _by_rejection,
         "weights": _by_weights,
     }[plan.way]
-    return way(sampler, key, compute_q(sampler, pool_key, snapshot, plan, table), plan)
+    return way(sampler, key, tilted, plan)
 
 
 def _from_source(sampler: Sampler, key: PRNGKeyArray, tilted: Tilted, plan: Plan) -> Draws:
     """Exact draws from a source whose prior is q itself."""
     source, log_ratio = tilted.snapshot.source, jnp.zeros(())
     if isinstance(sampler, ItemSampler) and isinstance(source, Spanned):
+        if (classes := checked_classes(sampler, tilted.snapshot)) is not None:
+            source = source.relabelled(classes)
         source, log_ratio = source.reweighted(sampler.factors(tilted.snapshot)), None
     indices = source.sample(key, plan.draws).indices
     if plan.uses_all_pairs:
@@ -280,6 +322,7 @@ def _by_weights_within(
     law, indices = batch_law(source), source.sample(key, plan.draws).indices
     pool = law.listing(tuple(index.reshape(plan.steps, -1) for index in indices.items))
     tilted = _tilt(sampler, snapshot, pool, pool_of=source.count())
+    checked_classes(sampler, tilted.snapshot)
     return Draws(tilted, indices, _weights(sampler, tilted.log_ratio), law=law)
 
 

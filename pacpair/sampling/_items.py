@@ -26,8 +26,9 @@ from pacpair._core.types import Flag, Model, Scalar
 from pacpair.adversary import Adversary
 from pacpair.losses import MarginLoss, logistic
 from pacpair.losses._objective import Loss, as_loss
-from pacpair.pairs import Listed, Pairs, Spanned
+from pacpair.pairs import Listed, Matched, Pairs, Spanned
 from pacpair.sampling._distribution import read_vector, weights
+from pacpair.sampling._matches import judge_matches
 from pacpair.sampling._rules import Temperature, check_temperature, nu_at
 from pacpair.sampling._sampler import ItemSampler, PerItem, Snapshot, numbered, take_snapshot
 
@@ -100,10 +101,13 @@ class ItemGibbs(ItemSampler):
 
     def remember(self, snapshot: Snapshot, candidates: Listed) -> ItemMemory:
         last: ItemMemory = snapshot.memory
+        nu = jnp.where(snapshot.epoch < self.warmup, jnp.inf, nu_at(self.nu, snapshot.epoch))
+        if isinstance(snapshot.source, Matched):
+            return ItemMemory(last.classes, *judge_matches(snapshot, last.losses, nu))
         fresh = snapshot.item_losses(last.factors)
         losses = jnp.nanmean(jnp.stack([last.losses, fresh]), axis=0)
-        nu = jnp.where(snapshot.epoch < self.warmup, jnp.inf, nu_at(self.nu, snapshot.epoch))
-        baseline = snapshot.loss(0.0) if isinstance(snapshot.loss, MarginLoss) else jnp.zeros(())
+        loss, zero = snapshot.loss, jnp.zeros(())
+        baseline = loss.function(zero) if isinstance(loss, MarginLoss) else zero
         return ItemMemory(last.classes, losses, *_judge(self, losses, last.classes, nu, baseline))
 
     def factors(self, snapshot: Snapshot) -> PerItem:

@@ -4,6 +4,7 @@ A rule says only what q is. `_drawing.py` chooses how to draw from it.
 """
 
 import abc
+import dataclasses
 import functools
 import math
 from typing import ClassVar, Literal
@@ -35,6 +36,7 @@ class Snapshot(eqx.Module):
 
     Attributes:
         model, v: w in inference mode, and the adversary's variable.
+        loss: the run's. Of a batch loss, it is the value for one positive and one negative.
         source: the pairs that the run trains on.
         epoch: the number of epochs finished so far, traced. It reaches `epochs` for `run.q`.
         epochs: the number that the run will have.
@@ -106,7 +108,7 @@ class Snapshot(eqx.Module):
                 sums = sums.at[slots].add(jnp.stack([weight * losses, weight], axis=1))
             return sums
 
-        sums, draws = jnp.zeros((2 * count, 2)), max(_PAIRS_PER_ITEM * count, _FEWEST_PAIRS)
+        sums, draws = jnp.zeros((2 * count, 2)), pairs_to_judge(count)
         if isinstance(self.source, Spanned) and self.source.size > draws:
             assert self.key is not None
             sums = self.source.fold_sample(self.key, draws, add, sums)
@@ -126,6 +128,11 @@ class Snapshot(eqx.Module):
     def _loss_of(self, model: Model, example: Example) -> Scalar:
         model, v = self.adversary.perturb(for_inference(model), self.v)
         return evaluate(self.loss, model, v, self.adversary.attack(self.loss, model, example))
+
+
+def pairs_to_judge(items: int) -> int:
+    """How many pairs are enough to say something of every item."""
+    return max(_PAIRS_PER_ITEM * items, _FEWEST_PAIRS)
 
 
 def numbered(labels: Array) -> Int[Array, " items"]:
@@ -208,14 +215,60 @@ class ItemSampler(Sampler):
     def factors(self, snapshot: Snapshot) -> PerItem:
         """Each item's a, which is never negative. Only their ratios matter."""
 
+    def classes(self, snapshot: Snapshot) -> Int[Array, " items"] | None:
+        """The class that each item is drawn as, numbered as in `snapshot.item_classes()`.
+
+        By default there are none, and each item keeps its label. The history's `risk` always does.
+        """
+        return None
+
     def suspicion(self, snapshot: Snapshot) -> PerItem | None:
         """`run.suspicion`, from the snapshot after the last epoch. By default there is none."""
         return None
 
     def tilt(self, snapshot: Snapshot, candidates: Listed) -> Float[Array, " pairs"]:
         """Σ ln a, over each candidate's items."""
-        factors = self.factors(snapshot)
-        require_shape("factors", factors, length(snapshot.source.items), "item")
-        # One bad factor fails the run, even if no candidate holds its item.
-        logs = jnp.where(((factors >= 0) & (factors < jnp.inf)).all(), jnp.log(factors), jnp.nan)
+        logs = jnp.log(checked_factors(self, snapshot))
         return jnp.stack([take(logs, index) for index in candidates.indices.items]).sum(axis=0)
+
+
+def remembering(sampler: Sampler, snapshot: Snapshot, candidates: Listed) -> Snapshot:
+    """The snapshot with the sampler's new memory."""
+    memory = jax.tree.map(jnp.asarray, sampler.remember(snapshot, candidates))
+    new, old = (
+        jax.tree.map(lambda a: f"{a.dtype}{list(a.shape)}", m) for m in (memory, snapshot.memory)
+    )
+    if new != old:
+        raise TypeError(f"remember gave {new}, but must keep the form of first_memory, {old}")
+    return dataclasses.replace(snapshot, memory=memory)
+
+
+def checked_tilt(
+    sampler: Sampler, snapshot: Snapshot, candidates: Listed
+) -> Float[Array, " pairs"]:
+    tilt, size = sampler.tilt(snapshot, candidates), candidates.size
+    if (shape := getattr(tilt, "shape", ())) != (size,):
+        raise ValueError(f"tilt must give one value for each of {size} pairs; got shape {shape}")
+    if jnp.issubdtype(jnp.result_type(tilt), bool):
+        raise TypeError("tilt must give ln(q/prior), not a mask; use jnp.where(mask, 0, -jnp.inf)")
+    return tilt
+
+
+def checked_classes(sampler: Sampler, snapshot: Snapshot) -> Int[Array, " items"] | None:
+    """The classes that the items are drawn as, if the sampler changes them."""
+    if not isinstance(sampler, ItemSampler) or (classes := sampler.classes(snapshot)) is None:
+        return None
+    name = type(sampler).__name__
+    if not (isinstance(snapshot.source, Spanned) and snapshot.source.has_classes):
+        raise ValueError(f"{name} relabels items, so it needs `same_class` or `triplets`")
+    if sampler.method == "weighted" or sampler.corrected:
+        raise ValueError(f"{name} relabels items, which no weight on a gradient can stand for")
+    require_shape("classes", classes, length(snapshot.source.items), "item")
+    return classes
+
+
+def checked_factors(rule: ItemSampler, snapshot: Snapshot) -> PerItem:
+    """One bad factor makes them all NaN, and so fails the run even if its item is never drawn."""
+    factors = rule.factors(snapshot)
+    require_shape("factors", factors, length(snapshot.source.items), "item")
+    return jnp.where(((factors >= 0) & (factors < jnp.inf)).all(), factors, jnp.nan)

@@ -22,10 +22,13 @@ from pacpair._core.draws import Words, key_of
 from pacpair._core.settings import all_finite
 from pacpair._core.status import Status, first_failure, unless
 from pacpair._core.types import Model, Parameters, Scalar
+from pacpair.adversary import Adversary
+from pacpair.losses import BatchLoss
+from pacpair.losses._batch import OfOnePair
 from pacpair.models import Statistics, with_statistics
 from pacpair.models._frozen import held
 from pacpair.pairs import BatchLaw, Example, Listed, Pairs
-from pacpair.sampling import Plan, Snapshot, draw_epoch, take_snapshot
+from pacpair.sampling import Draws, Plan, Snapshot, draw_epoch, draw_sets, take_snapshot
 from pacpair.training._batches import Batch, batch_loss, batches_of, frozen_in
 from pacpair.training._settings import RunSettings, optimizer_of, penalty_of
 
@@ -55,7 +58,9 @@ class State(NamedTuple):
 class History(NamedTuple):
     """One row per epoch: the q that it drew from, and the model with which it started.
 
-    The first five fields are exact from a table, and otherwise estimated from a pool.
+    The first five fields are exact from a table, and otherwise estimated from a pool. With a
+    batch loss, the two risks are means over four batches, the next three fields describe q over
+    the items, and `draws` holds sets of items, with their labels as the target.
 
     Attributes:
         risk: the mean loss under the prior.
@@ -85,14 +90,14 @@ def epoch(
 ) -> tuple[State, History]:
     """One epoch, and its row of the history. If it fails, only the status and the count change."""
     draw_key, model_key, snapshot = begin_epoch(settings, state, source, plan, table)
-    draws = draw_epoch(settings.sampler, draw_key, snapshot, plan, table)
+    draws = draws_of(settings, draw_key, snapshot, plan, table)
 
     start = state._replace(
         v=snapshot.v,
         memory=draws.tilted.snapshot.memory,
         item_counts=state.item_counts.at[jnp.concatenate(draws.indices.items)].add(1),
     )
-    is_frozen = frozen_in(settings, start.model, start.v, source)
+    is_frozen = frozen_in(settings, start.model, start.v, source, plan)
     arrays, structure = eqx.partition(start, eqx.is_array)
 
     def advance(arrays: State, row: tuple[Batch, Scalar | None]) -> tuple[State, None]:
@@ -126,6 +131,10 @@ def begin_epoch(
     # The adversary uses `key` itself, which splits into far fewer parts than these numbers.
     model_key, sampler_key = (jax.random.fold_in(key, 2**32 - k) for k in (1, 2))
     loss, adversary = settings.loss, settings.adversary
+    if isinstance(loss, BatchLoss):
+        loss = OfOnePair.of_batch(loss)
+    if adversary.moves_inputs and plan.uses_all_pairs:
+        adversary = Adversary()  # its moves depend on the batch, and q judges single pairs
     v = adversary.begin_epoch(key, loss, state.model, state.v, source if table is None else table)
     snapshot = dataclasses.replace(
         take_snapshot(state.model, v, loss, adversary, source, plan.pairs_read),
@@ -136,6 +145,14 @@ def begin_epoch(
         key=sampler_key,
     )
     return draw_key, model_key, snapshot
+
+
+def draws_of(
+    settings: RunSettings, key: PRNGKeyArray, snapshot: Snapshot, plan: Plan, table: Listed | None
+) -> Draws:
+    if isinstance(settings.loss, BatchLoss):
+        return draw_sets(settings.sampler, settings.loss, key, snapshot, plan, table)
+    return draw_epoch(settings.sampler, key, snapshot, plan, table)
 
 
 def update(
@@ -151,7 +168,7 @@ def update(
 
     def objective(w: Parameters, v: PyTree) -> tuple[Scalar, Statistics]:
         model = eqx.combine(held(w, is_frozen), structure)
-        loss, statistics = batch_loss(settings, model, v, source.items, batch, law)
+        loss, statistics = batch_loss(settings, model, v, source, batch, law)
         return loss + penalty_of(settings, model, is_frozen), statistics
 
     differentiated = jax.value_and_grad(objective, argnums=(0, 1), has_aux=True)

@@ -1,5 +1,6 @@
-"""An epoch's batches, and the loss of one: over its drawn pairs, or all pairs among its items."""
+"""An epoch's batches, and the loss of one: over its drawn pairs, all its pairs, or its anchors."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import equinox as eqx
@@ -9,21 +10,25 @@ from jaxtyping import Array, Float, Key, PRNGKeyArray, PyTree
 
 from pacpair._core.arrays import take_rows
 from pacpair._core.descent import split_model
-from pacpair._core.types import Items, Model, Parameters, Scalar
-from pacpair.losses import MarginLoss
+from pacpair._core.types import Embedding, Items, Model, Parameters, Scalar
+from pacpair.adversary import Adversary, InputAscent
+from pacpair.losses import BatchLoss, MarginLoss
+from pacpair.losses._anchors import mean_over_anchors
 from pacpair.losses._objective import evaluate, weighted_sum
 from pacpair.models import (
     Statistics,
     carries_statistics,
     compare,
+    embed,
     embed_batch,
     margin_grid,
     needs_batches,
+    similarity_of,
     statistics,
     with_statistics,
 )
 from pacpair.models._frozen import frozen_mask
-from pacpair.pairs import BatchLaw, Example, Pairs, gather, heads_of
+from pacpair.pairs import BatchLaw, Example, Pairs, Spanned, gather, heads_of, labelled, set_law
 from pacpair.sampling import Draws, Plan
 from pacpair.training._settings import RunSettings
 
@@ -47,11 +52,18 @@ def batches_of(draws: Draws, plan: Plan, key: PRNGKeyArray) -> Batch:
 
 
 def batch_loss(
-    settings: RunSettings, model: Model, v: PyTree, items: Items, batch: Batch, law: BatchLaw | None
+    settings: RunSettings,
+    model: Model,
+    v: PyTree,
+    source: Pairs,
+    batch: Batch,
+    law: BatchLaw | None,
 ) -> tuple[Scalar, Statistics]:
     """An unbiased estimate of the loss under q, in training mode, and the new statistics."""
-    loss, adversary = settings.loss, settings.adversary
+    loss, adversary, items = settings.loss, settings.adversary, source.items
     model, v = adversary.perturb(model, v)
+    if isinstance(loss, BatchLoss):
+        return _loss_of_sets(loss, adversary, model, labelled(source), batch)
     if law is not None:
         return _loss_within(settings, model, items, batch, law)
     if _embeds_together(settings, model):
@@ -80,40 +92,45 @@ def with_fresh_statistics(
         return model
 
     def update(values: Statistics, key: PRNGKeyArray) -> tuple[Statistics, None]:
-        batch = _from_prior(source, key, plan.pairs_per_step)
+        batch = _from_prior(source, key, plan, plan.pairs_per_step)
         current = with_statistics(model, values)
-        return batch_loss(settings, current, v, source.items, batch, None)[1], None
+        return batch_loss(settings, current, v, source, batch, None)[1], None
 
     values, _ = jax.lax.scan(update, statistics(model), keys)
     return with_statistics(model, values)
 
 
-def frozen_in(settings: RunSettings, model: Model, v: PyTree, source: Pairs) -> PyTree[bool]:
+def frozen_in(
+    settings: RunSettings, model: Model, v: PyTree, source: Pairs, plan: Plan
+) -> PyTree[bool]:
     """True for each of the model's float arrays that is not to be trained."""
     w, structure = split_model(model)
-    form = jax.eval_shape(lambda: _from_prior(source, jax.random.key(0), 1))
+    form = jax.eval_shape(lambda: _from_prior(source, jax.random.key(0), plan, 1))
 
     def loss(w: Parameters) -> Scalar:
         batch = jax.tree.map(jnp.zeros_like, form)
-        return batch_loss(settings, eqx.combine(w, structure), v, source.items, batch, None)[0]
+        return batch_loss(settings, eqx.combine(w, structure), v, source, batch, None)[0]
 
     return frozen_mask(loss, w)
 
 
 def _embeds_together(settings: RunSettings, model: Model) -> bool:
-    is_separable = isinstance(settings.loss, MarginLoss)
+    is_separable = isinstance(settings.loss, MarginLoss | BatchLoss)
     return needs_batches(model) or (is_separable and carries_statistics(model))
 
 
-def _from_prior(source: Pairs, key: PRNGKeyArray, size: int) -> Batch:
+def _from_prior(source: Pairs, key: PRNGKeyArray, plan: Plan, size: int) -> Batch:
     draw_key, model_key = jax.random.split(key)
-    indices = source.sample(draw_key, size).indices
+    if plan.way == "sets":
+        indices = set_law(source).draw(draw_key, size, plan.set_size)
+    else:
+        indices = source.sample(draw_key, size).indices
     return Batch(indices, None, _keys_for(indices, model_key))
 
 
 def _keys_for(indices: Example, key: PRNGKeyArray) -> Key[Array, "pairs items"]:
     """Split for a whole epoch at once, which on a CPU is far cheaper than in each step."""
-    return jax.random.split(key, (len(indices.target), len(indices.items)))
+    return jax.random.split(key, (len(indices.target), sum(a[0].size for a in indices.items)))
 
 
 def _loss_together(
@@ -139,17 +156,48 @@ def _loss_within(
 ) -> tuple[Scalar, Statistics]:
     """The weighted loss of all the pairs among the batch's items, each embedded once."""
     loss = _margin_loss(settings, "batch_items")
-    if settings.adversary.moves_inputs:
-        raise ValueError("InputAscent moves an item anew for each pair, so it needs batch_size")
-    chosen = jnp.concatenate(batch.indices.items)
-    embedded, new_statistics = embed_batch(model, take_rows(items, chosen), batch.keys.ravel())
     # A row for each anchor, and a column for each item of the batch.
-    target, weights = law.grid(batch.indices.items)
-    anchors = heads_of(embedded, len(batch.indices.items))
-    margins = margin_grid(model, anchors, embedded, is_used=weights > 0)
+    (target, weights), arity = law.grid(batch.indices.items), len(batch.indices.items)
     if batch.weights is not None:
         weights *= batch.weights.reshape(weights.shape)
-    return weighted_sum(loss(margins, target), weights), new_statistics
+
+    def of_embeddings(model: Model, anchors: Embedding, others: Embedding) -> Scalar:
+        heads = (heads_of(anchors, arity)[0], *heads_of(others, arity)[1:])
+        margins = margin_grid(model, heads, others, is_used=weights > 0)
+        return weighted_sum(loss(margins, target), weights)
+
+    items = take_rows(items, jnp.concatenate(batch.indices.items))
+    return _embedded_once(of_embeddings, settings.adversary, model, items, batch.keys.ravel())
+
+
+def _loss_of_sets(
+    loss: BatchLoss, adversary: Adversary, model: Model, source: Spanned, batch: Batch
+) -> tuple[Scalar, Statistics]:
+    def of_embeddings(model: Model, anchors: Embedding, others: Embedding) -> Scalar:
+        return mean_over_anchors(loss, model, source, batch.indices, anchors, others, batch.weights)
+
+    items = take_rows(source.items, batch.indices.items[0].ravel())
+    share = 0.5 if similarity_of(model) is None else 1.0  # in a list, both items of a pair move
+    return _embedded_once(of_embeddings, adversary, model, items, batch.keys.ravel(), share)
+
+
+def _embedded_once(
+    loss: Callable[[Model, Embedding, Embedding], Scalar],
+    adversary: Adversary,
+    model: Model,
+    items: Items,
+    keys: Key[Array, " items"],
+    share: float = 1.0,
+) -> tuple[Scalar, Statistics]:
+    """`loss(model, anchors, others)` of a batch, whose items an attack moves as anchors only."""
+    embedded, new_statistics = embed_batch(model, items, keys)
+    if not adversary.moves_inputs:
+        return loss(model, embedded, embedded), new_statistics
+    if not isinstance(adversary, InputAscent):
+        raise ValueError(f"{type(adversary).__name__} moves each pair anew, so it needs batch_size")
+    unmoved = jax.lax.stop_gradient(embedded)
+    moved = adversary.attack_batch(lambda w, x: loss(w, embed(w, x), unmoved), model, items, share)
+    return loss(model, embed_batch(model, moved, keys)[0], embedded), new_statistics
 
 
 def _margin_loss(settings: RunSettings, subject: str) -> MarginLoss:

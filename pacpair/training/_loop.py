@@ -20,12 +20,20 @@ from pacpair._core.settings import all_finite
 from pacpair._core.status import Status, describe_failures, first_failure, unless
 from pacpair._core.types import AnyModel, Model, Scalar
 from pacpair.adversary import Adversary
-from pacpair.losses import logistic
+from pacpair.losses import BatchLoss, logistic
 from pacpair.losses._objective import Loss
 from pacpair.models import normalises_by_batch, require_untied
-from pacpair.pairs import Listed, Pairs
-from pacpair.sampling import ItemSampler, Plan, Sampler, Uniform, compute_q, plan_for
-from pacpair.training._algorithm import History, State, at_mean, begin_epoch, epoch, first_mean
+from pacpair.pairs import Listed, Matched, Pairs
+from pacpair.sampling import ItemSampler, Plan, Sampler, Uniform, compute_q, plan_for, plan_for_sets
+from pacpair.training._algorithm import (
+    History,
+    State,
+    at_mean,
+    begin_epoch,
+    draws_of,
+    epoch,
+    first_mean,
+)
 from pacpair.training._batches import frozen_in, with_fresh_statistics
 from pacpair.training._checkpoint import Checkpoint
 from pacpair.training._seal import is_intact, resealed
@@ -45,7 +53,8 @@ class Run(NamedTuple, Generic[AnyModel]):
         model: w; the mean of the iterates if `average` was set. Its statistics are up to date, and
             it is in the mode, training or inference, in which it was given.
         v: the adversary's variable, or None.
-        q: the final distribution over `pairs.table()`; None without a table (see `Trust`).
+        q: the final distribution over `pairs.table()`; None without a table (see `Trust`), as
+            with a batch loss.
         risk: the final model's mean loss under the prior, and under attack if there is one;
             without a table, from a pool.
         history: one row per epoch.
@@ -83,7 +92,8 @@ def train(
     steps: int,
     batch_size: int = 1,
     batch_items: int | None = None,
-    loss: Loss = logistic,
+    per_group: int | None = None,
+    loss: Loss | BatchLoss = logistic,
     sampler: Sampler = _UNIFORM,
     step_size: Number | optax.Schedule | None = None,
     optimizer: Optimizer = optax.sgd,
@@ -105,9 +115,11 @@ def train(
         epochs: how often q is computed.
         steps: the updates in each epoch.
         batch_size: the pairs in each update, whose gradients are averaged.
-        batch_items: in place of `batch_size`, draw this many items for each update, as whole pairs
-            or triplets. Each is embedded once, and all the pairs among them count.
-        loss: a `MarginLoss`, or any function `loss(w, v, example)` of one example.
+        batch_items: in place of `batch_size`, draw this many items for each update. Each is
+            embedded once, and all the pairs among them count.
+        per_group: with a `BatchLoss`, a batch is sets of this many items from one class, 4 by
+            default, or from one group of a ranking, 16 by default.
+        loss: a `MarginLoss`, a `BatchLoss`, or any function `loss(w, v, example)` of one example.
         sampler: which pair next; `Uniform()` by default.
         step_size: a number or an optax schedule.
         optimizer: an optax constructor such as `optax.adam`, which is given `step_size`, or a
@@ -135,6 +147,7 @@ def train(
         steps=steps,
         batch_size=batch_size,
         batch_items=batch_items,
+        per_group=per_group,
         loss=loss,
         sampler=sampler,
         step_size=step_size,
@@ -190,7 +203,12 @@ class Trainer(RunSettings):
     def _plan(self, pairs: Pairs) -> Plan:
         if not isinstance(pairs, Pairs):
             raise TypeError(f"pairs must come from pacpair.pairs; got {type(pairs).__name__}")
-        return plan_for(self.sampler, pairs, self.steps, self.batch_size, self.batch_items)
+        sampler, steps, batch_items = self.sampler, self.steps, self.batch_items
+        if isinstance(self.loss, BatchLoss) and batch_items is not None:
+            return plan_for_sets(sampler, pairs, steps, batch_items, self.per_group)
+        if isinstance(pairs, Matched) and pairs.items.negatives is not None:
+            raise ValueError("hard negatives need a BatchLoss, such as losses.InfoNCE()")
+        return plan_for(sampler, pairs, steps, self.batch_size, batch_items)
 
 
 @eqx.filter_jit
@@ -265,7 +283,7 @@ def _start(trainer: Trainer, key: PRNGKeyArray, model: Model, pairs: Pairs, plan
     w, structure = split_model(model)
     v, v_state = trainer.adversary.init(w, optimizer)
     if trainer.projection is not None:
-        w = project(w, trainer.projection, frozen_in(trainer, model, v, pairs))
+        w = project(w, trainer.projection, frozen_in(trainer, model, v, pairs, plan))
     model = eqx.combine(w, structure)
     # Without statistics from one batch, the first q would divide by a variance of zero.
     keys = jax.random.split(key_of(words, -1), 1)
@@ -303,11 +321,15 @@ def _finish(
     if table is None and sampler.pool_size is None:
         plan = plan._replace(size=min(plan.size, _LAST_POOL))
     key, _, snapshot = begin_epoch(trainer, state, source, plan, table)
-    tilted = compute_q(sampler, key, snapshot, plan, table)
+    if plan.way == "sets":
+        tilted, q = draws_of(trainer, key, snapshot, plan, table).tilted, None
+    else:
+        tilted = compute_q(sampler, key, snapshot, plan, table)
+        q = None if table is None else tilted.q
     return Run(
         model=state.model,
         v=snapshot.v,
-        q=None if table is None else tilted.q,
+        q=q,
         risk=tilted.summary.risk,
         history=history,
         item_counts=state.item_counts,

@@ -11,12 +11,11 @@ from types import CellType, FunctionType
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, PyTree, UInt32
+from jaxtyping import Array, Bool, PyTree
 
+from pacpair._core.hashes import Word, checksum
 from pacpair.pairs import Pairs
 from pacpair.training._algorithm import State
-
-Word = UInt32[Array, ""]
 
 _DEEPEST_CLOSURE = 4
 
@@ -36,28 +35,9 @@ def resealed(trainer: PyTree, pairs: Pairs, before: State, after: State) -> Stat
 
 
 def _checksum(trainer: PyTree, pairs: Pairs, state: State) -> Word:
-    """An odd number. It reads bits, so two programs cannot round it differently."""
-    total = jnp.uint32(zlib.crc32(_static_text(trainer).encode()))
+    """An odd number."""
     arrays = eqx.filter((trainer, pairs, state._replace(seal=None)), eqx.is_array)
-    for words in map(_words, jax.tree.leaves(arrays)):
-        places = _mixed(jnp.arange(words.size, dtype=jnp.uint32))
-        total = _mixed(total + _mixed(words ^ places).sum(dtype=jnp.uint32))
-    return total | 1
-
-
-def _words(array: Array) -> UInt32[Array, " words"]:
-    if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
-        array = jax.random.key_data(array)
-    if array.dtype.itemsize < 4:
-        array = array.astype(jnp.float32)
-    return jax.lax.bitcast_convert_type(array.real, jnp.uint32).ravel()
-
-
-def _mixed(words: UInt32[Array, "*words"]) -> UInt32[Array, "*words"]:
-    """A bijection in which each bit moves about half of the others."""
-    for _ in range(2):
-        words = (words ^ (words >> 16)) * jnp.uint32(0x45D9F3B)
-    return words ^ (words >> 16)
+    return checksum(arrays, zlib.crc32(_static_text(trainer).encode())) | 1
 
 
 def _static_text(trainer: PyTree) -> str:

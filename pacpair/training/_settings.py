@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import ArrayLike, PyTree
 
+from pacpair import _migrations
 from pacpair._core.checks import require, require_count
 from pacpair._core.descent import (
     Projection,
@@ -19,9 +20,9 @@ from pacpair._core.descent import (
 )
 from pacpair._core.settings import Checked, as_float, check_all
 from pacpair._core.types import Flag, Model, Scalar
-from pacpair.adversary import Adversary, Simultaneous
+from pacpair.adversary import Adversary, Simultaneous, WeightAscent
 from pacpair.constraints import L2
-from pacpair.losses import MarginLoss, logistic
+from pacpair.losses import BatchLoss, MarginLoss, logistic
 from pacpair.losses._objective import Loss, as_loss
 from pacpair.sampling import Sampler, Uniform
 
@@ -52,6 +53,10 @@ class RunSettings(DescentSettings):
     """The arguments of `train`, checked."""
 
     _: KW_ONLY
+    loss: Loss | BatchLoss = eqx.field(  # pyright: ignore[reportIncompatibleVariableOverride]
+        converter=lambda loss: loss if isinstance(loss, BatchLoss) else as_loss(loss),
+        default=logistic,
+    )
     epochs: int = eqx.field(static=True)
     steps: int = eqx.field(static=True)
     batch_size: int = eqx.field(static=True, default=1)
@@ -63,6 +68,9 @@ class RunSettings(DescentSettings):
     )
     keep_draws: bool = eqx.field(static=True, default=False)
     batch_items: int | None = eqx.field(static=True, default=None)
+    per_group: int | None = eqx.field(static=True, default=None)
+
+    __setstate__ = _migrations.upgrading(_migrations.trainer)
 
     def __check_init__(self) -> None:
         for name in ("epochs", "steps", "batch_size"):
@@ -75,8 +83,23 @@ class RunSettings(DescentSettings):
             if self.batch_size != 1:
                 raise ValueError("give batch_size, in pairs, or batch_items, but not both")
         optimizer_of(self)
+        self._check_batch_loss()
         if isinstance(self.adversary, Simultaneous) and isinstance(self.loss, MarginLoss):
             raise ValueError("Simultaneous needs a loss(w, v, example); a margin loss ignores v")
+
+    def _check_batch_loss(self) -> None:
+        if self.per_group is not None:
+            require_count("per_group", self.per_group)
+            if self.per_group == 1 or not isinstance(self.loss, BatchLoss):
+                raise ValueError("per_group is for a BatchLoss, and must be at least 2")
+        if not isinstance(self.loss, BatchLoss):
+            return
+        name = type(self.loss).__name__
+        if self.batch_items is None:
+            raise ValueError(f"{name} is a loss of a whole batch, so give batch_items")
+        if isinstance(self.adversary, Simultaneous | WeightAscent):
+            kind = type(self.adversary).__name__
+            raise ValueError(f"{kind} needs a loss of one pair; {name} takes only InputAscent")
 
     def _check(self) -> Flag:
         is_valid = super()._check() & check_all((self.sampler, self.adversary))

@@ -9,7 +9,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from pacpair import Status, losses, metrics, models, pairs, theory, train
-from pacpair.adversary import InputAscent
 from pacpair.constraints import Ball
 from pacpair.sampling import (
     Fixed,
@@ -192,7 +191,6 @@ def test_the_averaged_bound_charges_each_epoch_its_own_nu(key):
         (SOURCE, {"sampler": Gibbs(method="rejection")}, "rejection.* cannot"),
         (pairs.all_pairs(X, LABELS), {"sampler": KLBudget(1)}, "KLBudget.* cannot"),
         (SOURCE, {"sampler": Gibbs(), "batch_items": 8192}, "past the limit"),
-        (SOURCE, {"adversary": InputAscent(0.1)}, "needs batch_size"),
         (SOURCE, {"loss": lambda w, v, e: losses.hinge(w(e.items[0]))}, "needs a MarginLoss"),
     ],
 )

@@ -65,7 +65,7 @@ FORMS = {
         "adversary": Simultaneous(np.zeros(3), projection=Ball(RADIUS)),
     },
     "weights": {"adversary": WeightAscent(RADIUS)},
-    "inputs": {"adversary": InputAscent(RADIUS)},
+    "inputs": {"adversary": InputAscent(RADIUS, step_size=0.1)},
 }
 
 

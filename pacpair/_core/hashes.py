@@ -1,0 +1,30 @@
+"""Checksums of arrays that may be traced. They read bits, so no rounding can change them."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PyTree, UInt32
+
+Word = UInt32[Array, ""]
+
+
+def checksum(arrays: PyTree, start: int = 0) -> Word:
+    total = jnp.uint32(start)
+    for words in map(_words, jax.tree.leaves(arrays)):
+        places = mixed(jnp.arange(words.size, dtype=jnp.uint32))
+        total = mixed(total + mixed(words ^ places).sum(dtype=jnp.uint32))
+    return total
+
+
+def mixed(words: UInt32[Array, "*words"]) -> UInt32[Array, "*words"]:
+    """A bijection in which each bit moves about half of the others."""
+    for _ in range(2):
+        words = (words ^ (words >> 16)) * jnp.uint32(0x45D9F3B)
+    return words ^ (words >> 16)
+
+
+def _words(array: Array) -> UInt32[Array, " words"]:
+    if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
+        array = jax.random.key_data(array)
+    if array.dtype.itemsize < 4:
+        array = array.astype(jnp.float32)
+    return jax.lax.bitcast_convert_type(array.real, jnp.uint32).ravel()

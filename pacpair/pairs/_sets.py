@@ -1,0 +1,78 @@
+"""The batches of a batch loss: sets of items that share a class or a group.
+
+A set picks its group in proportion to the group's weight, and then its items independently within
+that group, in proportion to theirs. So every single item is a draw from the weights.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, Real
+
+from pacpair._core.arrays import length, take
+from pacpair._core.draws import below, random_bits
+from pacpair.pairs._batches import batch_law, labelled
+from pacpair.pairs._matched import Matched
+from pacpair.pairs._source import Example, Pairs
+from pacpair.pairs._spans import unpack
+
+_PER_CLASS, _PER_LIST = 4, 16
+
+
+class SetLaw(NamedTuple):
+    """Each item's group, label and chance. Build it with `set_law`."""
+
+    groups: Real[Array, " items"]
+    labels: Real[Array, " items"]
+    prior: Float[Array, " items"]
+
+    def draw(self, key: PRNGKeyArray, count: int, size: int) -> Example:
+        """`count` sets: one array of item indices, (count, size), with their labels as target."""
+        groups, order = jax.lax.sort_key_val(self.groups, jnp.arange(len(self.groups)))
+        # Whole numbers, since a running sum in float32 would drop the small weights.
+        units = jnp.ceil(take(self.prior, order) * 2**30).astype(jnp.int32)
+        ends, bits = jnp.cumsum(units), random_bits(key, (count, 1 + size))
+        group = groups[jnp.searchsorted(ends, below(ends[-1], bits[:, :1]), side="right")]
+        start = (ends - units)[jnp.searchsorted(groups, group, side="left")]
+        stop = ends[jnp.searchsorted(groups, group, side="right") - 1]
+        chosen = order[jnp.searchsorted(ends, start + below(stop - start, bits[:, 1:]), "right")]
+        return Example((chosen,), take(self.labels, chosen).astype(self.prior.dtype))
+
+    def has_pair(self) -> Bool[Array, ""]:
+        """Whether any two items share a group."""
+        groups, is_absent = jax.lax.sort((self.groups, self.prior == 0), num_keys=2)
+        return jnp.any((groups[1:] == groups[:-1]) & ~is_absent[1:])
+
+
+def set_law(source: Pairs) -> SetLaw:
+    """Items of classes weigh the same. In a ranking, each weighs as in the prior's pairs."""
+    source = labelled(source)
+    count = length(source.items)
+    if source.has_classes or isinstance(source, Matched):
+        weights = jnp.zeros(count).at[source.order].set(1)  # padding is not in the order
+        groups = source.labels if source.has_classes else jnp.zeros(count, jnp.int32)
+        return SetLaw(groups, source.labels, weights / weights.sum())
+    # Every span starts where its group does.
+    law, starts = batch_law(source), unpack(source.rows)[1][0].start
+    groups = jax.lax.cummax(jnp.zeros(len(source.order), jnp.int32).at[starts].max(starts))
+    grades = source.labels if source.grades is None else source.grades
+    return SetLaw(groups[law.position], grades, law.chance / law.chance.sum())
+
+
+def set_shape(source: Pairs, batch_items: int, per_group: int | None) -> tuple[int, int]:
+    """The number of sets in a batch, and their size."""
+    source = labelled(source)
+    if isinstance(source, Matched):
+        if per_group is not None:
+            raise ValueError("matched pairs have no groups, so they take no per_group")
+        size, cost, fewest = 1, source.items_per_row, 2
+    elif source.has_classes:
+        size = per_group or max(min(_PER_CLASS, batch_items // 2), 2)
+        cost, fewest = size, 2
+    else:
+        size = per_group or max(min(_PER_LIST, batch_items), 2)
+        cost, fewest = size, 1
+    if batch_items < fewest * cost:
+        raise ValueError(f"batch_items must be at least {fewest * cost}; got {batch_items}")
+    return batch_items // cost, size

@@ -1,0 +1,116 @@
+"""q for a batch loss, which draws items and not pairs: any sampler's rule as a law over items."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import PRNGKeyArray
+
+from pacpair._core.arrays import length, take, take_rows
+from pacpair._core.status import Status, first_failure, unless
+from pacpair._core.types import Scalar
+from pacpair.losses import BatchLoss
+from pacpair.losses._anchors import mean_over_anchors
+from pacpair.losses._batch import OfOnePair
+from pacpair.losses._objective import weighted_sum
+from pacpair.models import embed
+from pacpair.pairs import Example, Listed, labelled, set_law
+from pacpair.sampling._distribution import divergence, normalise
+from pacpair.sampling._drawing import Draws, Plan, Summary, Weighed, status_of
+from pacpair.sampling._rules import Uniform
+from pacpair.sampling._sampler import (
+    ItemSampler,
+    PerItem,
+    Sampler,
+    Snapshot,
+    checked_classes,
+    checked_factors,
+    checked_tilt,
+    remembering,
+)
+
+_PROBES = 4  # the batches from which the history estimates a risk
+
+
+def draw_sets(
+    sampler: Sampler,
+    loss: BatchLoss,
+    key: PRNGKeyArray,
+    snapshot: Snapshot,
+    plan: Plan,
+    table: Listed | None,
+) -> Draws:
+    """Compute q over the items, and draw the whole epoch's sets from it."""
+    source, (pool_key, probe_key, key) = labelled(snapshot.source), jax.random.split(key, 3)
+    law, is_uniform = set_law(source), type(sampler) is Uniform
+    factors = jnp.ones_like(law.prior)
+    if not is_uniform:
+        if source.has_classes and table is None:  # every anchor has positives, however rare
+            snapshot = dataclasses.replace(snapshot, source=source.balanced())
+        candidates = snapshot.source.sample(pool_key, plan.size) if table is None else table
+        snapshot = dataclasses.replace(snapshot, loss=_pair_loss(loss, snapshot, candidates))
+        snapshot = remembering(sampler, snapshot, candidates)
+        factors = _item_factors(sampler, snapshot, candidates)
+
+    ratio = factors / weighted_sum(factors, law.prior)
+    tilted_law = law._replace(prior=law.prior * ratio)
+    if (classes := checked_classes(sampler, snapshot)) is not None:
+        tilted_law = tilted_law._replace(groups=classes, labels=classes)
+
+    probes = _PROBES * plan.pairs_per_step
+    laws = jax.tree.map(lambda *each: jnp.stack(each), *[law, tilted_law][: 2 - is_uniform])
+    risks = jax.vmap(lambda a: _risk(loss, snapshot, a.draw(probe_key, probes, plan.set_size)))(
+        laws
+    )
+    q, log_ratio = tilted_law.prior, jnp.log(jax.lax.stop_gradient(ratio))
+    entropy, kl = -weighted_sum(jnp.log(q), q), divergence(log_ratio, law.prior)
+    summary = Summary(risks[0], risks[-1], entropy, kl, 1 / jnp.sum(q**2))
+    status = first_failure(unless(law.has_pair(), Status.BAD_INPUT), status_of(summary, q))
+    tilted = Weighed(snapshot, summary, status)
+
+    is_weighted = plan.method == "weighted"
+    sets = (law if is_weighted else tilted_law).draw(key, plan.draws, plan.set_size)
+    ratios = take(ratio, sets.items[0])
+    if sampler.corrected:
+        return Draws(tilted, sets, (ratios > 0).astype(ratios.dtype) if is_weighted else 1 / ratios)
+    return Draws(tilted, sets, ratios if is_weighted else None)
+
+
+def _pair_loss(loss: BatchLoss, snapshot: Snapshot, candidates: Listed) -> OfOnePair:
+    """With its threshold midway between the mean similarities within classes and across them."""
+    if labelled(snapshot.source).relation != "same":
+        return OfOnePair.of_batch(loss)
+    scores, target = snapshot.margins(candidates), candidates.indices.target
+    sides = [candidates.prior * side for side in (target, 1 - target)]
+    means = jnp.stack([weighted_sum(scores, side) / side.sum() for side in sides])
+    return OfOnePair.of_batch(loss, jnp.nanmean(means))
+
+
+def _item_factors(sampler: Sampler, snapshot: Snapshot, candidates: Listed) -> PerItem:
+    """An `ItemSampler`'s own. Else an item's mean q/prior over its positive pairs, times that over
+    its others, since an anchor needs both. Without a pair of one kind it takes that kind's mean.
+    """
+    if isinstance(sampler, ItemSampler):
+        return checked_factors(sampler, snapshot)
+    q, _ = normalise(checked_tilt(sampler, snapshot, candidates), candidates.prior)
+    kind = (candidates.indices.target > 0.5).astype(jnp.int32)
+    sums = jnp.zeros((2, length(candidates.items), 2))
+    for index in candidates.indices.items:
+        sums = sums.at[:, index, kind].add(jnp.stack([q, candidates.prior]))
+    totals = sums.sum(axis=1, keepdims=True)
+    is_ignored = totals[0] == 0  # a rule that excludes a whole kind says nothing by it of any item
+    mass, prior = jnp.where(is_ignored[None], 1, jnp.where(sums[1:] > 0, sums, totals))
+    return jnp.prod(mass / prior, axis=1)
+
+
+def _risk(loss: BatchLoss, snapshot: Snapshot, sets: Example) -> Scalar:
+    """The mean loss, in inference mode, of the batches that share these sets equally."""
+    model, source = snapshot.model, labelled(snapshot.source)
+    chosen = sets.items[0].ravel()
+    if snapshot.embeddings is None:
+        embedded = embed(model, take_rows(source.items, chosen))
+    else:
+        embedded = take_rows(snapshot.embeddings, chosen)
+    batches = jax.tree.map(lambda a: a.reshape(_PROBES, -1, *a.shape[1:]), (sets, embedded))
+    losses = jax.vmap(lambda s, e: mean_over_anchors(loss, model, source, s, e, e))(*batches)
+    return losses.mean()
