@@ -114,7 +114,7 @@ def ascend(
     like: PyTree,
     *,
     steps: Int[Array, ""],
-    step_size: Scalar,
+    step_size: Scalar | float,
     projection: Projection,
 ) -> PyTree:
     """v ← Project(v + step_size · gradient(v)), from v = 0 in the shape of `like`."""

@@ -77,7 +77,7 @@ def _of_matches(
 ) -> list[Grid]:
     """Queries against the documents and hard negatives; and documents against the queries."""
     count, is_right = len(rows), source.is_right(rows)
-    own = jnp.eye(*is_right.shape)
+    own = jnp.eye(count, is_right.shape[1])
     where = (own == 1) | ~is_right
     forward = _similarities(model, anchors.query, candidates.documents(), where)
     is_other = where[:, :count].T
