@@ -23,7 +23,7 @@ Attributes = dict[str, Any]
 # and so does a package that has become one module.
 MOVED: dict[str, dict[str, str]] = {
     "_archives": {"_core.archives": "DamagedArchive"},
-    "_host": {"_core.arrays": "HostArray"},
+    "_host": {"_core.host": "HostArray"},
     "_status": {"_core.status": "Status"},
     "estimators._scorers": {
         "estimators._ranker": "_QueryScorer _ndcg",

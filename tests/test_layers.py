@@ -23,11 +23,11 @@ LIBRARY = {
     "sampling": "",
     "training": "tqdm",
     "online": "",
+    "_core.style": "matplotlib",
     "sweeps": "pandas",
     "metrics": "",
     "trust": "",
     "theory": "",
-    "_core.style": "matplotlib",
     "paper": "",
 }
 APPLICATIONS = {

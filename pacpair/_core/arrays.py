@@ -2,55 +2,16 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax.extend.core import JaxprEqn, Var
-from jaxtyping import Array, ArrayLike, Int, PyTree, Shaped
+from jaxtyping import Array, ArrayLike, Int, PyTree
 
+from pacpair._core.host import BY_NAME, HostArray, Rows, fetch_from_host
 from pacpair._core.types import Scalar
-
-
-@jax.tree_util.register_static
-@dataclass(frozen=True, eq=False)
-class HostArray:
-    """A pytree without leaves, so that no transformation copies `array` to the device.
-
-    Rows from len(array) up to `rows` are padding, and repeat the last one.
-    """
-
-    array: Shaped[np.ndarray, "rows ..."]
-    rows: int
-
-    def __len__(self) -> int:
-        return self.rows
-
-    def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, HostArray) and other.array is self.array and len(other) == self.rows
-        )
-
-    def __hash__(self) -> int:
-        return id(self.array)
-
-    def __repr__(self) -> str:
-        return f"HostArray({self.array.dtype}{list(self.array.shape)})"
-
-
-@jax.jit
-def fetch_from_host(values: HostArray, index: Int[Array, "*draws"]) -> Array:
-    """`values[index]`, on the device."""
-    array, dtype = values.array, jax.dtypes.canonicalize_dtype(values.array.dtype)
-
-    def read(index: Array) -> np.ndarray:
-        return np.asarray(array[np.minimum(np.asarray(index), len(array) - 1)], dtype)
-
-    rows = jax.ShapeDtypeStruct(index.shape + array.shape[1:], dtype)
-    return jax.pure_callback(read, rows, index, vmap_method="expand_dims")
 
 
 def asks_python(jaxpr: object) -> bool:
@@ -59,6 +20,12 @@ def asks_python(jaxpr: object) -> bool:
         "callback" in equation.primitive.name and equation.outvars
         for equation in equations(jaxpr, skipping=fetch_from_host)
     )
+
+
+def read_from_host(jaxpr: object) -> list[Rows]:
+    """The items `on_host` behind each of the code's fetches, in order."""
+    names = (str(equation.params.get("name")) for equation in equations(jaxpr))
+    return [BY_NAME[name] for name in names if name in BY_NAME]
 
 
 def equations(jaxpr: object, skipping: Callable[..., object] | None = None) -> Iterator[JaxprEqn]:

@@ -49,6 +49,7 @@ class PairwiseRanker(FeatureScorer):
     Attributes:
         suspicion_: for each training row, how surprising its label is given its score, in nats.
         calibration_: a and b of `predict_proba`; None unless there were two labels.
+        classes_: the lower and the higher label, if there were two.
 
     >>> x = np.random.default_rng(0).normal(size=(200, 3))
     >>> y = x[:, 0] > 0
@@ -109,6 +110,9 @@ class PairwiseRanker(FeatureScorer):
             held_out[rows] = _aligned(fit.chosen.held_out, inputs.validation.folds, scores[rows])
         self._out_of_fold = held_out
         self.calibration_ = _platt_line(held_out, grades, weights) if grades.max() == 1 else None
+        vars(self).pop("classes_", None)
+        if self.calibration_ is not None:
+            self.classes_ = np.unique(labels)
         # A network may have learned a wrong label by heart.
         self.suspicion_ = _surprise(
             held_out if self.intercepts_ else scores, grades, groups, weights

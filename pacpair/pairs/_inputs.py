@@ -1,15 +1,19 @@
 """Users' items, checked before JAX narrows them to 32 bits."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PyTree, Shaped
+from jaxtyping import PyTree
 
-from pacpair._core.arrays import HostArray, is_on_host, length, on_device
+from pacpair._core.arrays import is_on_host, length, on_device
 from pacpair._core.checks import as_array, is_traced, require, require_finite
+from pacpair._core.host import HostArray
 from pacpair._core.types import Flag
+from pacpair.pairs._datasets import Dataset, require_rows
 
-_CHECKED_VALUES = 2**22  # of an array on the host, at a time
+_CHECKED_VALUES = 2**22  # of a NumPy array on the host, at a time
 
 
 def read_arrays(name: str, tree: PyTree) -> PyTree:
@@ -34,26 +38,37 @@ def read_rows(name: str, tree: PyTree) -> tuple[PyTree, Flag]:
     return jax.tree.map(on_device, tree), is_valid
 
 
-def on_host(array: Shaped[np.ndarray, "items ..."]) -> HostArray:
-    """Items that stay in a NumPy array or memmap, to give to a source in place of the array.
+def on_host(array: Any) -> HostArray:
+    """Items that stay where they are, to give to a source in place of an array.
 
-    Only the rows of a batch are copied to the device, in the array's own type: a model of uint8
-    images converts them itself. The array is not copied, so do not change it during a run.
+    Only the rows of a batch are copied to the device, in their own type: a model of uint8 images
+    converts them itself. The data is not copied, so do not change it during a run.
+
+    Args:
+        array: anything with a length whose `array[i]` is item i: a NumPy array or memmap, an HDF5
+            dataset, a Hugging Face or PyTorch dataset, or a list. An item is an array, or a dict
+            or tuple of arrays, with the same shapes in every row. A NumPy array is checked at
+            once, and the rows of anything else as they are read.
 
     >>> from pacpair import pairs
     >>> images = np.zeros((6, 3, 32, 32), np.uint8)
     >>> pairs.same_class(on_host(images), [0, 0, 1, 1, 2, 2]).size
     30
     """
-    if not isinstance(array, np.ndarray) or array.ndim == 0:
-        found = type(array).__name__
-        raise TypeError(f"on_host takes a NumPy array or memmap with a row per item; got {found}")
-    if not np.can_cast(array.dtype, np.int32):  # these need no check, so are not read
+    if isinstance(array, HostArray):
+        return array
+    if hasattr(array, "__array__") and (hasattr(array, "iloc") or hasattr(array, "columns")):
+        array = np.asarray(array)  # a frame's [0] would be a column, and a series's a label
+    require_rows(array)
+    if not isinstance(array, np.ndarray):
+        array = Dataset(array)
+    elif not np.can_cast(array.dtype, np.int32):  # these need no check, so are not read
         rows = max(_CHECKED_VALUES // max(array[:1].size, 1), 1)
         for start in range(0, len(array), rows):
             name = f"items from row {start}" if start else "items"
             require_finite(name, read_arrays(name, array[start : start + rows]))
-    return HostArray(array, len(array))
+    # A function that is being traced will have returned by the time that its program runs.
+    return HostArray(array, len(array), is_pinned=is_traced(jax.device_put(0)))
 
 
 def _narrow(name: str, values: np.ndarray | jax.Array) -> np.ndarray | jax.Array:

@@ -11,9 +11,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from pacpair._core.arrays import HostArray, is_on_host, on_device, take_rows
+from pacpair._core.arrays import is_on_host, on_device, take_rows
 from pacpair._core.checks import namespace, require, require_count
 from pacpair._core.draws import categorical
+from pacpair._core.host import HostArray
 from pacpair._core.types import Item, Items
 
 Carry = TypeVar("Carry")
@@ -177,7 +178,7 @@ def pad(tree: PyTree, capacity: Capacity | None, mode: str = "edge") -> PyTree:
 
     def lengthen(leaf: Array | HostArray) -> Array | HostArray:
         if isinstance(leaf, HostArray):
-            return HostArray(leaf.array, grown(len(leaf), capacity))
+            return HostArray(leaf.array, grown(len(leaf), capacity), leaf.is_pinned)
         widths = [(0, grown(len(leaf), capacity) - len(leaf))] + [(0, 0)] * (leaf.ndim - 1)
         return on_device(namespace(leaf).pad(leaf, widths, mode))
 

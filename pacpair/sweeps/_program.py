@@ -15,8 +15,9 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, ArrayLike, Bool, Int, PyTree
 
-from pacpair._core.arrays import asks_python, equations, fetch_from_host
+from pacpair._core.arrays import asks_python, equations, read_from_host
 from pacpair._core.compiled import make_room_to_compile
+from pacpair._core.host import hash_rows
 from pacpair._core.parallel import BY_DEVICE, all_devices, equal_parts, sharded, slots
 from pacpair._core.status import Status, first_failure, unless
 from pacpair.sweeps._grid import Axes, Combination, Grid, describe, points
@@ -61,13 +62,11 @@ class Program:
         """Whether it takes values from a callback, which `fingerprint` cannot cover."""
         return asks_python(self._jaxpr)
 
-    def fingerprint(self) -> str:
-        """A hash of the code of one run, its data and the grid, but not of the hardware."""
-        if _calls(self._jaxpr, fetch_from_host):
-            raise ValueError(
-                "a sweep cannot tell whether items `on_host` have changed, so it cannot resume "
-                "safely; leave out directory=, or put the items on the device"
-            )
+    def fingerprint(self, hashed: dict[int, bytes]) -> str:
+        """A hash of the code of one run, its data and the grid, but not of the hardware.
+
+        `hashed` keeps the hash of each array on the host by its id, so that it is read only once.
+        """
         data = self._data()
         arguments = jax.tree.map(_abstract, (*self._inputs(0, 0), data))
         # Each platform has its own lowering, and a sweep must resume on any of them.
@@ -76,6 +75,11 @@ class Program:
         digest = hashlib.sha256(repr((code, self._names, lengths)).encode())
         for array in (*self._axes.values(), *map(_plain, data)):
             digest.update(np.asarray(array).tobytes())
+        for items in read_from_host(self._jaxpr):
+            if id(items) not in hashed:
+                hash_rows(own := hashlib.sha256(), items)
+                hashed[id(items)] = own.digest()
+            digest.update(hashed[id(items)])
         return digest.hexdigest()
 
     def compile(self, memory: float) -> tuple[Tiles, Callable[[Tiles], Columns]]:
@@ -165,7 +169,8 @@ class GridPrograms:
 
     def fingerprint(self) -> str:
         """A hash of every program, and of the static axes' places, labels and values."""
-        hashes = [program.fingerprint() for program in self._programs]
+        hashed: dict[int, bytes] = {}
+        hashes = [program.fingerprint(hashed) for program in self._programs]
         if not self._grid.static:
             return hashes[0]
         static = [

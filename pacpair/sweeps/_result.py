@@ -6,7 +6,7 @@ In a directory, `sweep.npz` says which sweep it is, and each finished chunk is o
 import itertools
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
@@ -19,9 +19,11 @@ from jaxtyping import Bool, Int
 from pacpair._core.archives import DamagedArchive, one_writer, read_archive, write_archive
 from pacpair._core.status import Status
 from pacpair.sweeps._grid import Axes, points
+from pacpair.sweeps._means import Result
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
 Columns = dict[str, np.ndarray]  # one row per run
 
@@ -96,6 +98,60 @@ class Sweep:
         statuses = pd.Categorical.from_codes(codes.astype(int), pd.Index(kinds))
         values = {name: each.ravel() for name, each in chosen.items()}
         return pd.DataFrame(points(axes) | values | {"status": statuses})
+
+    def compare(
+        self, result: str, axis: str, baseline: object, *, skip_failed: bool = False
+    ) -> "pd.DataFrame":
+        """How `result` differs from its value at `baseline`, with the other axes held equal.
+
+        Seed s has the same key everywhere, so the differences d are taken seed by seed, and
+        their standard error is sd(d)/√seeds.
+
+        Args:
+            baseline: one of the numbers, labels or static values of `axis`.
+            skip_failed: use the seeds at which both runs finished. By default a row with a failed
+                run is NaN, since the runs that survive are seldom typical. A run that an
+                unfinished sweep has not reached is always skipped.
+
+        Returns:
+            A row for each point off the baseline, indexed by the other axes and then by `axis`.
+            "mean" less "baseline" is the "difference", which has a "standard_error" and Student's
+            95% interval from "low" to "high". "seeds" counts those at which both runs finished,
+            and "failed" those at which either failed.
+
+        >>> from pacpair import sweep
+        >>> results = sweep(lambda key, a: a**2, {"a": [1, 2, 3]}, seeds=2, progress=False)
+        >>> results.compare("result", "a", 1)["difference"].to_dict()
+        {2: 3.0, 3: 8.0}
+        """
+        return self._result(result).compare(axis, baseline, skip_failed)
+
+    def plot(
+        self,
+        result: str,
+        x: str | None = None,
+        *,
+        by: str | None = None,
+        at: Mapping[str, object] | None = None,
+        skip_failed: bool = False,
+    ) -> "Figure":
+        """Draw the mean of `result` over the seeds, with a band of one standard error.
+
+        Only seeds are averaged: each value of the axes that are left gets its own panel.
+
+        Args:
+            x: the axis to draw along. A result with a number for each epoch also has the axis
+                "epoch", from 1. By default it is that, or else the last axis of numbers.
+            by: the axis whose values each get a line. By default it is the first of the others.
+            at: values at which to hold axes, such as {"nu": 1.0}.
+            skip_failed: as in `compare`. Either way, a cross marks each point with a failed run.
+        """
+        from pacpair.sweeps._plot import plot
+
+        return plot(self._result(result), x, by, at or {}, skip_failed)
+
+    def _result(self, name: str) -> Result:
+        return Result.of(name, self.axes, self[name], self["status"])
 
     @classmethod
     def _of(cls, axes: Axes, columns: Columns) -> Self:

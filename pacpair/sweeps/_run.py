@@ -60,6 +60,7 @@ def sweep(
     (['hinge', 'squared'], [[2.0, 0.0], [4.0, 4.0]])
     """
     require_positive("memory", memory)
+    _require_batchable_keys()
     layout = read_grid(grid, static, seeds)
     programs = GridPrograms(function, layout)
     if programs.hides_failures:
@@ -91,6 +92,15 @@ def sweep(
     if failures := describe_failures(found.columns["status"]):
         warnings.warn(failures, RuntimeWarning, stacklevel=2)
     return Sweep._of(layout.axes, found.columns)
+
+
+def _require_batchable_keys() -> None:
+    if "rbg" in (name := str(jax.random.key_impl(jax.random.key(0)))):
+        raise ValueError(
+            f"under vmap, JAX's {name} generator draws every run's numbers from the first run's "
+            "key, so seeds would be neither paired nor repeatable; set jax_default_prng_impl to "
+            "'threefry2x32'"
+        )
 
 
 def _resume(store: Store | None, axes: Axes, programs: GridPrograms, memory: float) -> FinishedRuns:

@@ -18,13 +18,13 @@ from jaxtyping import Array, PyTree
 from pacpair import _migrations
 from pacpair._core.archives import one_writer, read_archive, write_archive
 from pacpair._core.arrays import asks_python, is_on_host
+from pacpair._core.host import hash_rows
 from pacpair._core.types import Model
 from pacpair.pairs import Pairs
 from pacpair.training._algorithm import History, State
 from pacpair.training._settings import RunSettings
 
 FORMAT_VERSION = 1
-_HASHED_BYTES = 2**24  # of an array on the host, at a time
 
 AnySettings = TypeVar("AnySettings", bound=RunSettings)
 
@@ -124,11 +124,7 @@ def _digest(text: str, tree: PyTree) -> str:
     digest = hashlib.sha256(text.encode())
     for leaf in jax.tree.leaves(tree, is_leaf=is_on_host):
         if is_on_host(leaf) or eqx.is_array(leaf):
-            array = np.atleast_1d(leaf.array if is_on_host(leaf) else _savable(leaf))
-            digest.update(f"{array.dtype}{array.shape}".encode())
-            rows = max(_HASHED_BYTES // max(array[:1].nbytes, 1), 1)
-            for start in range(0, len(array), rows):
-                digest.update(array[start : start + rows].tobytes())
+            hash_rows(digest, leaf.array if is_on_host(leaf) else np.atleast_1d(_savable(leaf)))
     return digest.hexdigest()
 
 

@@ -6,7 +6,13 @@ import numpy as np
 import pytest
 import sklearn
 from sklearn.metrics import accuracy_score, log_loss, roc_auc_score
-from sklearn.model_selection import GroupKFold, KFold, cross_val_score, cross_validate
+from sklearn.model_selection import (
+    GroupKFold,
+    KFold,
+    cross_val_predict,
+    cross_val_score,
+    cross_validate,
+)
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -68,6 +74,16 @@ def test_roc_auc_scores_a_ranker_and_sorted_folds_are_explained(kind):
     assert cross_val_score(kind(random_state=0), X, Y, cv=2, scoring="roc_auc")[0] == expected
     with pytest.raises(ValueError, match="StratifiedKFold"):
         cross_val_score(kind(), X[np.argsort(Y)], np.sort(Y), error_score="raise")
+
+
+@pytest.mark.parametrize("method", ["predict_proba", "decision_function"])
+def test_cross_val_predict_gives_a_rankers_held_out_outputs(method):
+    ranker, y = PairwiseRanker(nu=1.0, penalty=0.01, random_state=0), np.where(Y, 5, -2)
+    found = cross_val_predict(ranker, X, y, cv=2, method=method)
+    kept, held = next(KFold(2).split(X))
+    np.testing.assert_allclose(found[held], getattr(ranker.fit(X[kept], y[kept]), method)(X[held]))
+    assert ranker.classes_.tolist() == [-2, 5]
+    assert not hasattr(ranker.fit(X, np.arange(len(X)) % 3), "classes_")
 
 
 def test_groups_reach_both_the_folds_and_a_preference_model():

@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -225,12 +226,41 @@ def test_bad_input_names_its_cause(function, grid, message):
         quiet(function, grid)
 
 
-def test_items_on_the_host_serve_a_sweep_but_not_its_directory(tmp_path):
-    source = pairs.listed(pairs.on_host(np.array([[1.0], [0.0]])), [(0, 1)])
+def test_a_directory_knows_items_on_the_host_by_their_contents(tmp_path):
+    def run(*rows):
+        source = pairs.listed(pairs.on_host(np.array(rows)), [(0, 1)])
 
-    def fit(key, step_size):
-        return train(key, models.Linear(1), source, step_size=step_size, epochs=1, steps=1)
+        def fit(key, step_size):
+            return train(key, models.Linear(1), source, step_size=step_size, epochs=1, steps=1)
 
-    assert quiet(fit, {"step_size": [1, 4]})["model.weights"].ravel().tolist() == [0.5, 2]
-    with pytest.raises(ValueError, match="on_host"):
-        quiet(fit, {"step_size": [1]}, directory=tmp_path)
+        return quiet(fit, {"step_size": [1, 4]}, directory=tmp_path)["model.weights"].ravel()
+
+    assert run([1.0], [0.0]).tolist() == run([1.0], [0.0]).tolist() == [0.5, 2]
+    with pytest.raises(ValueError, match="made by a different sweep"):
+        run([1.0], [0.5])
+
+
+@pytest.mark.parametrize("generator", ["rbg", "unsafe_rbg"])
+def test_a_generator_that_vmap_changes_is_refused(generator):
+    with jax.default_prng_impl(generator):
+        keys = jax.vmap(jax.random.key)(jnp.arange(2))
+        assert jax.vmap(jax.random.uniform)(keys)[1] != jax.random.uniform(keys[1])
+        with pytest.raises(ValueError, match="jax_default_prng_impl"):
+            quiet(jax.random.uniform, {}, seeds=2)
+
+
+def test_the_manuals_slurm_recipe_uses_every_gpu(monkeypatch):
+    """By JAX's own reading of each task's environment, which connects to nothing."""
+    from jax._src.clusters import ClusterEnv
+
+    page = (Path(__file__).parents[2] / "docs" / "sweeps.md").read_text(encoding="utf-8")
+    [line] = re.findall(r"^#SBATCH (.*)", page, re.M)
+    asked = {name: int(value) for name, value in re.findall(r"--([\w-]+)=(\d+)", line)}
+    tasks, used = asked["ntasks-per-node"], []
+    for task in range(tasks):
+        job = {"JOB_ID": 1, "STEP_NODELIST": "127.0.0.1", "NTASKS": asked["nodes"] * tasks}
+        for name, value in (job | {"PROCID": task, "LOCALID": task}).items():
+            monkeypatch.setenv(f"SLURM_{name}", str(value))
+        used += ClusterEnv.auto_detect_unset_distributed_params(*[None] * 4, "slurm", None)[3]
+    assert used == list(range(asked["gpus-per-node"]))
+    assert len(used) > 1

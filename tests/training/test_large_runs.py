@@ -103,7 +103,7 @@ def test_a_memmap_gives_the_run_of_an_array(tmp_path, batches):
         (np.array([[0.0], [np.nan]]), r"items must be finite; got nan at \[1, 0\]"),
         (np.array([2**40, 0]), "must fit int32"),
         (np.array(["a", "b"]), "dense arrays of numbers"),
-        (jnp.zeros(2), "NumPy array or memmap"),
+        (jnp.zeros(2), "on the device already"),
         (np.zeros(3), "labels must hold one value per item"),
     ],
 )
