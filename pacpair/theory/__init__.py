@@ -25,6 +25,7 @@ __all__ = [
     "certify_metric",
     "certify_ndcg",
     "certify_pair_list",
+    "certify_posterior",
     "certify_ranking",
     "certify_sampled_pairs",
     "compare_means",

@@ -21,6 +21,7 @@ from ._means import certify_sampled_pairs as certify_sampled_pairs
 from ._means import compare_means as compare_means
 from ._pac_bayes import certify_linear_comparisons as certify_linear_comparisons
 from ._pac_bayes import certify_linear_ranking as certify_linear_ranking
+from ._posterior import certify_posterior as certify_posterior
 from ._rankings import certify_ndcg as certify_ndcg
 from ._rankings import certify_ranking as certify_ranking
 from ._rankings import compare_ndcg as compare_ndcg

@@ -5,6 +5,8 @@ item carries more than 1/m of the weight, Finner's inequality gives it the Chern
 independent terms, even though the terms' own means differ from class to class.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from jaxtyping import Float, Int, Real
 from scipy.spatial.distance import cdist
@@ -17,6 +19,7 @@ from pacpair.theory._designs import HELD_OUT, StudyDesign, seeded_by
 from pacpair.theory._inequalities import chernoff_bound, sampled_bound
 
 Points = Float[np.ndarray, "items dimensions"]
+Draws = Int[np.ndarray, " draws"]
 
 _MOST_EXACT = 2048  # items; of more, a sample of the triplets is scored
 _DRAWS_PER_ITEM = 16
@@ -51,46 +54,67 @@ def certify_metric(
     """
     points, scale = read_points(embeddings)
     classes = read_classes(labels, len(points))
-    count, sizes = len(classes), np.bincount(classes)
-    anchors = np.flatnonzero(sizes[classes] > 1)
-    require(len(anchors) > 0, "no class has two items, so there is no same-class pair")
+    count, design = len(classes), class_design(classes, of_pairs=threshold is not None)
     if threshold is not None:
         require(0 <= threshold < np.inf, "threshold must be a finite distance", threshold)
         threshold = threshold / scale
 
-    # By class: an item's weight as an anchor, which equals that as a positive, and as a negative.
-    as_anchor = (sizes > 1) / len(anchors)
-    as_negative = sizes * as_anchor / (count - sizes)
-    as_negative = as_negative.sum() - as_negative
-    loads = 2 * as_anchor + as_negative if threshold is None else (3 * as_anchor + as_negative) / 2
-    size = float(1 / loads.max())
-
     is_exact, draws = count <= _MOST_EXACT, _DRAWS_PER_ITEM * count
     if is_exact:
-        error = _exact_error(points, classes, anchors, threshold)
+        error = _exact_error(points, classes, threshold)
     else:
-        error = _sampled_error(points, classes, anchors, threshold, draws)
+        error = _sampled_error(points, classes, threshold, draws)
 
     def bound(mean: float, delta: float) -> float:
         if is_exact:
-            return chernoff_bound(mean, size, delta)
-        return sampled_bound(mean, draws, size, delta)
+            return chernoff_bound(mean, design.size, delta)
+        return sampled_bound(mean, draws, design.size, delta)
 
-    meaning = (
-        "the chance that a new item is nearer to one of another class than to one of its own"
-        if threshold is None
-        else "the mean of the threshold's error rates on new same-class and other-class pairs"
-    )
-    design = StudyDesign(
-        size,
-        "The items of each class are independent draws from that class's distribution. The error "
-        f"is {meaning}, for these classes in these proportions. It says nothing about new classes.",
-    )
     return design.given(HELD_OUT).certify(error, error, bound, delta, two_sided)
 
 
-def _exact_error(points: Points, classes: Codes, anchors: Codes, threshold: float | None) -> float:
-    total = 0.0
+def class_design(classes: Codes, *, of_pairs: bool) -> StudyDesign:
+    """That of triplets, or of balanced pairs. Its size is 1/(the most weight on one item)."""
+    count, sizes, anchors = len(classes), np.bincount(classes), len(_anchors(classes))
+    require(anchors > 0, "no class has two items, so there is no same-class pair")
+    # By class: an item's weight as an anchor, which equals that as a positive, and as a negative.
+    as_anchor = (sizes > 1) / anchors
+    as_negative = sizes * as_anchor / (count - sizes)
+    as_negative = as_negative.sum() - as_negative
+    loads = (3 * as_anchor + as_negative) / 2 if of_pairs else 2 * as_anchor + as_negative
+    meaning = (
+        "the mean of the threshold's error rates on new same-class and other-class pairs"
+        if of_pairs
+        else "the chance that a new item is nearer to one of another class than to one of its own"
+    )
+    return StudyDesign(
+        float(1 / loads.max()),
+        "The items of each class are independent draws from that class's distribution. The error "
+        f"is {meaning}, for these classes in these proportions. It says nothing about new classes.",
+    )
+
+
+def triplet_sampler(classes: Codes) -> Callable[[np.random.Generator, int], tuple[Draws, ...]]:
+    """Draws uniform anchors, each with another item of its class and an item of another."""
+    anchors, sizes = _anchors(classes), np.bincount(classes)
+    order, starts = np.argsort(classes, kind="stable"), np.cumsum(sizes) - sizes
+    places = np.argsort(order)
+
+    def draw(rng: np.random.Generator, count: int) -> tuple[Draws, ...]:
+        anchor = rng.choice(anchors, count)
+        start, size = starts[classes[anchor]], sizes[classes[anchor]]
+        similar = order[start + (places[anchor] - start + rng.integers(1, size)) % size]
+        return anchor, similar, order[(start + rng.integers(size, len(order))) % len(order)]
+
+    return draw
+
+
+def _anchors(classes: Codes) -> Int[np.ndarray, " anchors"]:
+    return np.flatnonzero(np.bincount(classes)[classes] > 1)
+
+
+def _exact_error(points: Points, classes: Codes, threshold: float | None) -> float:
+    total, anchors = 0.0, _anchors(classes)
     for anchor, distances in zip(anchors, cdist(points[anchors], points), strict=True):
         is_negative = classes != classes[anchor]
         is_positive = ~is_negative
@@ -105,24 +129,12 @@ def _exact_error(points: Points, classes: Codes, anchors: Codes, threshold: floa
     return float(total / len(anchors))
 
 
-def _sampled_error(
-    points: Points, classes: Codes, anchors: Codes, threshold: float | None, draws: int
-) -> float:
-    rng, sizes = seeded_by(points, classes), np.bincount(classes)
-    order, starts = np.argsort(classes, kind="stable"), np.cumsum(sizes) - sizes
-    places = np.argsort(order)
-
-    def distances(
-        anchor: Int[np.ndarray, " draws"], place: Int[np.ndarray, " draws"]
-    ) -> np.ndarray:
-        return np.linalg.norm(points[anchor] - points[order[place]], axis=1)
-
+def _sampled_error(points: Points, classes: Codes, threshold: float | None, draws: int) -> float:
+    rng, draw = seeded_by(points, classes), triplet_sampler(classes)
     total, block = 0.0, max(_BLOCK // points.shape[1], 1)
     for done in range(0, draws, block):
-        anchor = rng.choice(anchors, min(block, draws - done))
-        start, size = starts[classes[anchor]], sizes[classes[anchor]]
-        near = distances(anchor, start + (places[anchor] - start + rng.integers(1, size)) % size)
-        far = distances(anchor, (start + rng.integers(size, len(order))) % len(order))
+        anchor, *others = draw(rng, min(block, draws - done))
+        near, far = (np.linalg.norm(points[anchor] - points[each], axis=1) for each in others)
         if threshold is None:
             total += np.sum(1 + np.sign(near - far)) / 2
         else:
