@@ -210,6 +210,8 @@ class Trust:
                 "own q is run.q; for a Gibbs q of its model, call Trust(run.model, pairs, nu=...)"
             )
         epochs = len(run.history.status)
+        if trainer.keep_best is not None:
+            epochs = 1 + int(np.nanargmax(run.history.metrics[trainer.keep_best]))
         return cls(
             run.model,
             pairs,

@@ -17,6 +17,7 @@ class Status(IntEnum):
         STALLED: rejection sampling accepted too few pairs, or the search for a leader did not end.
         NEGATIVE_LOSS: rejection sampling met a negative loss.
         BAD_TILT: the losses were finite, but the sampler gave no distribution.
+        NO_BEST: the number that `keep_best` names was NaN after every epoch.
     """
 
     OK = 0
@@ -25,6 +26,7 @@ class Status(IntEnum):
     STALLED = 3
     NEGATIVE_LOSS = 4
     BAD_TILT = 5
+    NO_BEST = 6
 
 
 _CAUSES = {
@@ -42,6 +44,8 @@ _CAUSES = {
     "pair should then return zeros, and none may give an item a negative factor. "
     "GradientProportional needs finite gradients, TopNegatives needs targets of 1, and a schedule "
     "of nu must stay positive",
+    Status.NO_BEST: "the number that keep_best names was NaN after every epoch, so the model is "
+    "the last one; call evaluate on it to see why",
 }
 
 

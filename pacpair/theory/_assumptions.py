@@ -199,6 +199,12 @@ def _check_updates(checks: Checklist, run: Run) -> None:
         f"the run has {len(run.history.status)} epochs, but {trainer.epochs} were planned",
     )
     checks.assume(
+        trainer.keep_best is None,
+        "fixed number of steps",
+        f"the model is that of the epoch with the best {trainer.keep_best!r}, and stability "
+        "covers no such choice; leave keep_best out",
+    )
+    checks.assume(
         not run.has_changed,
         "fixed settings",
         "the settings, the pairs or the state were changed between epochs, or the history is not "

@@ -29,8 +29,17 @@ from pacpair.models import Statistics, with_statistics
 from pacpair.models._frozen import held
 from pacpair.pairs import BatchLaw, Example, Listed, Pairs
 from pacpair.sampling import Draws, Plan, Snapshot, draw_epoch, draw_sets, take_snapshot
-from pacpair.training._batches import Batch, batch_loss, batches_of, frozen_in
+from pacpair.training._batches import (
+    Batch,
+    batch_loss,
+    batches_of,
+    frozen_in,
+    with_fresh_statistics,
+)
+from pacpair.training._evaluation import Best, Metrics, measure
 from pacpair.training._settings import RunSettings, optimizer_of, penalty_of
+
+_SETTLING_BATCHES = 500  # a momentum of 0.99 then keeps under 1% of the old statistics
 
 
 class State(NamedTuple):
@@ -53,6 +62,7 @@ class State(NamedTuple):
     item_counts: Int[Array, " items"]
     status: Int[Array, ""]
     seal: UInt32[Array, ""] | None = None  # see `_seal.py`; None if no record is kept
+    best: Best | None = None
 
 
 class History(NamedTuple):
@@ -73,6 +83,8 @@ class History(NamedTuple):
             estimated from one pool.
         status: the run's `Status` once the epoch had ended.
         draws: with `keep_draws`, the epoch's pairs in order, with indices in place of the items.
+        metrics: what `evaluate` gave, by name. Unlike the rest, it is of the model that the run
+            would have returned had it ended with this epoch. It is NaN from a failure on.
     """
 
     risk: Float[Array, "*epochs"]
@@ -83,6 +95,7 @@ class History(NamedTuple):
     log_ratio: Float[Array, "*epochs"] | None
     status: Int[Array, "*epochs"]
     draws: Example | None
+    metrics: dict[str, Float[Array, "*epochs"]] = {}  # noqa: RUF012
 
 
 def epoch(
@@ -118,9 +131,43 @@ def epoch(
         unless(all_finite((end.model, end.v)), Status.DIVERGED),
     )
     kept = draws.indices if settings.keep_draws else None
-    row = History(*draws.tilted.summary, draws.log_ratio, status, kept)
-    end = select(status == Status.OK, end, state)
-    return end._replace(epoch=state.epoch + 1, status=status), row
+    end = select(status == Status.OK, end, state)._replace(epoch=state.epoch + 1, status=status)
+    end, metrics = _evaluated(settings, end, source, plan)
+    return end, History(*draws.tilted.summary, draws.log_ratio, status, kept, metrics)
+
+
+def _evaluated(
+    settings: RunSettings, state: State, source: Pairs, plan: Plan
+) -> tuple[State, Metrics]:
+    """The state with its best epoch brought up to date, and the user's numbers."""
+    name, metrics = settings.keep_best, {}
+    if settings.evaluate is None:
+        return state, metrics
+    result = _delivered(settings, state, source, plan)
+    for each, value in measure(settings.evaluate, result.model).items():
+        metrics[each] = jnp.where(state.status == Status.OK, value, jnp.nan)
+    if name is None:
+        return state, metrics
+    if name not in metrics:
+        raise ValueError(f"keep_best is {name!r}, but evaluate gives only {sorted(metrics)}")
+    if state.best is None:
+        raise ValueError("keep_best needs a state from the `init` of a Trainer that has it too")
+    return state._replace(best=state.best.against(candidate(result, metrics[name]))), metrics
+
+
+def candidate(state: State, value: Scalar) -> Best:
+    return Best(value, state.epoch, eqx.filter((state.model, state.v, state.memory), eqx.is_array))
+
+
+def last_state(settings: RunSettings, state: State, source: Pairs, plan: Plan) -> State:
+    """The state whose model the run returns: that of its best epoch, or else of its last."""
+    if settings.keep_best is None or state.best is None:
+        return _delivered(settings, state, source, plan)
+    is_missing = jnp.isnan(state.best.value)
+    best = select(is_missing, candidate(state, state.best.value), state.best)
+    model, v, memory = eqx.combine(best.arrays, (state.model, state.v, state.memory))
+    status = first_failure(state.status, unless(~is_missing, Status.NO_BEST))
+    return state._replace(model=model, v=v, memory=memory, epoch=best.epoch, status=status)
 
 
 def begin_epoch(
@@ -205,14 +252,18 @@ def _averaged(state: State, share: Scalar | None) -> State:
     return state._replace(average=update_mean(*state.average, _iterate(state), share))
 
 
-def at_mean(state: State) -> State:
+def _delivered(settings: RunSettings, state: State, source: Pairs, plan: Plan) -> State:
     """The state, with the mean in place of the last iterate."""
     if state.average is None:
         return state
     w, v = jax.tree.map(
         lambda mean, like: mean.astype(like.dtype), state.average[0], _iterate(state)
     )
-    return state._replace(model=eqx.combine(w, state.model), v=v)
+    # No batch has met these weights yet.
+    batches = min(settings.epochs * settings.steps, _SETTLING_BATCHES)
+    keys = jax.random.split(key_of(state.key, -2), batches)
+    model = with_fresh_statistics(settings, eqx.combine(w, state.model), v, source, plan, keys)
+    return state._replace(model=model, v=v)
 
 
 def _iterate(state: State) -> PyTree:

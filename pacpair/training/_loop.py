@@ -28,14 +28,16 @@ from pacpair.sampling import ItemSampler, Plan, Sampler, Uniform, compute_q, pla
 from pacpair.training._algorithm import (
     History,
     State,
-    at_mean,
     begin_epoch,
+    candidate,
     draws_of,
     epoch,
     first_mean,
+    last_state,
 )
 from pacpair.training._batches import frozen_in, with_fresh_statistics
 from pacpair.training._checkpoint import Checkpoint
+from pacpair.training._evaluation import Evaluate, as_data
 from pacpair.training._seal import is_intact, resealed
 from pacpair.training._settings import Optimizer, PenaltyFunction, RunSettings, optimizer_of
 
@@ -43,7 +45,6 @@ Number = Real[ArrayLike, ""] | float
 
 _UNIFORM = Uniform()
 _LAST_POOL = 2**14  # the most pairs in the pool after the last epoch, which only estimates the risk
-_SETTLING_BATCHES = 500  # a momentum of 0.99 then keeps under 1% of the old statistics
 
 
 class Run(NamedTuple, Generic[AnyModel]):
@@ -51,7 +52,8 @@ class Run(NamedTuple, Generic[AnyModel]):
 
     Attributes:
         model: w; the mean of the iterates if `average` was set. Its statistics are up to date, and
-            it is in the mode, training or inference, in which it was given.
+            it is in the mode, training or inference, in which it was given. With `keep_best` it is
+            the best epoch's, as are `v`, `q`, `risk` and `suspicion`.
         v: the adversary's variable, or None.
         q: the final distribution over `pairs.table()`; None without a table (see `Trust`), as
             with a batch loss.
@@ -60,7 +62,7 @@ class Run(NamedTuple, Generic[AnyModel]):
         history: one row per epoch.
         item_counts: how many of the drawn pairs contained each item.
         status: how the run ended, as a `Status`.
-        trainer: the settings that produced the run.
+        trainer: the settings that produced the run, less `evaluate`.
         suspicion: what an `ItemSampler` says of each item, or None. With `ItemGibbs` it is the
             item's loss above its class's median, in spreads, and 0 for an item in no pair.
     """
@@ -101,6 +103,8 @@ def train(
     projection: Projection | None = None,
     penalty: Number | PenaltyFunction | None = None,
     average: Number | None = None,
+    evaluate: Evaluate | None = None,
+    keep_best: str | None = None,
     keep_draws: bool = False,
     progress: bool = False,
     checkpoint: str | PathLike[str] | None = None,
@@ -128,8 +132,11 @@ def train(
         projection: applied to the parameters at the start and after every update.
         penalty: λ, for λ/2·‖w‖², or a function of the model. It is left out of q and the risk.
         average: return the mean of this last share of the iterates; 1 is all of them.
+        evaluate: `evaluate(model)` gives a dict of numbers, which `history.metrics` records after
+            each epoch. It is compiled with the run, and gets the model in inference mode.
+        keep_best: return the model of the first epoch at which the number of this name was highest.
         keep_draws: record the drawn pairs in `history.draws`.
-        progress: show a bar, with each epoch's risk and KL. Not under `jit` or `vmap`.
+        progress: show a bar, with each epoch's risk, KL and metrics. Not under `jit` or `vmap`.
         checkpoint: a file that is written after each epoch. The same call resumes from it, and
             ends with the same result. Not under `jit` or `vmap`.
 
@@ -156,6 +163,8 @@ def train(
         projection=projection,
         penalty=penalty,
         average=average,
+        evaluate=None if evaluate is None else as_data(evaluate, model),
+        keep_best=keep_best,
         keep_draws=keep_draws,
     )
     if progress or checkpoint is not None:
@@ -188,7 +197,7 @@ class Trainer(RunSettings):
         """One epoch: recompute q, draw all the epoch's pairs, and descend on them in turn."""
         plan = self._plan(pairs)
         moved, row = epoch(self, state, pairs, plan, _table(pairs, plan))
-        return resealed(self, pairs, state, moved), row
+        return resealed(self._recorded(), pairs, state, moved), row
 
     @eqx.filter_jit
     def finish(self, state: State, pairs: Pairs, history: History) -> Run:
@@ -198,7 +207,7 @@ class Trainer(RunSettings):
         if state.seal is None and not pairs.label_blind:
             return run
         has_every_row = state.epoch == jnp.size(history.status)
-        return run._replace(has_changed=~(is_intact(self, pairs, state) & has_every_row))
+        return run._replace(has_changed=~(is_intact(run.trainer, pairs, state) & has_every_row))
 
     def _plan(self, pairs: Pairs) -> Plan:
         if not isinstance(pairs, Pairs):
@@ -240,7 +249,7 @@ def _run_from_host(
 
     # Nothing can change between these epochs, so they need no seal.
     state, rows = trainer.init(key, model, pairs)._replace(seal=None), []
-    if is_traced(state):
+    if is_traced((state, trainer)):
         raise ValueError("progress and checkpoint need the host, so not under jit, vmap or sweep")
     checkpoint = (
         None if path is None else Checkpoint(path, Trainer.step, trainer, model, state, pairs)
@@ -257,7 +266,8 @@ def _run_from_host(
             rows.append(row := jax.device_get(row))
             if checkpoint:
                 checkpoint.save(state, rows)
-            bar.set_postfix(risk=f"{row.risk:.4f}", kl=f"{row.kl:.3f}", refresh=False)
+            shown = {name: f"{value:.4g}" for name, value in row.metrics.items()}
+            bar.set_postfix({"risk": f"{row.risk:.4f}", "kl": f"{row.kl:.3f}"} | shown, False)
     history = jax.tree.map(lambda *each: np.stack(each), *rows)
     return trainer.finish(state, pairs, history)._replace(has_changed=None)
 
@@ -265,6 +275,8 @@ def _run_from_host(
 def _check_model(trainer: Trainer, model: Model) -> None:
     """Before `jit`, which hides tied parameters and would warn only as it compiles."""
     require_untied(model)
+    if trainer.keep_best is not None and trainer.evaluate is None:
+        raise ValueError("keep_best needs evaluate, a function that gives a number of that name")
     if trainer.batch_size == 1 and trainer.batch_items is None and normalises_by_batch(model):
         warnings.warn(
             "BatchNorm sees only the items of one pair, which leaves little to learn from; "
@@ -289,7 +301,7 @@ def _start(trainer: Trainer, key: PRNGKeyArray, model: Model, pairs: Pairs, plan
     keys = jax.random.split(key_of(words, -1), 1)
     model = with_fresh_statistics(trainer, model, v, pairs, plan, keys)
     is_valid = trainer._check() & pairs.is_valid & all_finite((w, v))
-    return State(
+    state = State(
         key=words,
         epoch=jnp.int32(0),
         model=model,
@@ -301,6 +313,9 @@ def _start(trainer: Trainer, key: PRNGKeyArray, model: Model, pairs: Pairs, plan
         status=unless(is_valid, Status.BAD_INPUT),
         seal=jnp.uint32(0) if pairs.label_blind else None,  # no bound covers other pairs
     )
+    if trainer.keep_best is None:
+        return state
+    return state._replace(best=candidate(state, jnp.full((), jnp.nan, float)))
 
 
 def _finish(
@@ -312,12 +327,7 @@ def _finish(
     history: History,
 ) -> Run:
     """The run, with one more q for its final model."""
-    state, sampler = at_mean(state), trainer.sampler
-    if trainer.average is not None:  # no batch has met the mean yet
-        batches = min(trainer.epochs * trainer.steps, _SETTLING_BATCHES)
-        keys = jax.random.split(key_of(state.key, -2), batches)
-        model = with_fresh_statistics(trainer, state.model, state.v, source, plan, keys)
-        state = state._replace(model=model)
+    state, sampler = last_state(trainer, state, source, plan), trainer.sampler
     if table is None and sampler.pool_size is None:
         plan = plan._replace(size=min(plan.size, _LAST_POOL))
     key, _, snapshot = begin_epoch(trainer, state, source, plan, table)
@@ -334,6 +344,6 @@ def _finish(
         history=history,
         item_counts=state.item_counts,
         status=first_failure(state.status, tilted.status),
-        trainer=trainer,
+        trainer=trainer._recorded(),
         suspicion=sampler.suspicion(tilted.snapshot) if isinstance(sampler, ItemSampler) else None,
     )

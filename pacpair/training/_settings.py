@@ -1,8 +1,8 @@
 """What a run is told: what is minimised, by which steps, and on which pairs."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY
-from typing import Any
+from dataclasses import KW_ONLY, replace
+from typing import Any, Self
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -25,6 +25,7 @@ from pacpair.constraints import L2
 from pacpair.losses import BatchLoss, MarginLoss, logistic
 from pacpair.losses._objective import Loss, as_loss
 from pacpair.sampling import Sampler, Uniform
+from pacpair.training._evaluation import Evaluate
 
 Optimizer = optax.GradientTransformation | Callable[..., optax.GradientTransformation]
 PenaltyFunction = Callable[[Any], Scalar]  # of the user's own kind of model
@@ -69,6 +70,8 @@ class RunSettings(DescentSettings):
     keep_draws: bool = eqx.field(static=True, default=False)
     batch_items: int | None = eqx.field(static=True, default=None)
     per_group: int | None = eqx.field(static=True, default=None)
+    evaluate: Evaluate | None = eqx.field(converter=as_optional_function, default=None)
+    keep_best: str | None = eqx.field(static=True, default=None)
 
     __setstate__ = _migrations.upgrading(_migrations.trainer)
 
@@ -82,10 +85,18 @@ class RunSettings(DescentSettings):
             require_count("batch_items", self.batch_items)
             if self.batch_size != 1:
                 raise ValueError("give batch_size, in pairs, or batch_items, but not both")
+        if not isinstance(self.keep_best, str | None):
+            raise TypeError(
+                f"keep_best must be the name of one of evaluate's numbers; got {self.keep_best!r}"
+            )
         optimizer_of(self)
         self._check_batch_loss()
         if isinstance(self.adversary, Simultaneous) and isinstance(self.loss, MarginLoss):
             raise ValueError("Simultaneous needs a loss(w, v, example); a margin loss ignores v")
+
+    def _recorded(self) -> Self:
+        """What a run keeps. `evaluate` may hold test data and traced values, and may not pickle."""
+        return self if self.evaluate is None else replace(self, evaluate=None)
 
     def _check_batch_loss(self) -> None:
         if self.per_group is not None:
