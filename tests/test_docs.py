@@ -16,6 +16,7 @@ LONG = {
     "README",
     "audit",
     "estimators",
+    "guarantees",
     "networks",
     "noisy-labels",
     "online",

@@ -21,8 +21,8 @@ from pacpair._core.settings import Checked, as_float
 from pacpair._core.types import Flag, Items, Model, Scalar
 from pacpair.adversary import Adversary, Simultaneous
 from pacpair.constraints import L2, Ball
-from pacpair.losses import MarginLoss, logistic
-from pacpair.losses._objective import weighted_sum
+from pacpair.losses import BatchLoss, MarginLoss, logistic
+from pacpair.losses._objective import Loss, weighted_sum
 from pacpair.models import Bilinear, Linear, Metric, mahalanobis, margin
 from pacpair.pairs import Example, Pairs, Spanned
 from pacpair.sampling import Gibbs, KLBudget, Sampler, Snapshot, Uniform, plan_for
@@ -84,6 +84,16 @@ class SaddleLoss(Checked):
 def _is_saddle(loss: object) -> TypeGuard[SaddleLoss]:
     """A subclass may compute any loss, so it does not count."""
     return type(loss) is SaddleLoss
+
+
+def require_pairwise(loss: object) -> None:
+    """Refused alone, since no other change to the run would help."""
+    if isinstance(loss, BatchLoss):
+        raise AssumptionError(
+            f"pairwise loss: {type(loss).__name__} is a loss of a whole batch, so its risk is no "
+            "mean over pairs, and one item moves every anchor's loss. Bound the model's error by "
+            "`certify_metric` or `certify_ranking` on held-out items, or by `certify_posterior`"
+        )
 
 
 def check_inputs(checks: Checklist, items: Items, input_norm: float) -> None:
@@ -161,6 +171,7 @@ def checked_constants(run: Run, pairs: Pairs, input_norm: float, *, averaged: bo
     """The constants of a run, or an `AssumptionError` with every assumption that it fails."""
     require_non_negative("input_norm", input_norm)
     require_one_finished(run)
+    require_pairwise(run.trainer.loss)
     checks = Checklist()
     _check_updates(checks, run)
     n = _check_pairs(checks, pairs)
@@ -383,5 +394,6 @@ def _check_same_pairs(checks: Checklist, run: Run, pairs: Pairs, constants: RunC
 @eqx.filter_jit
 def _risk_and_spread(run: Run, pairs: Pairs, is_table: bool) -> tuple[Scalar, Scalar]:
     probe = pairs.table() if is_table else pairs.sample(jax.random.key(0), _PROBE)
-    losses = Snapshot(run.model, run.v, run.trainer.loss, Adversary(), pairs).losses(probe)
+    loss = cast(Loss, run.trainer.loss)  # a batch loss was refused before
+    losses = Snapshot(run.model, run.v, loss, Adversary(), pairs).losses(probe)
     return weighted_sum(losses, probe.prior), losses.std()

@@ -26,6 +26,7 @@ from pacpair.theory._assumptions import (
     largest_margin,
     norm_of,
     require_one_finished,
+    require_pairwise,
     width_of,
 )
 from pacpair.theory._certificate import confidence, require_delta, round_up
@@ -218,6 +219,7 @@ def uniform_bound(
     if isinstance(model, Run):
         raise TypeError("pass run.model, not the run")
     require_delta(delta)
+    require_pairwise(loss)
     require_non_negative("radius", radius)
     require_non_negative("input_norm", input_norm)
     checks = Checklist()

@@ -9,7 +9,7 @@ import pytest
 from scipy.special import expit, logsumexp
 
 import pacpair
-from pacpair import adversary, losses, models, pairs, sampling, theory
+from pacpair import adversary, losses, models, online, pairs, sampling, theory
 from pacpair.constraints import Ball
 from pacpair.theory._stability import mcdiarmid_bound
 
@@ -274,3 +274,19 @@ def test_a_bilinear_similarity_moves_less_than_its_stability_allows():
         other = pairs.same_class(np.where(is_replaced[:, None], rim[0], X), classes ^ is_replaced)
         moved = probe_losses(fit(other, models.Bilinear(2), **settings).model)
         assert 0 < abs(moved - probe_losses(run.model)).max() <= beta
+
+
+def test_a_batch_loss_is_refused_with_its_own_reason():
+    source, loss = pairs.same_class(X, np.arange(N) % 2), losses.InfoNCE()
+    options = {"sampler": sampling.Uniform(), "batch_items": 8, "keep_draws": False}
+    run = fit(source, models.Bilinear(2), loss=loss, **options)
+    reason = r"^pairwise loss: InfoNCE is a loss of a whole batch[^\n]*$"
+    for averaged in (False, True):
+        with pytest.raises(theory.AssumptionError, match=reason):
+            bound(run, source, averaged=averaged)
+    with pytest.raises(theory.AssumptionError, match=reason):
+        theory.uniform_bound(run.model, source, loss=loss, radius=RADIUS, input_norm=0.5)
+    with pytest.raises(ValueError, match="no trajectory"):
+        theory.trajectory(run)
+    with pytest.raises(TypeError, match="loss of a whole batch"):  # so no stream is certified
+        online.Learner(buffer=online.RSx(4), step_size=0.1, loss=loss)
