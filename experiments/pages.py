@@ -13,8 +13,8 @@ import pandas as pd
 from click.core import ParameterSource
 
 DOCS = Path(__file__).parent.parent / "docs"
-# These say where files lie or which whole tables to make, and so change no table's numbers.
-_NEUTRAL_OPTIONS = {"data", "out", "jobs", "study", "resume"}
+# These say where files lie or what to compute again, and so change no table's numbers.
+_NEUTRAL_OPTIONS = {"data", "out", "cache", "jobs", "study", "resume", "afresh"}
 
 
 def publish(page: str, name: str, table: pd.DataFrame) -> None:

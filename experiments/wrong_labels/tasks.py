@@ -67,6 +67,9 @@ class Task(NamedTuple):
     verified: Indices
 
 
+Method = Callable[[Task, int], Vectors]  # from a task and a seed, the embeddings of `x_test`
+
+
 def load(name: str, variant: str, seed: int, *, data: Path, cache: Path) -> Task:
     """One task. `data` is the public data's folder, which holds `classes/`.
 
