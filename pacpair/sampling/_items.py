@@ -62,6 +62,13 @@ class ItemGibbs(ItemSampler):
 
     It serves class labels, ranked labels and triplets, and sets `run.suspicion`.
 
+    On `pairs.matched` it judges each row by r_i, the share of re-pairings with strangers that the
+    model scores higher, averaged over epochs. That is the row's suspicion, and
+
+        a_i = exp(-max(0, r_i/t - 1) / nu),
+
+    where t is at least `least_spread`, and so high that at most 6·P(r > 1/2) of the rows pass it.
+
     Args:
         nu: the temperature, in units of a class's spread of losses; or a function of the epoch.
         warmup: the number of first epochs that draw from the prior.
@@ -102,8 +109,9 @@ class ItemGibbs(ItemSampler):
     def remember(self, snapshot: Snapshot, candidates: Listed) -> ItemMemory:
         last: ItemMemory = snapshot.memory
         nu = jnp.where(snapshot.epoch < self.warmup, jnp.inf, nu_at(self.nu, snapshot.epoch))
-        if isinstance(snapshot.source, Matched):
-            return ItemMemory(last.classes, *judge_matches(snapshot, last.losses, nu))
+        if isinstance(source := snapshot.source, Matched):
+            ranks, factors = judge_matches(snapshot, source, last.losses, nu, self.least_spread)
+            return ItemMemory(last.classes, ranks, jnp.nan_to_num(ranks), factors)
         fresh = snapshot.item_losses(last.factors)
         losses = jnp.nanmean(jnp.stack([last.losses, fresh]), axis=0)
         loss, zero = snapshot.loss, jnp.zeros(())
@@ -114,7 +122,7 @@ class ItemGibbs(ItemSampler):
         return snapshot.memory.factors
 
     def suspicion(self, snapshot: Snapshot) -> PerItem:
-        """Each item's loss above its class's median, in spreads."""
+        """Each item's loss above its class's median, in spreads; or a matched row's r."""
         return snapshot.memory.suspicion
 
 

@@ -11,6 +11,11 @@ from pacpair.pairs import Matched
 from pacpair.sampling._sampler import PerItem, Snapshot
 
 _STRANGERS = 512
+_NEWEST = 0.3  # an epoch's share of the moving average
+# The share of rows that may be distrusted, as a multiple of the share that looks mismatched. It is
+# above 1 because the model memorises some wrong pairs, and finite so that hard clean ones stay.
+_MOST_DISTRUSTED = 3
+_LEAST_TRUSTED = 0.05
 
 
 def ranks_among_strangers(snapshot: Snapshot, source: Matched) -> PerItem:
@@ -42,9 +47,14 @@ def ranks_among_strangers(snapshot: Snapshot, source: Matched) -> PerItem:
 
 
 def judge_matches(
-    snapshot: Snapshot, last: PerItem, nu: Scalar
-) -> tuple[PerItem, PerItem, PerItem]:
-    """Each row's moving average of ranks, its suspicion and its factor."""
-    fresh = ranks_among_strangers(snapshot, snapshot.source)
-    ranks = jnp.where(snapshot.epoch <= 1, fresh, 0.7 * last + 0.3 * fresh)
-    return ranks, ranks, jnp.exp(-jnp.maximum(jnp.nan_to_num(ranks) - 0.02, 0) / (0.02 * nu))
+    snapshot: Snapshot, source: Matched, last: PerItem, nu: Scalar, least_threshold: Scalar
+) -> tuple[PerItem, PerItem]:
+    """Each row's moving average of `ranks_among_strangers`, and its factor."""
+    fresh = ranks_among_strangers(snapshot, source)
+    # Before the first epoch the model has learned nothing, so those ranks are not kept.
+    ranks = jnp.where(snapshot.epoch <= 1, fresh, (1 - _NEWEST) * last + _NEWEST * fresh)
+    mismatched = 2 * jnp.mean(ranks > 0.5, where=~jnp.isnan(ranks))
+    trusted = jnp.maximum(1 - _MOST_DISTRUSTED * mismatched, _LEAST_TRUSTED)
+    threshold = jnp.maximum(jnp.nanquantile(ranks, trusted), least_threshold)
+    tilt = -jnp.maximum(jnp.nan_to_num(ranks) / threshold - 1, 0) / nu
+    return ranks, jnp.exp(tilt)
