@@ -1,4 +1,5 @@
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -66,3 +67,15 @@ def test_alignment_matches_the_kernel_matrices():
     kernel, target = (X @ X.T)[apart], np.outer(signs, signs)[apart]
     expected = kernel @ target / np.linalg.norm(kernel) / np.linalg.norm(target)
     assert metrics.alignment(model, pairs.same_class(X, signs)) == pytest.approx(expected, rel=1e-4)
+
+
+def test_attacks_reach_their_radius_however_flat_the_loss():
+    """Scaling w by 100 saturates the logistic loss, and by 1/100 shrinks its gradient."""
+    worst = np.mean(0.5 * np.linalg.norm(W) > DIFFERENCES @ W)
+    for scale in (0.01, 100):
+        model = jax.tree.map(lambda w, scale=scale: scale * w, MODEL)
+        found = metrics.input_attack_error(model, SOURCE, InputAscent(0.5))
+        assert found == pytest.approx(worst, abs=1e-4)
+    # A shift of twice its length can turn w round.
+    attack = WeightAscent(200 * np.linalg.norm(W))
+    assert metrics.weight_attack_error(model, SOURCE, attack) > 0.5
