@@ -192,7 +192,7 @@ class Learner(DescentSettings):
                 f"the state must be one run's, with {self.buffer.size} slots; "
                 f"got slots of shape {state.buffer.labels.shape}"
             )
-        items, labels, is_valid = _read_chunk(items, labels, state.buffer)
+        items, labels, is_valid = _read_chunk(items, labels, state.buffer, self.pairing)
         remaining = self.buffer._capacity - as_array(state.seen)
         is_valid &= require(
             len(labels) <= remaining,
@@ -372,7 +372,9 @@ def _describe_failures(status: Int[Array, "*runs"]) -> str:
     return "\n".join(filter(None, lines))
 
 
-def _read_chunk(items: Items, given: ArrayLike, slots: Slots) -> tuple[Items, Labels, Flag]:
+def _read_chunk(
+    items: Items, given: ArrayLike, slots: Slots, pairing: Pairing
+) -> tuple[Items, Labels, Flag]:
     """Finite items and labels, in the shapes and types that `slots` holds."""
     items, labels = read_arrays("items", items), as_array(given)
     if jax.tree.structure(items) != (expected := jax.tree.structure(slots.items)):
@@ -395,9 +397,12 @@ def _read_chunk(items: Items, given: ArrayLike, slots: Slots) -> tuple[Items, La
     with np.errstate(over="ignore"):  # the check for finite values reports it
         float_labels = as_float(labels)
     is_valid = require_finite("items", items) & require_finite("labels", float_labels)
-    if labels.dtype.kind in "iu" and not is_traced(labels):
+    # Rounding would merge classes, also where pandas has turned their ids into floats.
+    if (labels.dtype.kind in "iu" or pairing == "same_class") and not is_traced(labels):
         require(
-            float_labels == labels, f"integer labels must be exact in {float_labels.dtype}", labels
+            (float_labels == labels) | (labels % 1 != 0),
+            f"integer labels must be exact in {float_labels.dtype}; number them from 0",
+            labels,
         )
     return items, float_labels, is_valid
 

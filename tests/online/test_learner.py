@@ -195,6 +195,15 @@ def test_a_bad_chunk_is_refused_and_the_stream_goes_on(x, y, message):
     assert_same(LEARNER.feed(state, X[30:], Y[30:]), LEARNER.feed(start(), X, Y))
 
 
+def test_large_class_ids_are_not_merged_when_they_come_as_floats():
+    learner = online.Learner(buffer=online.FIFO(4), step_size=0.1, pairing="same_class")
+    state = learner.init(jax.random.key(0), models.Bilinear(3), X[0])
+    with pytest.raises(ValueError, match="integer labels must be exact"):
+        learner.feed(state, X, Y + 2.0**40)
+    tenths, whole = (learner.feed(state, X, labels) for labels in (Y / 10, Y))
+    chex.assert_trees_all_equal(tenths.model, whole.model)
+
+
 def test_a_chunk_that_diverges_in_a_later_block_changes_only_the_status():
     state = LEARNER.feed(start(), X, Y)
     x, y = np.tile(X, (200, 1)), np.tile(Y, 200)
