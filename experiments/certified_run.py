@@ -9,7 +9,7 @@ import pandas as pd
 
 import pacpair
 from experiments.bounded_task import INPUT_NORM, draw_items, fresh_pairs, out_option
-from experiments.pages import publish, publish_figure
+from experiments.pages import publish_figure, show
 from pacpair import metrics, models, pairs, sampling, theory
 from pacpair._core.style import GREY, figure
 from pacpair.constraints import Ball
@@ -85,7 +85,7 @@ def main(out: Path, items: int, nats: float) -> None:
             panel.legend()
     table.to_csv(out / "certified_run.csv", index=False)
     publish_figure(out / "certified_run")
-    publish("stability", "certified-run", summary(table[table.n == items]))
+    show("certified-run", summary(table[table.n == items]))
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ import pacpair
 from experiments.bounded_task import out_option
 from experiments.cells import titled
 from experiments.certificate_designs import SIMULATIONS
-from experiments.pages import publish, publish_figure
+from experiments.pages import publish, publish_figure, show
 from pacpair import models, pairs, sampling, theory
 from pacpair._core.style import BLUE, GREY, ORANGE, RED, figure
 from pacpair.theory._inequalities import chernoff_bound
@@ -109,7 +109,7 @@ def breast_cancer_table() -> pd.DataFrame:
 @click.option("--repetitions", type=click.IntRange(1), default=1000)
 def main(out: Path, repetitions: int) -> None:
     table = pd.DataFrame([simulate(name, repetitions) for name in tqdm(SIMULATIONS, disable=None)])
-    publish("guarantees", "coverage", coverage_table(table))
+    show("coverage", coverage_table(table))
     with figure(out / "coverage", size=(7.5, 9)) as canvas:
         panel = canvas.subplots()
         panel.axvline(1 - DELTA, color=GREY, linestyle="--", label="promised")

@@ -20,7 +20,7 @@ from experiments.bounded_task import (
     out_option,
     unstack,
 )
-from experiments.pages import publish, publish_figure
+from experiments.pages import publish_figure, show
 from pacpair import losses, metrics, models, pairs, sampling, theory
 from pacpair._core.style import BLUE, GREEN, GREY, RED, figure
 
@@ -106,7 +106,7 @@ def main(out: Path, count: int) -> None:
         panels[0].set(ylabel="true risk - training risk")
         canvas.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=4)
     publish_figure(out / "generalisation_gap")
-    publish("stability", "gap", pd.DataFrame(summary))
+    show("gap", pd.DataFrame(summary))
 
 
 if __name__ == "__main__":

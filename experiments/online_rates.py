@@ -25,7 +25,7 @@ from experiments.online_regret import (
     TRUTH,
     stream,
 )
-from experiments.pages import publish, publish_figure
+from experiments.pages import publish_figure, show
 from experiments.protocol import Features, Labels
 from pacpair import losses, online, theory
 from pacpair._core.style import BLUE, GREEN, RED, figure
@@ -148,7 +148,7 @@ def main(out: Path, items: int, seeds: int) -> None:
         panel.plot([], ":", color="black", label="the rate, through the first point")
         canvas.legend(*panel.get_legend_handles_labels(), loc="outside lower left", ncols=4)
     publish_figure(out / "online_rates")
-    publish("online", "rates", titled(slopes, "Slope, measured (and the rate's)"))
+    show("rates", titled(slopes, "Slope, measured (and the rate's)"))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from jaxtyping import Float
 from matplotlib.axes import Axes
 from scipy.special import expit
 
-from experiments.pages import publish, publish_figure
+from experiments.pages import publish_figure, show
 from experiments.protocol import Features, Labels
 from pacpair import models, online
 from pacpair._core.style import BLUE, GREEN, GREY, PURPLE, RED, figure
@@ -147,7 +147,7 @@ def main(out: Path, items: int, seeds: int) -> None:
     regret.to_csv(out / "online_regret.csv", index=False)
     risk.to_csv(out / "online_excess_risk.csv", index=False)
     publish_figure(out / "online_regret")
-    publish("online", "regret", final_regrets(regret))
+    show("regret", final_regrets(regret))
 
 
 if __name__ == "__main__":

@@ -17,9 +17,14 @@ DOCS = Path(__file__).parent.parent / "docs"
 _NEUTRAL_OPTIONS = {"data", "out", "cache", "jobs", "study", "resume", "afresh"}
 
 
+def show(name: str, table: pd.DataFrame) -> None:
+    """Print a table, such as the numbers behind one of the manual's figures."""
+    click.echo(f"\n{name}:\n\n{markdown(table)}\n")
+
+
 def publish(page: str, name: str, table: pd.DataFrame) -> None:
     """Print a study's table, and write it into the manual if the run is the documented one."""
-    click.echo(f"\n{markdown(table)}\n")
+    show(name, table)
     if is_documented_run():
         write_table(page, name, table)
     else:

@@ -226,7 +226,7 @@ def main(study: str | None, seeds: int, draws: int, samples: int) -> None:
     if study != "coverage":
         publish("guarantees", "posterior-mnist", mnist_table(seeds, draws))
     if study != "mnist":
-        publish("guarantees", "posterior-coverage", coverage_table(samples))
+        publish("proofs", "posterior-coverage", coverage_table(samples))
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 import pacpair
 from experiments.bounded_task import CASES, INPUT_NORM, Case, draw_items, out_option, unstack
-from experiments.pages import publish, publish_figure
+from experiments.pages import publish_figure, show
 from pacpair import metrics, models, pairs, sampling, theory
 from pacpair._core.style import BLUE, GREY, RED, figure
 
@@ -109,7 +109,7 @@ def main(out: Path, runs: int) -> None:
         panels[0, 0].legend(loc="upper left")
         panels[1, -1].legend(loc="upper right")
     publish_figure(out / "stability")
-    publish("stability", "stability", pd.DataFrame(rows))
+    show("stability", pd.DataFrame(rows))
 
 
 if __name__ == "__main__":

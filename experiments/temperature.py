@@ -15,7 +15,7 @@ from matplotlib.axes import Axes
 import pacpair
 from experiments.bounded_task import INPUT_NORM, TRUE_WEIGHTS, draw_items, out_option, unstack
 from experiments.cells import titled
-from experiments.pages import publish, publish_figure
+from experiments.pages import publish_figure, show
 from pacpair import models, pairs, sampling, theory
 from pacpair._core.style import GREY, figure
 from pacpair.constraints import Ball
@@ -119,7 +119,7 @@ def main(out: Path, count: int) -> None:
             panel.set(title=name, xlabel="test error")
         panels[0].invert_yaxis()
     publish_figure(out / "temperature")
-    publish("stability", "samplers", _errors(summary))
+    show("samplers", _errors(summary))
 
 
 if __name__ == "__main__":

@@ -1,9 +1,7 @@
-"""Write docs/api.md and tests/public_names.txt from the code: `python scripts/reference.py`."""
+"""What is public. `python scripts/reference.py` pins it in tests/public_names.txt."""
 
-import ast
 import functools
 import inspect
-import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +13,6 @@ import click
 import pacpair
 from pacpair.cli import main
 
-PAGE = Path(__file__).parent.parent / "docs" / "api.md"
 NAMES = Path(__file__).parent.parent / "tests" / "public_names.txt"
 
 # pacpair builds these and users only read them, so they may gain fields.
@@ -114,64 +111,6 @@ def call(name: str, member: Any) -> str:
     return f"{name}({', '.join(words)})"
 
 
-def markdown(docstring: str | None) -> str:
-    paragraphs = []
-    for text in inspect.cleandoc(docstring or "").split("\n\n"):
-        if text.startswith(">>>"):
-            text = f"```pycon\n{text}\n```"
-        elif text.startswith("Attributes:"):
-            continue  # they are listed together with the inherited ones
-        elif text.startswith("Args:"):
-            text = re.sub(r"\n {4}([\w, ]+): ", r"\n- `\1`: ", unwrapped(text))
-            text = text.replace(":\n", ":\n\n", 1)
-        paragraphs.append(text)
-    return "\n\n".join(paragraphs)
-
-
-def constant_docstrings(module: ModuleType) -> dict[str, str]:
-    """The strings that follow assignments, in a package's files."""
-    files = Path(inspect.getfile(module)).parent.glob("*.py")
-    return {
-        first.targets[0].id: second.value.value
-        for file in files
-        for first, second in itertools.pairwise(ast.parse(file.read_text(encoding="utf-8")).body)
-        if isinstance(first, ast.Assign) and isinstance(second, ast.Expr)
-    }
-
-
-def parts(kind: type) -> Iterator[str]:
-    if attributes := public_attributes(kind):
-        yield "Attributes:"
-        yield "\n".join(f"- `{names}`: {meaning}" for names, meaning in attributes.items())
-    for name, method in public_methods(kind).items():
-        yield f"**`.{call(name, method)}`** {markdown(method.__doc__)}".strip()
-
-
-def sections() -> Iterator[str]:
-    yield "# API reference"
-    yield (
-        "Only these names are public. A class that is shown without arguments is built by pacpair: "
-        "read it by attribute, since it may gain fields. `python scripts/reference.py` writes this "
-        "page."
-    )
-    for module in public_modules():
-        yield f"## {module.__name__}"
-        yield markdown(module.__doc__)
-        for name, member in public_members(module).items():
-            yield f"### {name}"
-            if not is_class_or_function(member):
-                yield constant_docstrings(module)[name]
-                continue
-            yield f"`{call(name, member)}`"
-            yield markdown(member.__doc__)
-            if inspect.isclass(member):
-                yield from parts(member)
-
-
-def render() -> str:
-    return "\n\n".join(filter(None, sections())) + "\n"
-
-
 def attribute_names(kind: type) -> list[str]:
     return re.findall(r"\w+", " ".join(public_attributes(kind)))
 
@@ -193,5 +132,4 @@ def public_names() -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    PAGE.write_text(render(), encoding="utf-8")
     NAMES.write_text("".join(f"{name}\n" for name in sorted(public_names())))

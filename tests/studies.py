@@ -1,4 +1,4 @@
-"""Run a study's command, and read back what it drew and what it would put in the manual."""
+"""Run a study's command, and read back what it drew and the tables that it printed."""
 
 from typing import NamedTuple
 from unittest import mock
@@ -10,6 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import imread
 
+from experiments import pages
+
 
 class Results(NamedTuple):
     panels: list[Axes]
@@ -19,13 +21,14 @@ class Results(NamedTuple):
 def run_study(study, flags, out):
     with (
         mock.patch.object(Figure, "savefig", autospec=True, side_effect=Figure.savefig) as save,
-        mock.patch.object(study, "publish", side_effect=study.publish) as publish,
+        mock.patch.object(pages, "show", side_effect=pages.show) as show,
+        mock.patch.object(study, "show", show, create=True),
     ):
         arguments = ["--out", str(out), *flags.split()]
         result = CliRunner().invoke(study.main, arguments, catch_exceptions=False)
     assert result.exit_code == 0, result.output
     assert imread(out / f"{study.__name__.removeprefix('experiments.')}.png").std() > 0.05
-    tables = {call.args[1]: call.args[2] for call in publish.call_args_list}
+    tables = dict(call.args for call in show.call_args_list)
     return Results(save.call_args.args[0].axes, tables)
 
 

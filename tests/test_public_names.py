@@ -34,7 +34,3 @@ def test_documented_attributes_are_declared():
         if not any(part in inspect.get_annotations(base) for base in kind.__mro__)
     ]
     assert not missing
-
-
-def test_the_reference_is_current():
-    assert reference.PAGE.read_text(encoding="utf-8") == reference.render()

@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).parents[1]
-SCRIPTS = ["scripts/reproduce", "scripts/test", "scripts/versions", "scripts/installation"]
+SCRIPTS = [f"scripts/{name}" for name in ("docs", "installation", "reproduce", "test", "versions")]
 
 
 @pytest.fixture

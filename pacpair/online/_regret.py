@@ -77,6 +77,8 @@ def regret(
 
     The default is the whole stream. Time is quadratic in its length. The best model is sought
     within the learner's `Ball`, if it has one; unless the losses are convex, it is a local best.
+    It is found numerically, so the regret can err low: by up to about 0.001 per item, for the
+    hinge loss on nearly separable data.
     """
     if not isinstance(ball := learner.projection, Ball | None):
         raise ValueError("the best model in hindsight needs a Ball as projection, or none")

@@ -137,7 +137,7 @@ def stability_bound(
         input_norm: the largest norm that any item could have, seen or not.
         averaged: bound the mean gap over the sampler's randomness, as Lemma 1 does, with the most
             KL that the sampler could spend. By default it is this run's own gap, with its own
-            log-ratio and item counts.
+            log-ratio and item counts. Choose before seeing either bound.
     """
     require_delta(delta)
     constants = checked_constants(run, pairs, input_norm, averaged=averaged)

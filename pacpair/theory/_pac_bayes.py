@@ -41,8 +41,8 @@ def certify_linear_ranking(
 
     The randomised (Gibbs) scorer draws its weights from N(μ·w/‖w‖, I). Its error is at most
     klinv(its training error, (μ²/2 + ln(2√m/delta))/m) for every μ at once, and that of w is at
-    most twice this. Scaling or selecting features on these items voids the bound. It visits every
-    pair, up to 2^30 of them.
+    most twice this. Scaling or selecting features on these items voids the bound; centring does
+    not. It visits every pair, up to 2^30 of them.
 
     Args:
         randomised: certify the randomised scorer, not w.

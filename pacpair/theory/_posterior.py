@@ -2,7 +2,7 @@
 
 The bound fails silently if the prior has seen the items that measure it, or if anything but the
 Gaussian weights has. So `certify_posterior` makes the split itself, calls the user's training, and
-takes from the posterior nothing but those weights. The proof is in docs/guarantees.md.
+takes from the posterior nothing but those weights. The proof is in docs/proofs.md.
 """
 
 import math
@@ -103,6 +103,9 @@ def certify_posterior(
 
     That error is bounded in turn by Monte Carlo, with the rest of delta. With one key and one
     `fit_prior`, you may try up to 100 choices of `sd` and `fit_posterior`, and report the best.
+
+    The certificate also has `kl`, `sd`, the means `model` and `prior`, the `rows` that measured it,
+    and `sample(key)`, which draws one of the networks whose mean error is bounded.
 
     Args:
         items: an array, or a pytree of arrays, with a row for each independent item.

@@ -65,7 +65,8 @@ def certify_ranking(
     """Bound the misranking rate from held-out items, by betting against each value of it.
 
     The estimate is `metrics.misranking_rate`, with groups or clusters weighing the same. The
-    order of the rows does not matter.
+    order of the rows does not matter. `effective_size` is the smaller class for booleans, the most
+    comparable pairs that share no item for numbers, the number of groups, or half the clusters.
 
     Args:
         labels: numbers, higher first. Give booleans if there can only be two: the bound for

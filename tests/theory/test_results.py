@@ -1,4 +1,4 @@
-"""The table of the sources' results names code and tests that exist."""
+"""The tables that map the sources to the code name code that exists."""
 
 import operator
 import re
@@ -6,21 +6,11 @@ from pathlib import Path
 
 import pacpair
 
-TESTS = Path(__file__).parent.parent
-PAGE = (TESTS.parent / "docs" / "results.md").read_text(encoding="utf-8")
+PAGE = Path(__file__).parents[2] / "docs" / "paper.md"
 
 
-def test_every_test_in_the_table_exists():
-    named = re.findall(r"`(\S+\.py)::(\w+)`", PAGE)
-    assert len(named) > 30
-    assert not [
-        (file, name)
-        for file, name in named
-        if f"def test_{name}(" not in (TESTS / file).read_text(encoding="utf-8")
-    ]
-
-
-def test_every_function_in_the_table_exists():
-    named = re.findall(r"`([a-z]+\.[\w.]+)`", PAGE)
+def test_every_function_in_the_tables_exists():
+    rows = "".join(re.findall(r"^\|.*", PAGE.read_text(encoding="utf-8"), re.M))
+    named = re.findall(r"`([a-z]+\.[\w.]+)`", rows)
     assert len(named) > 30
     assert all(operator.attrgetter(name)(pacpair) for name in named)
