@@ -17,7 +17,7 @@ from pacpair.estimators._arguments import Data, Seed, generator, read_features, 
 from pacpair.estimators._feature_map import FeatureMap
 from pacpair.estimators._late_features import LateFeatures
 from pacpair.estimators._network import new_key
-from pacpair.estimators._ranker import ONE_CLASS, share_in_order
+from pacpair.estimators._ranker import ONE_CLASS, keep_classes, share_in_order
 from pacpair.estimators._scaling import Matrix, Rows, Scaling, fit_scaling
 from pacpair.models import Linear
 from pacpair.online import InverseSqrt, Learner, RSx, State
@@ -60,6 +60,9 @@ class OnlineRanker(BaseEstimator):
         nu: multiply each pair's weight by exp(-loss/nu).
         penalty: λ, for λ/2·‖w‖².
 
+    Attributes:
+        classes_: as for `PairwiseRanker`, after `fit` only.
+
     >>> x = np.random.default_rng(0).normal(size=(600, 2))
     >>> ranker = OnlineRanker(random_state=0)
     >>> for chunk in np.split(x, 6):
@@ -95,12 +98,15 @@ class OnlineRanker(BaseEstimator):
         x, labels = read_labelled(self, X, y, y_numeric=True, ensure_min_samples=2)
         if np.all(labels == labels[0]):
             raise ValueError(ONE_CLASS)
-        return self._learn(x, labels, is_first=True)
+        self._learn(x, labels, is_first=True)
+        keep_classes(self, labels)
+        return self
 
     def partial_fit(self, X: Data, y: ArrayLike) -> Self:
         """Learn from the next rows of the stream. They may be few, or all of one label."""
         is_first = not self.__sklearn_is_fitted__()
         x, labels = read_labelled(self, X, y, y_numeric=True, reset=is_first)
+        vars(self).pop("classes_", None)  # a stream may bring new labels without end
         return self._learn(x, labels, is_first=is_first)
 
     def _learn(self, x: Matrix, labels: Rows, *, is_first: bool) -> Self:

@@ -49,7 +49,7 @@ class PairwiseRanker(FeatureScorer):
     Attributes:
         suspicion_: for each training row, how surprising its label is given its score, in nats.
         calibration_: a and b of `predict_proba`; None unless there were two labels.
-        classes_: the lower and the higher label, if there were two.
+        classes_: the labels from low to high, unless most rows have a label of their own.
 
     >>> x = np.random.default_rng(0).normal(size=(200, 3))
     >>> y = x[:, 0] > 0
@@ -110,9 +110,7 @@ class PairwiseRanker(FeatureScorer):
             held_out[rows] = _aligned(fit.chosen.held_out, inputs.validation.folds, scores[rows])
         self._out_of_fold = held_out
         self.calibration_ = _platt_line(held_out, grades, weights) if grades.max() == 1 else None
-        vars(self).pop("classes_", None)
-        if self.calibration_ is not None:
-            self.classes_ = np.unique(labels)
+        keep_classes(self, labels)
         # A network may have learned a wrong label by heart.
         self.suspicion_ = _surprise(
             held_out if self.intercepts_ else scores, grades, groups, weights
@@ -209,6 +207,13 @@ class PairwiseRanker(FeatureScorer):
         margins = scores[first] - scores[second]
         losses = cross_entropy(margins, 1.0)
         return pd.DataFrame({"first": first, "second": second, "margin": margins, "loss": losses})
+
+
+def keep_classes(ranker: BaseEstimator, labels: Rows) -> None:
+    """`cross_val_predict` reads `classes_` for any method but "predict". Real labels have none."""
+    vars(ranker).pop("classes_", None)
+    if len(classes := np.unique(labels)) <= max(len(labels) // 2, 2):
+        vars(ranker)["classes_"] = classes
 
 
 def _itself(score: Rows) -> Rows:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 from scipy.special import expit
 
-from pacpair._apps._output import PathLike, as_csv, write_file
+from pacpair._apps._output import MODEL_FILE, PathLike, as_csv, write_file
 from pacpair.io import SavedModel, load_model, score_table
 from pacpair.workflows._arguments import Names, read_dialect
 from pacpair.workflows._source import Data, Source, refuse_to_replace
@@ -33,7 +33,10 @@ class PredictResult:
     _bom: bool = field(default=False, repr=False)
 
     def write(self, out: PathLike) -> None:
-        """Write the CSV that the command prints to the file `out`, atomically."""
+        """Write the CSV that the command prints to the file `out`, atomically.
+
+        Like `DataFrame.to_csv`, it replaces a file of that name, but never the data or the model.
+        """
         refuse_to_replace(self._inputs, [Path(out)])
         write_file(Path(out), as_csv(self.scores, bom=self._bom))
 
@@ -56,7 +59,9 @@ def predict(
         data: as in `fit`. Columns are matched by name, and no label is needed.
         bom, header, separator, decimal, encoding, sheet: as in `fit`.
     """
+    saved = []
     if isinstance(model, str | os.PathLike):
+        saved = [Path(model).absolute(), Path(model, MODEL_FILE).absolute()]
         model = load_model(model)
     elif not isinstance(model, SavedModel):
         raise TypeError(
@@ -74,5 +79,5 @@ def predict(
         scores["chance_of_first"] = scores["chance_of_first"].mask(is_apart)
     notes = [*table.log.notes(), *(f"Warning: {doubt}" for doubt in table.log.warnings())]
     return PredictResult(
-        scores=source.indexed(scores), notes=notes, _inputs=source.inputs, _bom=bool(bom)
+        scores=source.indexed(scores), notes=notes, _inputs=source.inputs + saved, _bom=bool(bom)
     )

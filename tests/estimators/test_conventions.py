@@ -83,7 +83,16 @@ def test_cross_val_predict_gives_a_rankers_held_out_outputs(method):
     kept, held = next(KFold(2).split(X))
     np.testing.assert_allclose(found[held], getattr(ranker.fit(X[kept], y[kept]), method)(X[held]))
     assert ranker.classes_.tolist() == [-2, 5]
-    assert not hasattr(ranker.fit(X, np.arange(len(X)) % 3), "classes_")
+    assert not hasattr(ranker.fit(X, X[:, 0]), "classes_")
+
+
+@pytest.mark.parametrize("ranker", [PairwiseRanker(nu=np.inf, penalty=0.01), OnlineRanker()])
+@pytest.mark.parametrize("cuts", [[0], [-0.5, 0, 0.5]], ids=["two labels", "grades"])
+def test_cross_val_predict_gives_the_same_scores_by_either_method(ranker, cuts):
+    ranker, y = ranker.set_params(random_state=0), 10 * np.digitize(X[:, 0], cuts)
+    found = cross_val_predict(ranker, X, y, cv=2, method="decision_function")
+    np.testing.assert_allclose(found, cross_val_predict(ranker, X, y, cv=2))
+    assert np.corrcoef(found, X[:, 0])[0, 1] > 0.9
 
 
 def test_groups_reach_both_the_folds_and_a_preference_model():

@@ -119,3 +119,31 @@ def test_a_percent_sign_within_an_arff_value_starts_no_comment(tmp_path):
 def test_sums_are_a_footer_under_any_name(tmp_path, last, rows):
     lines = ["name;score;label", *(f"N{k};{k},5;{k % 2}" for k in range(12)), last]
     assert len(written(tmp_path, "a.csv", lines)) == rows
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["age", "10", "20", "30", "60"],
+        ["credit", *["0"] * 10, "0.5", "0.5", "1"],
+        ["a,b", "1,2", "2,1", "3,3", "6,6"],
+        ["name,size,label", *(f"N{k},{2**k},{int(k > 9)}" for k in range(12))],
+    ],
+    ids=["one column", "partial credit", "few rows", "doubling sizes"],
+)
+def test_a_last_row_that_adds_up_by_chance_is_data(tmp_path, lines):
+    assert len(written(tmp_path, "a.csv", lines)) == len(lines) - 1
+
+
+@pytest.mark.parametrize("has_index", [False, True])
+@pytest.mark.parametrize("width", [3, 4, 22])
+def test_the_numbers_that_pandas_gives_to_columns_are_their_names(tmp_path, width, has_index):
+    frame = pd.DataFrame([[k % 2, *[k + j / 32 for j in range(1, width)]] for k in range(8)])
+    table = written(tmp_path, "a.csv", frame.to_csv(index=has_index).splitlines())
+    assert [table.numbers(str(name)).tolist() for name in frame] == frame.T.to_numpy().tolist()
+
+
+@pytest.mark.parametrize("lines", [["0,1", "0.5,0", "0.7,1"], ["0,1,2", "1,2,0", "0,2,1"]])
+def test_a_first_row_that_may_be_such_names_or_data_is_a_question(tmp_path, lines):
+    with pytest.raises(ValueError, match=r"line 1: this line may be data.*header"):
+        written(tmp_path, "a.csv", lines)

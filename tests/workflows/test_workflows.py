@@ -136,6 +136,10 @@ def test_results_never_replace_their_input(tmp_path):
     with pytest.raises(ValueError, match="would replace"):
         workflows.predict(result.model, file).write(file)
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
+    result.write(folder := tmp_path / "results")
+    for model in (folder, folder / "model.json"):
+        with pytest.raises(ValueError, match="would replace"):
+            workflows.predict(model, file).write(folder / "model.json")
 
 
 @pytest.mark.parametrize(

@@ -77,8 +77,8 @@ def _find_start(file: File, head: list[Row]) -> tuple[int, bool]:
 def _is_header(file: File, row: Row, below: list[Row]) -> bool:
     """Whether the row has words above columns of numbers, or else no value that recurs."""
     names = [cell for cell in row.cells if cell]
-    if len(names) > 3 and names in ([str(k + i) for i in range(len(names))] for k in (0, 1)):
-        return True  # pandas' default names
+    if _has_default_names(file, row, below):
+        return True
     # Exports that were joined repeat their header, but a vote may recur too.
     others = [other for other in below if other.cells != row.cells]
     if others and not {*names} <= {cell for other in others for cell in other.cells}:
@@ -96,12 +96,29 @@ def _is_header(file: File, row: Row, below: list[Row]) -> bool:
     if not is_word:
         return not recurs and not all(map(is_number, names))
     if any(is_word) and 2 * sum(is_word) <= len(is_word):
-        raise ValueError(
-            f"{file}, line {row.line}: this line has both words and numbers above columns of "
-            f"numbers; give {argument('header', row.line)} if it names the columns, or else "
-            f"{argument('header', 0)}"
-        )
+        raise _unclear_header(file, row, "has both words and numbers above columns of numbers")
     return any(is_word)
+
+
+def _has_default_names(file: File, row: Row, below: list[Row]) -> bool:
+    """Whether the row is 0, 1, 2, ..., as pandas names columns. A short one may well be data."""
+    names = [cell for cell in row.cells if cell]
+    from_0, from_1 = ([str(k + i) for i in range(len(names))] for k in (0, 1))
+    if len(names) > 3:
+        return names in (from_0, from_1)
+    if len(names) < 2 or names != from_0:
+        return False
+    whole = {k for other in below for k, cell in enumerate(other.cells) if cell.isdigit()}
+    if not below or len(row.filled - whole) < 2:
+        raise _unclear_header(file, row, "may be data, or the names that pandas gives to columns")
+    return True
+
+
+def _unclear_header(file: File, row: Row, reason: str) -> ValueError:
+    return ValueError(
+        f"{file}, line {row.line}: this line {reason}; give {argument('header', row.line)} if it "
+        f"names the columns, or else {argument('header', 0)}"
+    )
 
 
 def as_table(
@@ -134,6 +151,8 @@ def as_table(
     cells = [Cells(text, marks=own) for text, own in zip(texts, marks, strict=True)]
     end = _find_footer(cells)
     cells = [Cells(column.text[:end], marks=column.marks) for column in cells]
+    if not names[0] and "1" in names:  # pandas' index, whose number another column has as a name
+        names[0] = "index"
     names = [name or str(place + 1) for place, name in zip(used, names, strict=True)]
     table = Table.of(file, names, map(_numbers.with_decimals_parsed, cells), lines[:end])
     footers = lines[end:].tolist()
@@ -188,23 +207,26 @@ def _kind_of_summary(columns: Sequence[Cells], row: int, end: int) -> str | None
     if not filled:
         return None
     word = filled[0].text[row].as_py()
-    if is_number(word):
-        return "totals" if _has_sums(filled, row, end) else None
-    if _rows_equal_to([word], [filled[0].text]).sum() > 1:
+    numbers = filled if is_number(word) else filled[1:]
+    if is_number(word) and filled[0] is not columns[0]:  # the blank first cell sets it apart
+        return "totals" if _count_sums(numbers, row, end) else None
+    if not is_number(word) and _rows_equal_to([word], [filled[0].text]).sum() > 1:
         return None
-    if (key := normalise(word).rstrip(":")) not in _TOTALS | _STATISTICS:  # as in another language
-        is_enough = len(filled) > 2 and end >= _FEWEST_UNDER_ANY_NAME
-        return "totals" if is_enough and _has_sums(filled[1:], row, end) else None
-    return "totals" if key in _TOTALS or _has_means(filled[1:], row, end) else "statistic"
+    if (key := normalise(word).rstrip(":")) in _TOTALS | _STATISTICS:
+        return "totals" if key in _TOTALS or _has_means(numbers, row, end) else "statistic"
+    # The row looks like any other, as under a word of another language. One sum may be chance.
+    is_sure = end >= _FEWEST_UNDER_ANY_NAME and _count_sums(numbers, row, end) > 1
+    return "totals" if is_sure else None
 
 
-def _has_sums(columns: Sequence[Cells], row: int, end: int) -> bool:
-    stands_out = False  # small numbers may add up by chance
+def _count_sums(columns: Sequence[Cells], row: int, end: int) -> int:
+    """If all the row's numbers are sums, how many exceed every number above them; else 0."""
+    count = 0  # small numbers may add up by chance
     for value, above in _numbers_below_and_above(columns, row, end):
         if len(above) < _FEWEST_SUMMED or not math.isclose(value, above.sum(), rel_tol=_ROUNDING):
-            return False
-        stands_out |= abs(value) > abs(above).max()
-    return stands_out
+            return 0
+        count += abs(value) > abs(above).max()
+    return count
 
 
 def _has_means(columns: Sequence[Cells], row: int, end: int) -> bool:
