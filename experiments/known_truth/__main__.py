@@ -7,7 +7,7 @@ import pandas as pd
 from experiments.cells import score
 from experiments.known_truth.bench import scores
 from experiments.known_truth.families import FAMILIES
-from experiments.pages import publish
+from experiments.pages import markdown, publish
 
 _FIRST_SEED = 200  # the defaults were tuned on lower ones
 _ESTIMATORS = {
@@ -38,10 +38,21 @@ def main(names: tuple[str, ...], seeds: int, first_seed: int, auto: bool) -> Non
                 "Family": name.replace("_", " "),
                 "pacpair": score(ours.mean()),
                 "Textbook": score(peer.mean()),
-                "Lead ± its standard error": f"{score(leads.mean(), '+z.3f')} ± {score(error)}",
+                "Lead": f"{score(leads.mean(), '+z.3f')} ± {score(error)}",
             }
         )
-    publish("accuracy", "known-truth", pd.DataFrame(rows))
+    click.echo(markdown(table := pd.DataFrame(rows)))
+    publish("accuracy", "known-truth", extremes(table))
+
+
+def extremes(table: pd.DataFrame) -> pd.DataFrame:
+    """For each estimator, the families in which its lead is least and greatest."""
+    rows = []
+    for estimator, families in table.groupby("Estimator", sort=False):
+        leads = families["Lead"].str.split().str[0].astype(float)
+        texts = families["Lead"] + " (" + families["Family"] + ")"
+        rows.append([estimator, len(families), texts[leads.idxmin()], texts[leads.idxmax()]])
+    return pd.DataFrame(rows, columns=["Estimator", "Families", "Least lead", "Greatest lead"])
 
 
 if __name__ == "__main__":

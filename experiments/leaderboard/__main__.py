@@ -12,10 +12,8 @@ JOBS = {
     job.__name__: job
     for job in (
         intervals.coverage,
-        intervals.temperatures,
         intervals.halves,
         intervals.looks,
-        intervals.newcomers,
         voters.judge,
         voters.bad_voters,
         voters.blocs,

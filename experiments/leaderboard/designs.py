@@ -309,7 +309,7 @@ DESIGNS: dict[str, tuple[Callable[[Rng], Draw], int]] = {
     "a chain of 1,000": (partial(ladder, items=1000, step=0.01, each=50), 200),
     "1,000 matchmade players": (matchmade, 150),
     "an arena paired by known skill, 100 items of sd 2": (arena, 100),
-    "the same with 60 items of sd 1": (
+    "an arena paired by known skill, 60 items of sd 1": (
         partial(arena, items=60, votes=3000, spread=1.0, width=0.7),
         100,
     ),
@@ -368,5 +368,5 @@ DESIGNS: dict[str, tuple[Callable[[Rng], Draw], int]] = {
     "slowly drifting ratings": (partial(drifting, step=0.03), 100),
     "steady ratings, with time": (partial(drifting, step=0.0), 60),
     "1 of 20 items has lately gained 1.2: that one": (partial(updated, votes=20_000), 100),
-    "the same from 6,000 votes, not 20,000": (updated, 200),
+    "an item that has lately gained 1.2, from 6,000 votes": (updated, 200),
 }

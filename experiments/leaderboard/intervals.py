@@ -1,9 +1,10 @@
-"""Whether intervals and ranges of ranks hold, and how soon newcomers get narrow ones."""
+"""Whether intervals and ranges of ranks hold."""
 
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+import click
 import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
@@ -12,7 +13,7 @@ from experiments.cells import score, titled
 from experiments.leaderboard import designs
 from experiments.leaderboard.designs import Rng
 from experiments.leaderboard.voters import SIDES, llmfao
-from experiments.pages import publish
+from experiments.pages import markdown, publish
 from pacpair.estimators import Leaderboard
 
 
@@ -28,22 +29,22 @@ def coverage(data: Path, rng: Rng) -> None:
         draws = (real(rng, deviation=deviation) for _ in range(60))
         rows.append(_covered(f"LLMFAO's design, {name}", draws))
     draws = (real(rng, deviation=0.6).without("cluster") for _ in range(60))
-    rows.append(_covered("the same without `cluster`", draws))
-    publish("leaderboard", "coverage", pd.DataFrame(rows))
+    rows.append(_covered("LLMFAO's design, without the `cluster` that it needs", draws))
+    click.echo(markdown(table := pd.DataFrame(rows)))
+    publish("leaderboard", "coverage", extremes(table))
 
 
-def temperatures(data: Path, rng: Rng) -> None:
-    rows = []
-    for nu in (2.0, 1.0):
-        draws = (designs.uniform(rng, 30, 3000) for _ in range(20))
-        rows.append(_covered(f"30 items, 3,000 votes, nu = {nu:g}", draws, nu=nu))
-    publish("leaderboard", "temperatures", pd.DataFrame(rows))
+def extremes(table: pd.DataFrame) -> pd.DataFrame:
+    """The four designs of lowest coverage, the median one and the highest."""
+    places = {"lowest": 0, "2nd": 1, "3rd": 2, "4th": 3, "median": len(table) // 2, "highest": -1}
+    chosen = table.sort_values("Intervals", kind="stable").iloc[[*places.values()]]
+    return titled(chosen.set_axis([*places]), "Place")
 
 
-def _covered(name: str, draws: Iterator[designs.Draw], **settings: float) -> dict[str, str]:
+def _covered(name: str, draws: Iterator[designs.Draw]) -> dict[str, str]:
     rows = []
     for draw in draws:
-        board = draw.board(**settings)
+        board = draw.board()
         table = draw._replace(judged=slice(None)).table(board).join(board.ranks())
         ranks, table = rankdata(-table.truth)[draw.judged], table.iloc[draw.judged]
         is_inside = (table.best_rank <= ranks) & (ranks <= table.worst_rank)
@@ -92,30 +93,3 @@ def looks(data: Path, rng: Rng, draws: int = 400) -> None:
         rows.append([items, *map("{:.0%}".format, shares)])
     columns = ["Equal items", "Ranks separate after 2,000 votes", "At any of 20 looks"]
     publish("leaderboard", "looks", pd.DataFrame(rows, columns=columns))
-
-
-def votes_to_settle(rng: Rng, *, chosen: bool, items: int = 59, votes: int = 6000) -> int:
-    """Votes until four newcomers' intervals are all as narrow as the board's median was."""
-    truth, sides = 0.5 * rng.normal(size=items + 4), designs.random_sides(rng, items, votes)
-    y, newcomers = designs.outcomes(rng, truth[sides] @ [1, -1]), range(items, items + 4)
-    goal = None
-    while True:
-        board = Leaderboard().fit(sides, y)
-        widths = board.ratings_.upper - board.ratings_.lower
-        goal = goal or widths.median()
-        if (widths.reindex(newcomers) <= goal).all():
-            return len(y) - votes
-        more = designs.random_sides(rng, items + 4, 100)
-        if chosen:
-            more = board.next_pairs(20, newcomers=newcomers)[["first", "second"]].to_numpy(int)
-            more = rng.permuted(more, axis=1)  # in one order, a position might explain their wins
-        sides = np.vstack([sides, more])
-        y = np.append(y, designs.outcomes(rng, truth[more] @ [1, -1]))
-
-
-def newcomers(data: Path, rng: Rng, draws: int = 10) -> None:
-    seeds, rows = rng.integers(2**32, size=draws), []
-    for name, chosen in (("`next_pairs`, in rounds of 20", True), ("uniform pairs", False)):
-        counts = [votes_to_settle(np.random.default_rng(seed), chosen=chosen) for seed in seeds]
-        rows.append({"New votes go to": name, "Votes needed": f"{np.mean(counts):,.0f}"})
-    publish("leaderboard", "newcomers", pd.DataFrame(rows))

@@ -76,12 +76,7 @@ def rail(means: pd.DataFrame) -> None:
 
 
 def voters(means: pd.DataFrame) -> None:
-    is_gap = means.metric == "largest gap to evalica"
-    publish("accuracy", "voters", _methods(means[~is_gap], "LLMFAO", ["metric", "condition"]))
-    gap = {
-        "Largest gap to evalica's centred log-strengths": means[is_gap].value.map("{:.0e}".format)
-    }
-    publish("accuracy", "voters-gap", pd.DataFrame(gap))
+    publish("accuracy", "voters", _methods(means, "LLMFAO", ["metric", "condition"]))
 
 
 def simulated(means: pd.DataFrame) -> None:

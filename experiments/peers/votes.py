@@ -95,10 +95,6 @@ def voters(data: Path, seed: int) -> Iterator[Record]:
     table = pd.read_csv(data / "votes" / "llmfao_crowd_comparisons.csv")
     y = table.winner.map({"left": 1.0, "right": 0.0, "tie": 0.5})
     truth = _evalica(table, y)
-    plain = Leaderboard(nu=np.inf, penalty=1e-6, calibrate=False)
-    plain.fit(table[SIDES].assign(advantage=0), y)
-    gap = abs(plain.ratings_.rating - truth).max()
-    yield Record("LLMFAO", "clean", "largest gap to evalica", "pacpair, plain", gap)
     methods = {"pacpair, with `repair`": Leaderboard(repair=True), "pacpair": Leaderboard()}
     for method, board in methods.items():
         ratings = board.fit(table[SIDES], y, table.worker).ratings_.rating

@@ -120,6 +120,9 @@ class Leaderboard(Comparing, BaseEstimator):
     ) -> Self:
         """Fit to outcomes: 1 if the first wins, 0 (or -1) if not, 0.5 for a tie, or a chance.
 
+        If one side nearly always wins, the winner may just have been written first. Where the votes
+        cannot tell that from an advantage, it raises and asks for X's third column.
+
         Args:
             voter: who cast each vote. The board is then that of the population of voters: see
                 `voter_weights_`. The intervals allow for their tastes, and suspects are named.
@@ -127,6 +130,7 @@ class Leaderboard(Comparing, BaseEstimator):
             cluster: an id that dependent votes share, such as their prompt. It widens the
                 intervals, and leaves the ratings as they are.
             time: each vote's date, or a number. The ratings are then those of the latest time.
+                The intervals allow for drift, so they are too wide if there is none.
             covariates: columns of numbers that favour the first item, such as a difference in
                 length. Each gets an effect, and the ratings hold at 0 of them all.
         """
@@ -162,13 +166,14 @@ class Leaderboard(Comparing, BaseEstimator):
         """Fit to races or ballots, through every pair that each implies.
 
         The intervals allow for the dependence of one ranking's pairs. `suspicion_` is then each
-        row's mean over its pairs.
+        row's mean over its pairs. In a long ranking, an item meets at most 200 of those behind it.
 
         Args:
             X: rows of a ranking's id, an item's name and its place. Lower places are better, and
                 equal ones tie. An item that a ranking leaves out is not compared in it. For ballots
                 of the top few, give the rest the place `inf`: they then lose to all the others,
-                and are not compared with each other.
+                and are not compared with each other. So it is with a shared last place, if most
+                rankings have one and none has another tie.
             sample_weight: for each row, how many times its ranking was cast.
             time: for each row, its ranking's date or number.
 
@@ -287,7 +292,11 @@ class Leaderboard(Comparing, BaseEstimator):
 
     @property
     def ratings_(self) -> pd.DataFrame:
-        """By name, best first: `rating` in log-odds, its `lower` and `upper` ends, and `votes`."""
+        """By name, best first: `rating` in log-odds, its `lower` and `upper` ends, and `votes`.
+
+        The ends are Laplace's for a rating less the mean one, widened for clusters and voters and
+        then with Student's t. Past 2,000 items, they are estimated to within about a tenth.
+        """
         columns = self._intervals(
             "rating", self._strengths, self._standard_errors, self._freedom[0]
         )

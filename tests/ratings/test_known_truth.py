@@ -9,7 +9,6 @@ import pytest
 from scipy.stats import rankdata, spearmanr
 
 from experiments.leaderboard import designs
-from experiments.leaderboard.intervals import votes_to_settle
 from pacpair.estimators import Leaderboard
 
 CASES = Path(__file__).parents[1] / "cases"
@@ -104,10 +103,28 @@ def test_ranges_of_ranks_hold_among_near_equals():
     assert np.mean(inside) >= 0.95
 
 
+def votes_to_settle(rng, *, chosen, items=59, votes=2000):
+    """Votes until four newcomers' intervals are all as narrow as the board's median was."""
+    truth, sides = 0.5 * rng.normal(size=items + 4), designs.random_sides(rng, items, votes)
+    y, newcomers = designs.outcomes(rng, truth[sides] @ [1, -1]), range(items, items + 4)
+    goal = None
+    while True:
+        board = Leaderboard().fit(sides, y)
+        widths = board.ratings_.upper - board.ratings_.lower
+        goal = goal or widths.median()
+        if (widths.reindex(newcomers) <= goal).all():
+            return len(y) - votes
+        more = designs.random_sides(rng, items + 4, 100)
+        if chosen:
+            more = board.next_pairs(20, newcomers=newcomers)[["first", "second"]].to_numpy(int)
+            more = rng.permuted(more, axis=1)  # in one order, a position might explain their wins
+        sides = np.vstack([sides, more])
+        y = np.append(y, designs.outcomes(rng, truth[more] @ [1, -1]))
+
+
 def test_chosen_pairs_settle_newcomers_sooner():
     chosen, uniform = (
-        votes_to_settle(np.random.default_rng(0), chosen=chosen, votes=2000)
-        for chosen in (True, False)
+        votes_to_settle(np.random.default_rng(0), chosen=chosen) for chosen in (True, False)
     )
     assert chosen <= uniform / 4
 
