@@ -215,8 +215,8 @@ def ranker(old: Attributes) -> Attributes:
 
 
 def preference_model(old: Attributes) -> Attributes:
-    fitted = {"constant_": 0.0, "_options": ()} if "suspicion_" in old else {}
-    return {"constant": "auto"} | fitted | old
+    fitted = {"constant_": 0.0, "_options": (), "_has_groups": False}
+    return {"constant": "auto"} | (fitted if "suspicion_" in old else {}) | old
 
 
 def metric_learner(old: Attributes) -> Attributes:

@@ -63,13 +63,15 @@ class PreferenceModel(Comparing, FeatureScorer):
         calibrate: rescale the scores if that clearly fits held-out choices better, since q
             stretches their gaps and a penalty shrinks them.
         constant: whether to fit c, or leave it 0. "auto" fits it if X names its options by what
-            they are, such as bus and car, or if the choices show that one place has an advantage.
+            they are, such as bus and car, or if the choices show that one place has an advantage;
+            but not where the outcome seems to have set their order, as for winner and loser.
             The other arguments are those of `PairwiseRanker`.
 
     Attributes:
         constant_: c, the first option's advantage in log-odds.
         standard_errors_: of a linear model's `coef_` and then of `constant_`, clustered by
-            `groups`. They are NaN where there is nothing to estimate, or too little data.
+            `groups`. They are the sandwich errors of the unpenalised fit, and NaN for a network,
+            past 1,024 features, or if the choices are predicted perfectly.
         suspicion_: each training comparison's loss above the least that its outcome allows.
 
     >>> x = np.random.default_rng(0).normal(size=(200, 2, 3))
@@ -131,7 +133,7 @@ class PreferenceModel(Comparing, FeatureScorer):
         targets, weights = read_outcomes(y, count), read_sample_weight(sample_weight, count)
         items = fingerprints(x).reshape(count, 2)
         units = _units(items) if groups is None else read_codes("groups", groups, count)
-        self._options, used = _options(X), weights > 0
+        self._options, self._has_groups, used = _options(X), groups is not None, weights > 0
         rows = x if used.all() else x[used.repeat(2)]
         choices = targets[used], units[used], weights[used]
         task = ChoiceTask(*choices, self._has_constant(rows, ChoiceTask(*choices, constant=False)))
@@ -202,6 +204,11 @@ class PreferenceModel(Comparing, FeatureScorer):
         x = self._read(_items(X))
         items = fingerprints(x).reshape(-1, 2)
         refuse_training_rows(self._seen.sum(axis=1), items.sum(axis=1))
+        if self._has_groups and groups is None:
+            raise ValueError(
+                "the model was fitted with groups, so certify needs them too; if these choices are "
+                "independent, give each a group of its own"
+            )
         targets = read_outcomes(y, len(items))
         wrong, is_tie = errors(self._margins(x, _options(X)), targets), targets == 0.5
         ids = np.unique(items, return_inverse=True)[1].reshape(-1, 2)

@@ -42,8 +42,9 @@ class PairwiseRanker(FeatureScorer):
             MLP's hidden layers; "network" for one made for tables; or "auto" for the linear model,
             that network or their blend, by validation.
         attack_radius: train against an adversary who moves the difference of a pair's scaled
-            features this far.
-        robust: compress each feature's tails. A linear model does so only if that validates better.
+            features this far. It takes a linear model or given widths, and no wide sparse X.
+        robust: compress each feature's tails. A linear model does so only if that validates better,
+            and its `coef_` then holds within `limit_`.
         epochs: the most times that q is computed.
 
     Attributes:
@@ -72,7 +73,7 @@ class PairwiseRanker(FeatureScorer):
         clusters: Ids | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> Self:
-        """Fit to rows in any order.
+        """Fit to rows in any order. Of a large set's pairs, a weighted sample stands for all.
 
         Args:
             qid: a query id per row. Only rows of one query are compared.
@@ -270,6 +271,7 @@ def ndcg_scorer(k: int | None = 10) -> Callable[..., float]:
     """A scorer of `metrics.ndcg` at `k`, which gets `qid` through metadata routing.
 
     If the ranker was fitted with `qid` and none arrives, it raises rather than pool the queries.
+    A `Pipeline` needs it in scikit-learn 1.6, whose default scorer drops `qid`.
     """
     with config_context(enable_metadata_routing=True):
         return _QueryScorer(make_scorer(_ndcg, k=k).set_score_request(qid=True))

@@ -53,7 +53,10 @@ class CertifyResult:
     Attributes:
         certificate: for one score, the bound on its error or its mean; otherwise None.
         difference: for two, the bounds on how much better the second is; otherwise None.
-        summary: what the command prints as JSON.
+        summary: what the command prints as JSON: the `result` in a sentence, the `warnings`, what
+            was `read`, the `rows` used and `skipped`, the `measure` (misranking, misclassification
+            or mean), each score's `errors` or `means`, and the `certificate` or `difference`.
+            `asymptotic` is the normal interval, which is no guarantee.
     """
 
     certificate: theory.Certificate | None
@@ -90,6 +93,9 @@ def certify(
     on_progress: OnProgress | None = None,
 ) -> CertifyResult:
     """Bound a model's error or mean result, or compare two models, as `pacpair certify` does.
+
+    No score is turned round. It raises if the units are too few to show anything, or if the verdict
+    would hang on a guess: how clusters weigh, what a blank means, or which way a score runs.
 
     Args:
         data: held-out rows, as in `fit`. Those that lack the label or a score are left out.

@@ -68,6 +68,13 @@ class FitResult(ModelResult[FitSummary]):
 
     Attributes:
         certificate: the bound on the model's error; if None, `summary["no_certificate"]` says why.
+        summary: the `result` in a sentence, the `warnings`, what was `read`, the `task`, the
+            numbers of `features`, `training_rows` and `held_out_rows`, and the `certificate`.
+            The model is described by `nu`, `penalty`, `validation`, `network_share`, `hidden`,
+            `model_sha256` and, for preferences, `coefficients`. `held_out` has `pairs_in_order`
+            with `auc`, `kendall_tau` or `ndcg_at_10`; for preferences, `accuracy` and `log_loss`.
+            `rival` is the best uniform model if q was chosen, and the best with q if not. It is
+            linear under "auto", and learns from a sample of a very large file.
     """
 
     certificate: theory.Certificate | None
@@ -124,7 +131,8 @@ def fit(
     The model is trained on part of the rows, and tested and certified on the rest.
 
     Args:
-        data: a DataFrame, a file, or a list of files with the same columns.
+        data: a DataFrame, a file, or a list of files with the same columns. A DataFrame's columns
+            without names are called "1", "2", ..., and a categorical one holds categories.
         out: a folder for the result's files, which is checked before training starts.
         bom: begin each CSV file with the byte order mark by which Excel knows UTF-8.
         label: the column to rank by, or the choice. By default, one with a name like label or

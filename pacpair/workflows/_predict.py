@@ -56,7 +56,9 @@ def predict(
 
     Args:
         model: a result's `model`, one from `load_model`, or the path of one.
-        data: as in `fit`. Columns are matched by name, and no label is needed.
+        data: as in `fit`. Columns are matched by name, and no label is needed. If the training file
+            had no header, it has all of that file's columns or only the features. For ratings, a
+            missing covariate is 0, and an advantage that `rate` found needs a column `advantage`.
         bom, header, separator, decimal, encoding, sheet: as in `fit`.
     """
     saved = []

@@ -73,8 +73,14 @@ class RateResult(ModelResult[RateSummary]):
 
     Attributes:
         ratings: `name`, `rating`, `lower`, `upper`, `votes`, `rank`, `best_rank`, `worst_rank`,
-            `group` and `provisional`, best first.
-        suspect_voters: the voters, most suspect first; None if there are none.
+            `group` and `provisional`, best first. Items of different groups never met.
+        summary: the `result` in a sentence, the `warnings`, what was `read`, the numbers of
+            `items`, `votes`, `voters` and `clusters`, the `scale`, whether it was `repaired`, and
+            the `Leaderboard`'s `advantage`, `effects`, `half_life`, `cycles`, `blocs`, `nu`,
+            `penalty` and `validation`. Each of the `judges` has its `share` of the votes, its own
+            `leaders`, and its `agreement` with the `compared` votes of the others.
+        suspect_voters: each `voter`'s `suspicion`, `weight`, `votes`, and the share in which they
+            `chose_first`, most suspect first; None if there are no voters.
         ratings_by_category: given `by`, each `category` and its own ratings.
         ratings_over_time: given `time`, the `rating` of each `name` at each past `time`.
         next_pairs: the 20 votes that would best settle the open ranks; None past 2,000 items.
@@ -193,14 +199,14 @@ def rate(
         neutral: a column that is true where there is no such advantage.
         venue: or a column of H, A and N: the first item was at home, away or on neutral ground.
         ranking, item, place: for races or ballots, the columns of each row's ranking, of its item,
-            and of that item's place.
+            and of that item's place. Rankings take no voter, cluster, covariate or advantage.
         best: "lowest" or "highest", the end of `place` that wins. For places it is the lowest.
         unranked: "last" if an item that a ranking leaves out lost to those in it, as on a ballot
             of the top few; "absent" if it took no part. By default absent, or a message asks.
         cluster: the column that dependent votes share; by default a prompt or a question. With "",
             none.
         covariate: columns of numbers that favour the first item. Or, for a pair such as
-            length_left and length_right, their common name.
+            length_left and length_right, their common name: (left - right)/(left + right).
         time: the column of dates or numbers, for current form.
         dates: "day-first" or "month-first", if a message asks.
         by: the column of categories, each of which also gets a board of its own.

@@ -254,3 +254,12 @@ def test_certify_picks_the_design():
 def test_bad_input_is_named(x, y, message):
     with pytest.raises(ValueError, match=message):
         fitted(x, y)
+
+
+def test_a_fit_with_groups_is_certified_only_with_groups():
+    x = np.random.default_rng(0).normal(size=(400, 2, 2))
+    y, groups = x[:, 0, 0] > x[:, 1, 0], np.arange(400) // 10
+    model = PreferenceModel(nu=np.inf, penalty=0.01).fit(x[:200], y[:200], groups[:200])
+    with pytest.raises(ValueError, match="fitted with groups"):
+        model.certify(x[200:], y[200:])
+    assert model.certify(x[200:], y[200:], groups=groups[200:]).effective_size == 20

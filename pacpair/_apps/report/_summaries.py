@@ -1,4 +1,4 @@
-"""Each command's summary, as docs/command-line.md describes it. Reports are made from these.
+"""Each command's summary, as its result's docstring describes it. Reports are made from these.
 
 A summary is a plain dict, as JSON would give it back: a figure that is not known is None.
 """
