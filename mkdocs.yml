@@ -69,10 +69,11 @@ plugins:
         python:
           options:
             extensions: [scripts.site_reference]
+            annotations_path: source
             docstring_section_style: list
             filters: []
             group_by_category: false
-            line_length: 80
+            line_length: 96
             merge_init_into_class: true
             separate_signature: true
             show_if_no_docstring: true
