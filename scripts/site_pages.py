@@ -84,6 +84,11 @@ def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
     return markdown.replace("<!-- modules -->", table_of_modules())
 
 
+def on_page_content(html: str, **_: object) -> str:
+    """GitHub needs `\\|` for a bar in a table, even in code, where MkDocs would show the escape."""
+    return re.sub(r"<td>.*?</td>", lambda cell: cell[0].replace(r"\|", "|"), html)
+
+
 def on_post_page(html: str, page: Page, **_: object) -> None:
     for address in re.findall(r'(?:\ssrc|<link[^>]*\shref)="((?:https?:)?//[^"]*)', html):
         log.warning(f"{page.file.src_uri} loads {address}; the site must use no other host")

@@ -131,6 +131,8 @@ class PublicNames(griffe.Extension):
             if target.is_attribute and not isinstance(target.value, griffe.ExprCall):
                 return self.expanded(target.value)
             return self.links.get(target.path, target.name)
+        if isinstance(annotation, str):  # a shape's leading space is only for the linter
+            return re.sub(r"^' ?(.*)'$", r'"\1"', annotation)
         if not isinstance(annotation, griffe.Expr):
             return annotation
         parts = {
