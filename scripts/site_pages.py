@@ -90,5 +90,6 @@ def on_page_content(html: str, **_: object) -> str:
 
 
 def on_post_page(html: str, page: Page, **_: object) -> None:
-    for address in re.findall(r'(?:\ssrc|<link[^>]*\shref)="((?:https?:)?//[^"]*)', html):
+    loads = r'(?:\ssrc|<link(?! rel="canonical")[^>]*\shref)="((?:https?:)?//[^"]*)'
+    for address in re.findall(loads, html):
         log.warning(f"{page.file.src_uri} loads {address}; the site must use no other host")
