@@ -54,13 +54,15 @@ def read_codes(name: str, values: Ids, count: int) -> Int[np.ndarray, " items"]:
     if values.dtype != object:
         require(values == values, f"{name} must not be missing", values)
         return np.unique(values, return_inverse=True)[1]
-    # NaN and pandas' NA are the values that do not equal themselves.
-    is_present = [
-        v is not None and isinstance(same := v == v, bool | np.bool_) and same for v in values
-    ]
+    is_present = [not is_missing(value) for value in values]
     require(np.array(is_present, bool), f"{name} must not be missing", values)
     codes: dict[Hashable, int] = {}
     return np.array([codes.setdefault(value, len(codes)) for value in values])
+
+
+def is_missing(value: object) -> bool:
+    """None; or NaN or pandas' NA, which are the values that do not equal themselves."""
+    return value is None or not (isinstance(same := value == value, bool | np.bool_) and same)
 
 
 def read_grades(values: Numbers, count: int, name: str = "labels") -> Int[np.ndarray, " items"]:

@@ -7,7 +7,10 @@ from pacpair.sampling._drawing import compute_q as compute_q
 from pacpair.sampling._drawing import draw_epoch as draw_epoch
 from pacpair.sampling._drawing import plan_for as plan_for
 from pacpair.sampling._drawing import plan_for_sets as plan_for_sets
+from pacpair.sampling._evidence import Posterior as Posterior
+from pacpair.sampling._evidence import label_posterior as label_posterior
 from pacpair.sampling._items import ItemGibbs, item_losses, item_q
+from pacpair.sampling._posterior import LabelPosterior
 from pacpair.sampling._rules import (
     Fixed,
     Gibbs,
@@ -29,6 +32,7 @@ __all__ = [
     "ItemGibbs",
     "ItemSampler",
     "KLBudget",
+    "LabelPosterior",
     "LossProportional",
     "Sampler",
     "Snapshot",

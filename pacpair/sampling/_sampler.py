@@ -121,9 +121,7 @@ class Snapshot(eqx.Module):
         """A number from 0 for each distinct label; -1 for padding and for an item of no weight."""
         if not isinstance(self.source, Spanned):
             raise ValueError("listed pairs do not label their items; give the sampler the labels")
-        labels, order = self.source.labels, self.source.order
-        classes = numbered(labels)
-        return jnp.full_like(classes, -1).at[order].set(classes[order])
+        return classes_of(self.source)
 
     def _loss_of(self, model: Model, example: Example) -> Scalar:
         model, v = self.adversary.perturb(for_inference(model), self.v)
@@ -138,6 +136,12 @@ def pairs_to_judge(items: int) -> int:
 def numbered(labels: Array) -> Int[Array, " items"]:
     """0, 1, 2, ... for the distinct labels in ascending order. They may be traced."""
     return jnp.unique(labels, size=len(labels), return_inverse=True)[1]
+
+
+def classes_of(source: Spanned) -> Int[Array, " items"]:
+    """`Snapshot.item_classes`, for a sampler that has no snapshot yet."""
+    classes = numbered(source.labels)
+    return jnp.full_like(classes, -1).at[source.order].set(classes[source.order])
 
 
 def take_snapshot(
