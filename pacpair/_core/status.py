@@ -42,8 +42,9 @@ _CAUSES = {
     Status.BAD_TILT: "the losses were finite, but the sampler's tilt was NaN, +inf, or -inf for "
     "every pair. It runs before each epoch, and once after the last. A rule that can exclude every "
     "pair should then return zeros, and none may give an item a negative factor. "
-    "GradientProportional needs finite gradients, TopNegatives needs targets of 1, and a schedule "
-    "of nu must stay positive",
+    "GradientProportional needs finite gradients, TopNegatives needs targets of 1, LabelPosterior "
+    "needs the source's own labels, with every verified one among them, and a schedule of nu must "
+    "stay positive",
     Status.NO_BEST: "the number that keep_best names was NaN after every epoch, so the model is "
     "the last one; call evaluate on it to see why",
 }

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.custom_batching import sequential_vmap
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float, Int
 
 from pacpair._core.arrays import take
-from pacpair._core.types import Scalar
 from pacpair.sampling._neighbours import Present, Vectors, nearest, scattered
 
 Classes = Int[Array, " items"]  # numbered from 0 and fewer than the items; -1 for none
@@ -50,8 +50,13 @@ class Geometry(NamedTuple):
         rows = scattered(is_present, _LANDMARKS)
         kernel = jnp.exp(_SHARPNESS * (lifted @ take(lifted, rows).T - 1))
         kernel *= is_present[:, None] & take(is_present, rows)[None, :]
-        features = _whitened(kernel, take(kernel, rows), 1e-3)
-        return Geometry(_unit(x), jnp.maximum(neighbours, 0), votes, features)
+        features = kernel @ inverse_root(take(kernel, rows) + 1e-3 * jnp.eye(len(rows)))
+        return Geometry(
+            x / jnp.sqrt(1 + jnp.sum(x**2, axis=1, keepdims=True) / 9),
+            jnp.maximum(neighbours, 0),
+            votes,
+            features,
+        )
 
     def vote(self, slots: Slots, chances: PerSlot) -> PerSlot:
         """The neighbours' mean chance of each slot's class."""
@@ -74,7 +79,8 @@ class Geometry(NamedTuple):
 def ridge_basis(features: Vectors, is_used: Present, ridge=1.0) -> Vectors:
     """Z, such that ZZᵀ is the hat matrix of a ridge regression, λ = 1, on the items in use."""
     used = features * is_used[:, None]
-    return _whitened(features, used.T @ used, ridge + 1e-6 * is_used.sum())  # λ must exceed rounding
+    ridge += 1e-6 * is_used.sum()  # it must exceed the rounding of so long a sum
+    return features @ inverse_root(used.T @ used + ridge * jnp.eye(features.shape[1]))
 
 
 def left_out_fit(
@@ -122,7 +128,7 @@ def _scaled(x: Vectors, labels: Classes) -> Vectors:
     return x / scales[jax.lax.map(agreement, scales).argmax()]
 
 
-def _lifted(x: Vectors) -> Vectors:
+def _lifted(x: Vectors) -> Float[Array, "items features+1"]:
     """Unit vectors. One more coordinate keeps the distance from the centre, as a cosine cannot."""
     return _unit(jnp.pad(x, ((0, 0), (0, 1)), constant_values=_LIFT))
 
@@ -131,7 +137,8 @@ def _unit(x: Vectors) -> Vectors:
     return x / jnp.maximum(jnp.linalg.norm(x, axis=1, keepdims=True), _TINY)
 
 
-def _whitened(x: Vectors, gram: Float[Array, "features features"], ridge: Scalar | float) -> Vectors:
-    identity = jnp.eye(len(gram))
-    root = jnp.linalg.cholesky(gram + ridge * identity)
-    return x @ solve_triangular(root, identity, lower=True).T
+# On a CPU, two batched calls of LAPACK at once can each wait for the other's thread for ever.
+@sequential_vmap
+def inverse_root(matrix: Float[Array, "size size"]) -> Float[Array, "size size"]:
+    """R, such that RRᵀ is the inverse of a positive definite matrix."""
+    return solve_triangular(jnp.linalg.cholesky(matrix), jnp.eye(len(matrix)), lower=True).T

@@ -11,7 +11,15 @@ from pacpair._core.arrays import select, take
 from pacpair._core.labels import Ids, as_ids, read_codes
 from pacpair._core.types import Scalar
 from pacpair.models._calling import full_precision
-from pacpair.sampling._clues import Classes, Geometry, PerSlot, Slots, left_out_fit, ridge_basis
+from pacpair.sampling._clues import (
+    Classes,
+    Geometry,
+    PerSlot,
+    Slots,
+    inverse_root,
+    left_out_fit,
+    ridge_basis,
+)
 from pacpair.sampling._neighbours import Present, Vectors, is_repeat
 
 Clues = Float[Array, "clues items slots"]
@@ -23,9 +31,9 @@ _ROUNDS, _STEPS, _FIRST_STEPS = 3, 12, 4
 _FIRST_RATE, _FIRST_EVENNESS = 0.4, 10.0
 _LEAST_VOTE, _LEAST_FIT = 0.02, 0.03
 _PRIOR_ITEMS = 30.0  # a class's rate of errors starts from this many items at the overall rate
-_SHARPENING = 1.3
+_USUAL_WEIGHTS, _SHARPENING = (1.0, 1.0, 2.0), 1.3
 _CLARITY = 2.0
-_VRIDGE, _VPRIOR, _VITEMS = 1.0, 1.0, 5.0
+_VRIDGE, _VITEMS = 1.0, 5.0
 
 _LEAST_RATE, _MOST_SUSPICION = 1e-4, 30.0
 _ABSENT = -1e4  # a logit that counts for nothing
@@ -50,7 +58,9 @@ class Posterior(NamedTuple):
 
     def with_suspicion(self, suspicion: Float[Array, " items"]) -> "Posterior":
         """With these odds against each label, and the other classes in the same proportions."""
-        others = self.chances[:, 1:] / jnp.maximum(self.chances[:, 1:].sum(1, keepdims=True), _TINY**2)
+        others = self.chances[:, 1:] / jnp.maximum(
+            self.chances[:, 1:].sum(1, keepdims=True), _TINY**2
+        )
         right, wrong = (jax.nn.sigmoid(sign * suspicion[:, None]) for sign in (-1, 1))
         return self._replace(chances=jnp.hstack([right, wrong * others]), suspicion=suspicion)
 
@@ -100,21 +110,22 @@ def label_posterior(x: Vectors, labels: Classes, verified: Classes | None = None
 
 def _posterior(geometry: Geometry, labels: Classes, verified: Classes | None) -> Posterior:
     table = _Table.of(labels, geometry, verified)
-    basis = ridge_basis(geometry.features, table.is_present)
+    basis, usual = ridge_basis(geometry.features, table.is_present), jnp.array(_USUAL_WEIGHTS)
 
     def refine(number: Int[Array, ""], fit: _Fit) -> _Fit:
         clues = _clues(geometry, basis, table.slots, table.chances(fit.predicted + fit.noise))
 
         def step(count: Int[Array, ""], fit: _Fit) -> _Fit:
-            predicted = jax.nn.log_softmax(jnp.tensordot(fit.weights, clues, 1) + table.log_size)
-            fit, chances = fit._replace(predicted=predicted), table.chances(predicted + fit.noise)
             # After the first round an item's label comes back to it through its neighbours' Q,
             # and the weights would learn to use that.
-            weights = fit.weights + _ascent(fit.weights, clues, table.chances(predicted), chances)
-            fit = fit._replace(weights=jnp.where(number == 0, weights, fit.weights))
+            weights = jax.lax.cond(
+                number == 0,
+                lambda: _ascend(table, clues, fit.weights, usual, fit.noise, table.is_present),
+                lambda: fit.weights,
+            )
+            fit = fit._replace(predicted=table.predicted(clues, weights), weights=weights)
             # T waits until p is worth comparing the labels with.
-            is_early = (number == 0) & (count < _FIRST_STEPS)
-            return select(is_early, fit, _with_noise(table, fit, chances))
+            return select((number == 0) & (count < _FIRST_STEPS), fit, _with_noise(table, fit))
 
         # A flat p explains even noise as well as T does. A sharper one leaves it to T.
         fit = fit._replace(weights=fit.weights * jnp.where(number == 1, _SHARPENING, 1))
@@ -123,7 +134,7 @@ def _posterior(geometry: Geometry, labels: Classes, verified: Classes | None) ->
     start = _Fit(
         predicted=jnp.where(table.is_label, 0, _ABSENT),
         noise=jnp.log(jnp.where(table.is_label, 1 - _FIRST_RATE, _FIRST_RATE * table.frequency)),
-        weights=jnp.ones(3),
+        weights=usual,
         evenness=jnp.array(_FIRST_EVENNESS),
     )
     fit = jax.lax.fori_loop(0, _ROUNDS, refine, start)
@@ -186,6 +197,10 @@ class _Table(NamedTuple):
     def is_label(self) -> Bool[Array, "items slots"]:
         return jnp.indices(self.slots.shape)[1] == 0
 
+    def predicted(self, clues: Clues, weights: Weights) -> PerSlot:
+        """ln p."""
+        return jax.nn.log_softmax(jnp.tensordot(weights, clues, 1) + self.log_size)
+
     def chances(self, logits: PerSlot) -> PerSlot:
         """The softmax; 0 for padding."""
         return jax.nn.softmax(logits) * self.is_present[:, None]
@@ -218,13 +233,14 @@ def _clues(geometry: Geometry, basis: Vectors, slots: Slots, chances: PerSlot) -
     )
 
 
-def _with_noise(table: _Table, fit: _Fit, chances: PerSlot) -> _Fit:
+def _with_noise(table: _Table, fit: _Fit) -> _Fit:
     """EM's step for T. With n_cy the other items' chance of class c and a wrong label y,
 
         T[c, y] = rate_c·(n_cy + α·frequency_y) / (Σ_y n_cy + α).
 
     α is large if errors are spread evenly, and small if each class has a few favourites.
     """
+    chances = table.chances(fit.predicted + fit.noise)
     wrong = jnp.where(table.is_label, 0, chances)
     errors, alike = table.of_others(wrong), table.of_others(wrong, by_cell=True)
     overall = wrong.sum() / table.is_present.sum()
@@ -240,26 +256,27 @@ def _with_noise(table: _Table, fit: _Fit, chances: PerSlot) -> _Fit:
     return fit._replace(noise=jnp.log(noise), evenness=evenness)
 
 
-def _ascent(
-    weights: Weights, clues: Clues, predicted: PerSlot, wanted: PerSlot, pull: Weights | None = None
+def _ascend(
+    table: _Table, clues: Clues, weights: Weights, usual: Weights, noise: PerSlot, is_used: Present
 ) -> Weights:
-    """A damped Newton step for the weights ≥ 0 of a softmax, from `predicted` towards `wanted`.
+    """One Newton step, in the weights ≥ 0, on Σ_i ln Σ_c p_ic·exp(noise_ic) - ‖weights - usual‖²/2."""
 
-    Noise hides part of the softmax's curvature, so the scores' variance stands in for most of it.
-    With `pull`, they also have a prior of unit variance whose mean lies that far from them.
-    """
-    clues -= jnp.sum(clues * predicted[None], axis=2, keepdims=True)
-    scores = jnp.sum(clues * wanted[None], axis=2)
-    slope = scores.sum(axis=1)
-    curvature = scores @ scores.T + 0.2 * jnp.einsum("ais,bis->ab", clues * predicted[None], clues)
-    if pull is not None:
-        slope, curvature = slope + _VPRIOR * pull, curvature + _VPRIOR * jnp.eye(len(pull))
+    def objective(weights: Weights) -> Scalar:
+        each = jax.nn.logsumexp(table.predicted(clues, weights) + noise, axis=1)
+        return jnp.sum(each, where=is_used) - jnp.sum((weights - usual) ** 2) / 2
+
+    logs = table.predicted(clues, weights)
+    predicted, chances = (table.chances(logs + each) * is_used[:, None] for each in (0, noise))
+    centred = clues - jnp.sum(clues * predicted[None], axis=2, keepdims=True)
+    scores = jnp.sum(centred * chances[None], axis=2)
+    slope = scores.sum(axis=1) + usual - weights
+    # The scores' variance stands in for the Hessian, which need not be definite.
     is_free = (weights > 0) | (slope > 0)
-    curvature *= is_free[:, None] & is_free[None, :]
-    curvature += jnp.diag(1e-3 * jnp.diag(curvature) + 1e-6)
-    step = jnp.linalg.solve(curvature, slope * is_free)
-    gain = abs(step @ slope) / jnp.maximum(wanted.sum(), 1)
-    return jnp.maximum(step / (1 + jnp.sqrt(gain)), -weights)
+    curvature = (scores @ scores.T) * (is_free[:, None] & is_free[None, :])
+    root = inverse_root(curvature + jnp.diag(1 + 1e-4 * jnp.diag(curvature)))
+    step = root @ root.T @ (slope * is_free)
+    tried = jnp.maximum(weights[None] + jnp.outer(jnp.array([1, 0.3, 0.05, 0]), step), 0)
+    return tried[jax.vmap(objective)(tried).argmax()]
 
 
 def _clarity(table: _Table, predicted: PerSlot) -> Scalar:
@@ -282,15 +299,11 @@ def _with_verified(
     basis = ridge_basis(geometry.features, is_known, _VRIDGE)
     correction = left_out_fit(basis, table.slots, surprise, is_known)
     clues = jnp.stack([predicted - table.log_size, noise, correction, -1.0 * table.is_label])
-    clues = jnp.where(table.log_size[None] > _ABSENT, clues * jnp.array([1, 1, 5, 1])[:, None, None], 0)
-    prior = jnp.array([1.0, 1.0, 0.0, 0.0])
-
-    def logits(weights: Weights) -> PerSlot:
-        return jnp.tensordot(weights, clues, 1) + table.log_size
-
-    def step(_: Int[Array, ""], weights: Weights) -> Weights:
-        chances = table.chances(logits(weights)) * is_known[:, None]
-        return weights + _ascent(weights, clues, chances, truth, prior - weights)
-
-    weights = jax.lax.fori_loop(0, 2 * _STEPS, step, prior)
-    return jnp.where(is_known[:, None], _ABSENT * (1 - truth), logits(weights))
+    clues = jnp.where(
+        table.log_size[None] > _ABSENT, clues * jnp.array([1, 1, 5, 1])[:, None, None], 0
+    )
+    usual, seen = jnp.array([1.0, 1.0, 0.0, 0.0]), _ABSENT * (1 - truth)
+    weights = jax.lax.fori_loop(
+        0, _STEPS, lambda _, weights: _ascend(table, clues, weights, usual, seen, is_known), usual
+    )
+    return jnp.where(is_known[:, None], seen, table.predicted(clues, weights))

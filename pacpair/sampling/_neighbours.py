@@ -10,7 +10,7 @@ from pacpair._core.arrays import take
 
 Vectors = Float[Array, "items features"]
 Present = Bool[Array, " items"]
-Found = tuple[Float[Array, "items found"], Int[Array, "items found"]]  # products, and rows
+Found = tuple[Float[Array, "rows found"], Int[Array, "rows found"]]  # products, and items
 
 _LEAF, _TREES = 1024, 4
 _POWER_STEPS = 2

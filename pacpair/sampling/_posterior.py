@@ -170,7 +170,7 @@ def _renumbered(
         raise ValueError(f"there are {len(labels)} labels, but the source has {len(classes)} items")
     verified, labels = (jnp.pad(a, (0, padding), constant_values=-1) for a in (verified, labels))
 
-    def translation(old: Classes, new: Classes) -> Classes:
+    def translation(old: Classes, new: Classes) -> Int[Array, " items+1"]:
         return jnp.full(len(old) + 1, -1, new.dtype).at[old].max(new)  # -1 has the last place
 
     to_class, to_label = translation(labels, classes), translation(classes, labels)

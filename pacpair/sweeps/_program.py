@@ -285,7 +285,8 @@ def _calls(jaxpr: Jaxpr, function: Callable[..., object]) -> bool:
 
 
 def _without_settings(node: PyTree) -> PyTree:
-    return node._replace(trainer=None) if isinstance(node, Run) else node
+    """Nor the sampler's memory, in which a NaN need not be a failure."""
+    return node._replace(trainer=None, memory=None) if isinstance(node, Run) else node
 
 
 def _plain(array: ArrayLike) -> Array:

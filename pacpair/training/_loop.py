@@ -53,7 +53,7 @@ class Run(NamedTuple, Generic[AnyModel]):
     Attributes:
         model: w; the mean of the iterates if `average` was set. Its statistics are up to date, and
             it is in the mode, training or inference, in which it was given. With `keep_best` it is
-            the best epoch's, as are `v`, `q`, `risk` and `suspicion`.
+            the best epoch's, as are `v`, `q`, `risk`, `suspicion` and `memory`.
         v: the adversary's variable, or None.
         q: the final distribution over `pairs.table()`; None without a table (see `Trust`), as
             with a batch loss.
@@ -64,7 +64,9 @@ class Run(NamedTuple, Generic[AnyModel]):
         status: how the run ended, as a `Status`.
         trainer: the settings that produced the run, less `evaluate`.
         suspicion: what an `ItemSampler` says of each item, or None. With `ItemGibbs` it is the
-            item's loss above its class's median, in spreads, and 0 for an item in no pair.
+            item's loss above its class's median, in spreads, and 0 for an item in no pair. With
+            `LabelPosterior` it is the log-odds that the item's label is wrong.
+        memory: the sampler's last, or None. `LabelPosterior`'s has its confusion matrix.
     """
 
     model: AnyModel
@@ -78,6 +80,7 @@ class Run(NamedTuple, Generic[AnyModel]):
     suspicion: Float[Array, " items"] | None = None
     # From `Trainer.finish` on label-blind pairs: whether anything may have changed between epochs.
     has_changed: Bool[Array, ""] | None = None
+    memory: PyTree = None
 
     def raise_if_failed(self) -> None:
         """On the host, for one run or many: raise a RuntimeError that names each failure."""
@@ -346,4 +349,5 @@ def _finish(
         status=first_failure(state.status, tilted.status),
         trainer=trainer._recorded(),
         suspicion=sampler.suspicion(tilted.snapshot) if isinstance(sampler, ItemSampler) else None,
+        memory=tilted.snapshot.memory,
     )
