@@ -1,5 +1,6 @@
 """From a batch's embeddings to the scores, targets and mask that a `BatchLoss` is given."""
 
+import operator
 from typing import NamedTuple
 
 import jax
@@ -9,6 +10,7 @@ from jaxtyping import Array, Float, Int
 from pacpair._core.types import Embedding, Model, Scalar
 from pacpair.losses._batch import BatchLoss, Mask, Scores, Targets, has_contrast
 from pacpair.models import compare, margin_grid, similarity_of
+from pacpair.models._calling import towers_of
 from pacpair.pairs import Example, Match, Matched, Spanned
 
 
@@ -77,6 +79,8 @@ def _of_matches(
 ) -> list[Grid]:
     """Queries against the documents and hard negatives; and documents against the queries."""
     count, is_right = len(rows), source.is_right(rows)
+    if operator.is_(*towers_of(model)):  # one tower cannot part a query from a copy of itself
+        is_right |= source.is_copy(rows)
     own = jnp.eye(count, is_right.shape[1])
     where = (own == 1) | ~is_right
     forward = _similarities(model, anchors.query, candidates.documents(), where)

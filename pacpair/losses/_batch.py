@@ -30,7 +30,8 @@ class BatchLoss(Checked):
       similarities, and a target is 1 within the anchor's class, else 0.
     - Matched pairs: each query is an anchor against the documents, and each document against the
       queries. A target is 1 for its own match, else 0.
-    - Rankings: an anchor is a list of items from one group, with their scores and labels.
+    - Rankings: an anchor is a list of items from one group, with their scores and labels. Labels
+      that all exceed 2^24, such as timestamps, are counted from the lowest.
 
     >>> class ListNet(BatchLoss):
     ...     def __call__(self, scores, targets, where):

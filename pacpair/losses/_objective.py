@@ -28,6 +28,8 @@ Loss = MarginLoss | Objective
 
 
 def as_loss(loss: Loss) -> Loss:
+    if isinstance(loss, type):
+        raise TypeError(f"loss must be an instance, not a class; give {loss.__name__}(...)")
     if isinstance(loss, BatchLoss):
         raise TypeError(
             f"{type(loss).__name__} is a loss of a whole batch, which only `train` takes, with "

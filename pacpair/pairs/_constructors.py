@@ -44,7 +44,8 @@ def ranked(
             pairs that any labels could give, and the spare ones are padding.
         groups: an id of any type per item, in any order. Only items of one group are compared.
         equal: whether "pairs" weigh the same, or "groups" do.
-        weights: one per item; a pair's prior is proportional to the product of its two.
+        weights: one per item; a pair's prior is proportional to the product of its two. Each is
+            rounded up to a multiple of 2^-30 of their total.
 
     >>> ranked(np.eye(4), [2, 0, 1, 1]).size
     5
@@ -127,8 +128,12 @@ def all_pairs(
 
 
 def _with_grades(source: Spanned, labels: Real[ArrayLike, " items"]) -> Spanned:
+    """The labels as a batch loss sees them."""
+    grades = as_array(labels)
+    if not is_traced(grades) and (grades := grades.astype(np.float64)).min() >= 2**24:
+        grades -= grades.min()  # such as timestamps, which float32 would turn into ties
     with np.errstate(over="ignore"):
-        return source._replace(grades=on_device(as_float(as_array(labels))))
+        return source._replace(grades=on_device(as_float(grades)))
 
 
 def _read_grades(labels: Real[ArrayLike, " items"], count: int) -> tuple[Codes, Flag]:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, PyTree, UInt32
 
-from pacpair._core.arrays import length, map_rows, take, take_rows
+from pacpair._core.arrays import is_on_host, length, map_rows, take, take_rows
 from pacpair._core.checks import require
 from pacpair._core.hashes import Word, checksum, mixed
 from pacpair.pairs._inputs import read_rows
@@ -63,6 +63,11 @@ class Matched(Spanned):
         ids = take_rows(self.ids, rows)
         return self.is_linked(ids.query[:, None], ids.documents()[None, :])
 
+    def is_copy(self, rows: Int[Array, " batch"]) -> Bool[Array, "batch documents"]:
+        """Whether each of these queries is the same item as each of `documents()`."""
+        ids = take_rows(self.ids, rows)
+        return ids.query[:, None] == ids.documents()[None, :]
+
     def is_linked(
         self, query: UInt32[Array, "*#pairs"], document: UInt32[Array, "*#pairs"]
     ) -> Array:
@@ -85,11 +90,14 @@ def matched(queries: PyTree, documents: PyTree, *, negatives: PyTree = None) -> 
     Train it with a `losses.BatchLoss` and `batch_items`, which counts queries, documents and
     negatives. A query's negatives are the other documents of its batch, but never a copy of one
     that any row matches it to. So a query with several right documents takes a row for each.
+    With one tower, a copy of the query itself is no negative either. Copies are found by a 32-bit
+    hash of their exact values.
 
     Args:
         queries, documents: arrays or pytrees with a row for each pair. The two may differ in shape,
             and then need the two towers of `models.Cosine`.
-        negatives: hard negatives, shaped as `documents`, or as (pairs, k, ...) for k of them.
+        negatives: hard negatives, of shape (pairs, k, ...). Unless they are `on_host`, one for each
+            pair may be shaped as `documents`. Fill a row's spare places with its own document.
 
     >>> matched(np.eye(3), np.eye(3, 5)).size  # each query, with each other row's document
     6
@@ -127,7 +135,12 @@ def _stacked(negatives: PyTree, documents: PyTree) -> PyTree:
     if length(negatives) == length(documents) and (
         jax.tree.structure(given) == jax.tree.structure(wanted)
     ):
-        if shapes == like and len(jax.tree.leaves(negatives)) == len(shapes):  # none on the host
+        if shapes == like:
+            if any(map(is_on_host, jax.tree.leaves(negatives, is_leaf=is_on_host))):
+                raise ValueError(
+                    "negatives on the host need a second axis even if each pair has just one; "
+                    "give on_host(negatives[:, None])"
+                )
             return jax.tree.map(lambda leaf: leaf[:, None], negatives)
         if shapes[0] and shapes[0][0] and shapes == [shapes[0][:1] + shape for shape in like]:
             return negatives

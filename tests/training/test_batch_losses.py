@@ -99,6 +99,12 @@ def test_a_rax_loss_sees_one_query_at_a_time_with_its_own_grades(is_traced):
     assert_allclose(run.model.weights, -np.mean(slopes, axis=0), atol=1e-4)
 
 
+@pytest.mark.parametrize("start", [1.7e9, np.datetime64("2024-01-01T00:00:00")])
+def test_timestamps_stay_apart_in_a_list(start):
+    seconds = np.array([3, 0, 1, 7])
+    assert pairs.set_law(pairs.ranked(X[:4], start + seconds)).labels.tolist() == [3, 0, 1, 7]
+
+
 @pytest.mark.parametrize(
     ("sampler", "loss", "share"),
     [
@@ -211,6 +217,11 @@ def test_what_cannot_work_is_refused(changes, message):
     arguments = {"model": MODEL, "pairs": SOURCE, "loss": losses.InfoNCE()} | SHORT | changes
     with pytest.raises(ValueError, match=message):
         train(KEY, **arguments)
+
+
+def test_a_batch_loss_must_be_an_instance():
+    with pytest.raises(TypeError, match=r"give InfoNCE\(\.\.\.\)"):
+        train(KEY, MODEL, SOURCE, loss=losses.InfoNCE, **SHORT)
 
 
 def test_measures_of_single_pairs_refuse_a_batch_loss():

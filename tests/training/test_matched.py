@@ -58,6 +58,21 @@ def test_a_step_is_symmetric_and_no_right_document_is_a_negative(place):
         assert_allclose(found, wanted, atol=1e-4)
 
 
+@pytest.mark.parametrize("has_two_towers", [False, True])
+def test_only_two_towers_take_a_copy_of_a_query_for_its_negative(has_two_towers):
+    # Each item is the query of one row and the document of another. Two towers may be given ids
+    # of users and of products, whose equal values mean nothing.
+    items, partner = np.eye(4, dtype=np.float32), np.array([1, 2, 3, 0])
+    second = models.mahalanobis(4) if has_two_towers else None
+    model, source = (
+        models.Cosine(models.mahalanobis(4), second),
+        pairs.matched(items, items[partner]),
+    )
+    run = train(KEY, model, source, batch_items=64, **ONE_STEP | {"step_size": 1e-6})
+    # All cosines are 0 but a copy's, whose logit of 10 would swamp the 32 others.
+    assert run.risk > 10 if has_two_towers else 0 < run.risk < np.log(32)
+
+
 def test_pair_error_is_how_often_a_query_prefers_another_document():
     documents = DOCUMENTS[[0, 1, 2, 3, 4, 5, 0]]
     cosines = np.asarray(QUERIES[:7] @ TOWERS.encoder.weight.T)
@@ -116,6 +131,10 @@ def test_each_towers_statistics_are_of_its_own_items():
     [
         (lambda: pairs.matched(QUERIES, DOCUMENTS[:5]), "300 queries for 5 documents"),
         (lambda: pairs.matched(QUERIES, DOCUMENTS, negatives=QUERIES), "negatives must hold"),
+        (
+            lambda: pairs.matched(QUERIES, DOCUMENTS, negatives=pairs.on_host(DOCUMENTS)),
+            "on the host need a second axis",
+        ),
         (lambda: pairs.matched(QUERIES[:3], DOCUMENTS[[1, 1, 1]]), "there is no negative"),
         (lambda: models.embed(TOWERS, QUERIES), "embed queries by model.encoder"),
         (
