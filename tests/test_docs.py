@@ -21,7 +21,6 @@ LONG = {
     "noisy-labels",
     "online",
     "paper",
-    "problems",
     "sampling",
     "sweeps",
     "training",

@@ -43,7 +43,7 @@ def sweep(
         grid: the values of each hyperparameter. A list of numbers is traced. Any other list, such
             as one of samplers, is static and labelled by its values; a mapping {label: value} is
             static and labelled by its keys.
-        seeds: how many seeds to run.
+        seeds: how many seeds to run. A sweep has at most 10^7 runs.
         memory: the bytes that a chunk may use on each device, apart from the function's data.
         directory: where to save finished chunks. Calling again resumes from them, and computes
             any that are damaged again. One sweep at a time may write to it.

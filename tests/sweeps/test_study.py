@@ -1,14 +1,14 @@
 """The manual's whole study: one short script, and one compilation for each sampler."""
 
 import re
-from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 
-PAGE = (Path(__file__).parents[2] / "docs" / "sweeps.md").read_text(encoding="utf-8")
-SCRIPT = re.findall(r"^## A whole study.*?^```py\n(.*?)^```", PAGE, re.M | re.S)[0]
+from experiments import digits_sweep
+
+SCRIPT = digits_sweep.script()
 
 
 def test_the_study_has_at_most_forty_lines():
@@ -31,6 +31,9 @@ def test_the_study_compiles_once_for_each_sampler(tmp_path, monkeypatch, caplog,
     gain = results.compare("test MAP@R", "sampler", "Uniform").loc[0.5, 0.2, "ItemGibbs"]
     assert gain["low"] > 0
     assert f"{gain['difference']:.3f}" in capsys.readouterr().out
+    table = digits_sweep.gains(results).set_index("Test MAP@R")
+    shown = table.loc["Gain of `ItemGibbs(0.5)`", "20% wrong"]
+    assert shown == f"+{gain['difference']:.3f} ± {gain['standard_error']:.3f}"
     assert (tmp_path / "digits-sweep.png").exists()
 
     def stop(key, model, source, **settings):
