@@ -7,6 +7,7 @@ from typing import TypeVar, cast
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike, Bool, PyTree
 
@@ -33,7 +34,8 @@ def as_number_or_schedule(value: ArrayLike | optax.Schedule) -> Array | optax.Sc
 
 def all_finite(tree: PyTree) -> Bool[Array, ""]:
     leaves = filter(eqx.is_inexact_array, jax.tree.leaves(tree))
-    return jnp.array([jnp.isfinite(leaf).all() for leaf in leaves], bool).all()
+    # One reduction compiles to a few kernels, and one for each array to a few for each.
+    return jnp.concatenate([np.ones(1, bool), *(jnp.isfinite(a).ravel() for a in leaves)]).all()
 
 
 class Checked(eqx.Module):

@@ -141,9 +141,8 @@ def _covering_sum(
     """
 
     def running_sum(amounts: Array) -> Array:
-        changes = jnp.zeros(places + 1, amounts.dtype)
-        for edge, sign in zip(span, (1, -1, 1, -1), strict=True):
-            changes = changes.at[edge].add(sign * amounts)
+        signed = jnp.concatenate([amounts, -amounts] * 2)
+        changes = jnp.zeros(places + 1, amounts.dtype).at[jnp.concatenate(span)].add(signed)
         return jnp.cumsum(changes)[:places]
 
     unit = values.sum() / _UNITS

@@ -3,7 +3,7 @@
 from pacpair.sampling._distribution import draw, gibbs_q, kl, weights
 from pacpair.sampling._drawing import Draws as Draws
 from pacpair.sampling._drawing import Plan as Plan
-from pacpair.sampling._drawing import compute_q as compute_q
+from pacpair.sampling._drawing import Tilted as Tilted
 from pacpair.sampling._drawing import draw_epoch as draw_epoch
 from pacpair.sampling._drawing import plan_for as plan_for
 from pacpair.sampling._drawing import plan_for_sets as plan_for_sets

@@ -36,9 +36,10 @@ from pacpair.sampling._sampler import (
     remembering,
 )
 
-Way = Literal["source", "candidates", "rejection", "weights", "within", "sets"]
+Way = Literal["source", "candidates", "rejection", "weights", "within", "sets", "none"]
 
 _SMALLEST_POOL = 4096
+_CHEAP_TABLE = 2**14  # pairs, which cost about as much as drawing and weighing that pool
 _MOST_WEIGHTS = 2**25  # of the pairs within an epoch's batches
 
 
@@ -48,12 +49,14 @@ class Plan(NamedTuple):
     Attributes:
         method: what the user asked of the sampler, with "auto" settled.
         way: what follows from that, the sampler and the batches: which function below draws.
+            With "none" only q is computed, as after a run's last epoch.
         has_table: whether the candidates are all the pairs. Otherwise they are a pool.
         size: the number of candidates.
         steps, pairs_per_step: what an epoch draws.
         pairs_read: about how many pairs' losses one q takes.
         uses_all_pairs: whether a step uses all the pairs among its items, or those drawn.
         set_size: for a batch loss, which draws sets of items in place of pairs, their size.
+        ends_with_table: whether the q after the last epoch is over all the pairs.
     """
 
     method: Method
@@ -65,6 +68,7 @@ class Plan(NamedTuple):
     pairs_read: int
     uses_all_pairs: bool
     set_size: int = 1
+    ends_with_table: bool = False
 
     @property
     def draws(self) -> int:
@@ -93,6 +97,13 @@ def plan_for(
     is_source = type(sampler) is Uniform or (is_over_items and isinstance(source, Spanned))
     # A correction needs each draw's q, which only candidates have.
     is_source &= not sampler.corrected
+    ends_with_table = has_table
+    if (
+        is_source
+        and sampler.method == "auto"
+        and not _is_table_worthwhile(sampler, source, steps, per_step)
+    ):
+        method, has_table = "pool", False
     if is_source and method != "weighted" and (batch_items or not has_table):
         way = "source"
     elif batch_items:
@@ -111,7 +122,16 @@ def plan_for(
         length(source.items) if is_over_items else 0,
         steps * batch_items**2 if batch_items and way == "within" else 0,
     )
-    return Plan(method, way, has_table, size, steps, per_step, pairs_read, batch_items is not None)
+    plan = Plan(method, way, has_table, size, steps, per_step, pairs_read, batch_items is not None)
+    return plan._replace(ends_with_table=ends_with_table)
+
+
+def _is_table_worthwhile(sampler: Sampler, source: Pairs, steps: int, per_step: int) -> bool:
+    """In every epoch, for a sampler whose draws are exact without it."""
+    # The stability bounds need the probabilities of a q's draws, which only a table records.
+    may_be_bounded = source.label_blind and per_step == 1 and type(sampler) is not Uniform
+    is_cheap = source.size <= max(_CHEAP_TABLE, 2 * steps * per_step)
+    return isinstance(source, Listed) or may_be_bounded or is_cheap
 
 
 def plan_for_sets(
@@ -189,7 +209,7 @@ class Weighed(NamedTuple):
     status: Int[Array, ""]
 
 
-def compute_q(
+def _compute_q(
     sampler: Sampler, key: PRNGKeyArray, snapshot: Snapshot, plan: Plan, table: Listed | None
 ) -> Tilted:
     """q over the plan's table or, if it has none, over a fresh pool."""
@@ -257,7 +277,9 @@ def draw_epoch(
     # A pool gets its own key where the draws depend on it.
     has_own_key = plan.way in ("candidates", "rejection") and table is None
     pool_key, key = jax.random.split(key) if has_own_key else (key, key)
-    tilted = compute_q(sampler, pool_key, snapshot, plan, table)
+    tilted = _compute_q(sampler, pool_key, snapshot, plan, table)
+    if plan.way == "none":
+        return Draws(tilted, tilted.candidates.indices)
     if checked_classes(sampler, tilted.snapshot) is not None:
         return _from_source(sampler, key, tilted, plan)  # a table holds the given labels
     way = {

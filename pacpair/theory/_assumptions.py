@@ -380,10 +380,10 @@ def _check_same_pairs(checks: Checklist, run: Run, pairs: Pairs, constants: RunC
     ):
         checks.fail(name, "the run was trained on another number of items, features or pairs")
         return
-    risk, spread = map(float, _risk_and_spread(run, pairs, plan.has_table))
+    risk, spread = map(float, _risk_and_spread(run, pairs, plan.ends_with_table))
     pool = min(plan.size, _PROBE)
     # A pool only estimates the risk. By Bernstein's inequality, it all but never errs by this much.
-    noise = 0 if plan.has_table else 10 * spread / math.sqrt(pool) + 15 * loss_range / pool
+    noise = 0 if plan.ends_with_table else 10 * spread / math.sqrt(pool) + 15 * loss_range / pool
     checks.assume(
         abs(risk - run.risk) <= noise + _SUM_ROUNDING * max(risk, 0.01),
         name,

@@ -8,11 +8,13 @@ for each epoch:
 """
 
 import dataclasses
+from functools import partial
 from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, UInt32
 
@@ -28,7 +30,7 @@ from pacpair.losses._batch import OfOnePair
 from pacpair.models import Statistics, with_statistics
 from pacpair.models._frozen import held
 from pacpair.pairs import BatchLaw, Example, Listed, Pairs
-from pacpair.sampling import Draws, Plan, Snapshot, draw_epoch, draw_sets, take_snapshot
+from pacpair.sampling import Draws, Plan, draw_epoch, draw_sets, take_snapshot
 from pacpair.training._batches import (
     Batch,
     batch_loss,
@@ -98,42 +100,103 @@ class History(NamedTuple):
     metrics: dict[str, Float[Array, "*epochs"]] = {}  # noqa: RUF012
 
 
+class Opening(NamedTuple):
+    """What an epoch settles before its first step: q with its draws, and the model's key."""
+
+    draws: Draws
+    key: PRNGKeyArray
+
+
 def epoch(
     settings: RunSettings, state: State, source: Pairs, plan: Plan, table: Listed | None
 ) -> tuple[State, History]:
-    """One epoch, and its row of the history. If it fails, only the status and the count change."""
-    draw_key, model_key, snapshot = begin_epoch(settings, state, source, plan, table)
-    draws = draws_of(settings, draw_key, snapshot, plan, table)
+    """One epoch, and its row of the history."""
+    opening = open_epoch(settings, state, source, plan, table, state.epoch)
+    end, metrics = take_steps(settings, state, source, plan, opening)
+    return end, row_of(settings, opening.draws, end.status, metrics)
 
+
+def open_epoch(
+    settings: RunSettings,
+    state: State,
+    source: Pairs,
+    plan: Plan,
+    table: Listed | None,
+    age: Int[Array, ""],
+) -> Opening:
+    """The adversary's move, then q and its draws, for a model that has had `age` epochs."""
+    # On a CPU each call for keys compiles to a loop of its own, so they are made in twos.
+    draw_key, key = jax.vmap(partial(key_of, state.key))(2 * state.epoch + jnp.arange(2))
+    # The adversary uses `key` itself, which splits into far fewer parts than these numbers.
+    model_key, sampler_key = jax.vmap(partial(jax.random.fold_in, key))(~np.uint32([0, 1]))
+    loss, adversary, sampler = settings.loss, settings.adversary, settings.sampler
+    if isinstance(loss, BatchLoss):
+        loss = OfOnePair.of_batch(loss)
+    if adversary.moves_inputs and plan.uses_all_pairs:
+        adversary = Adversary()  # its moves depend on the batch, and q judges single pairs
+    v = adversary.begin_epoch(key, loss, state.model, state.v, source if table is None else table)
+    snapshot = dataclasses.replace(
+        take_snapshot(state.model, v, loss, adversary, source, plan.pairs_read),
+        epoch=age,
+        epochs=settings.epochs,
+        total_draws=settings.epochs * plan.draws,
+        memory=state.memory,
+        key=sampler_key,
+    )
+    if isinstance(settings.loss, BatchLoss):
+        return Opening(
+            draw_sets(sampler, settings.loss, draw_key, snapshot, plan, table), model_key
+        )
+    return Opening(draw_epoch(sampler, draw_key, snapshot, plan, table), model_key)
+
+
+def take_steps(
+    settings: RunSettings, state: State, source: Pairs, plan: Plan, opening: Opening
+) -> tuple[State, Metrics]:
+    """The rest of an epoch. If it fails, only the status and the count of epochs change."""
+    draws, tilted = opening.draws, opening.draws.tilted
     start = state._replace(
-        v=snapshot.v,
-        memory=draws.tilted.snapshot.memory,
+        v=tilted.snapshot.v,
+        memory=tilted.snapshot.memory,
         item_counts=state.item_counts.at[jnp.concatenate(draws.indices.items)].add(1),
     )
     is_frozen = frozen_in(settings, start.model, start.v, source, plan)
-    arrays, structure = eqx.partition(start, eqx.is_array)
 
-    def advance(arrays: State, row: tuple[Batch, Scalar | None]) -> tuple[State, None]:
+    def advance(moving: PyTree, row: tuple[Batch, Scalar | None]) -> tuple[PyTree, None]:
         batch, share = row
-        state = update(
-            settings, eqx.combine(arrays, structure), source, batch, draws.law, is_frozen
-        )
-        return eqx.filter(_averaged(state, share), eqx.is_array), None
+        state = update(settings, _with_moving(start, moving), source, batch, draws.law, is_frozen)
+        return _moving(_averaged(state, share)), None
 
-    rows = (batches_of(draws, plan, model_key), _shares_of_mean(settings, state.epoch))
-    end = eqx.combine(jax.lax.scan(advance, arrays, rows)[0], structure)
+    rows = (batches_of(draws, plan, opening.key), _shares_of_mean(settings, state.epoch))
+    moved = jax.lax.scan(advance, _moving(start), rows)[0]
+    end = _with_moving(start, moved)
 
     status = first_failure(
         state.status,
         # A loss that is not finite before any step is the input's fault.
-        unless((state.epoch > 0) | (draws.tilted.status != Status.DIVERGED), Status.BAD_INPUT),
-        draws.tilted.status,
+        unless((state.epoch > 0) | (tilted.status != Status.DIVERGED), Status.BAD_INPUT),
+        tilted.status,
         unless(all_finite((end.model, end.v)), Status.DIVERGED),
     )
+    # A branch compiles to nothing, where `select` would compile a kernel for each array.
+    kept = jax.lax.cond(status == Status.OK, lambda: moved, lambda: _moving(state))
+    end = _with_moving(state, kept)._replace(epoch=state.epoch + 1, status=status)
+    return _evaluated(settings, end, source, plan)
+
+
+def row_of(settings: RunSettings, draws: Draws, status: Array, metrics: Metrics) -> History:
     kept = draws.indices if settings.keep_draws else None
-    end = select(status == Status.OK, end, state)._replace(epoch=state.epoch + 1, status=status)
-    end, metrics = _evaluated(settings, end, source, plan)
-    return end, History(*draws.tilted.summary, draws.log_ratio, status, kept, metrics)
+    return History(*draws.tilted.summary, draws.log_ratio, status, kept, metrics)
+
+
+def _moving(state: State) -> dict[str, PyTree]:
+    """The arrays that an epoch's draws and steps change."""
+    names = ("model", "v", "memory", "optimizer_states", "average", "item_counts")
+    return eqx.filter({name: getattr(state, name) for name in names}, eqx.is_array)
+
+
+def _with_moving(state: State, arrays: dict[str, PyTree]) -> State:
+    return state._replace(**{k: eqx.combine(new, getattr(state, k)) for k, new in arrays.items()})
 
 
 def _evaluated(
@@ -159,47 +222,17 @@ def candidate(state: State, value: Scalar) -> Best:
     return Best(value, state.epoch, eqx.filter((state.model, state.v, state.memory), eqx.is_array))
 
 
-def last_state(settings: RunSettings, state: State, source: Pairs, plan: Plan) -> State:
-    """The state whose model the run returns: that of its best epoch, or else of its last."""
+def last_state(
+    settings: RunSettings, state: State, source: Pairs, plan: Plan
+) -> tuple[State, Int[Array, ""]]:
+    """The state with the model that the run returns, and how many epochs that model has had."""
     if settings.keep_best is None or state.best is None:
-        return _delivered(settings, state, source, plan)
+        return _delivered(settings, state, source, plan), state.epoch
     is_missing = jnp.isnan(state.best.value)
     best = select(is_missing, candidate(state, state.best.value), state.best)
     model, v, memory = eqx.combine(best.arrays, (state.model, state.v, state.memory))
     status = first_failure(state.status, unless(~is_missing, Status.NO_BEST))
-    return state._replace(model=model, v=v, memory=memory, epoch=best.epoch, status=status)
-
-
-def begin_epoch(
-    settings: RunSettings, state: State, source: Pairs, plan: Plan, table: Listed | None
-) -> tuple[PRNGKeyArray, PRNGKeyArray, Snapshot]:
-    """The adversary's move; and the keys for the draws and the model, with the sampler's view."""
-    draw_key, key = (key_of(state.key, 2 * state.epoch + k) for k in (0, 1))
-    # The adversary uses `key` itself, which splits into far fewer parts than these numbers.
-    model_key, sampler_key = (jax.random.fold_in(key, 2**32 - k) for k in (1, 2))
-    loss, adversary = settings.loss, settings.adversary
-    if isinstance(loss, BatchLoss):
-        loss = OfOnePair.of_batch(loss)
-    if adversary.moves_inputs and plan.uses_all_pairs:
-        adversary = Adversary()  # its moves depend on the batch, and q judges single pairs
-    v = adversary.begin_epoch(key, loss, state.model, state.v, source if table is None else table)
-    snapshot = dataclasses.replace(
-        take_snapshot(state.model, v, loss, adversary, source, plan.pairs_read),
-        epoch=state.epoch,
-        epochs=settings.epochs,
-        total_draws=settings.epochs * plan.draws,
-        memory=state.memory,
-        key=sampler_key,
-    )
-    return draw_key, model_key, snapshot
-
-
-def draws_of(
-    settings: RunSettings, key: PRNGKeyArray, snapshot: Snapshot, plan: Plan, table: Listed | None
-) -> Draws:
-    if isinstance(settings.loss, BatchLoss):
-        return draw_sets(settings.sampler, settings.loss, key, snapshot, plan, table)
-    return draw_epoch(settings.sampler, key, snapshot, plan, table)
+    return state._replace(model=model, v=v, memory=memory, status=status), best.epoch
 
 
 def update(

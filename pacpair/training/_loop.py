@@ -24,20 +24,22 @@ from pacpair.losses import BatchLoss, logistic
 from pacpair.losses._objective import Loss
 from pacpair.models import normalises_by_batch, require_untied
 from pacpair.pairs import Listed, Matched, Pairs
-from pacpair.sampling import ItemSampler, Plan, Sampler, Uniform, compute_q, plan_for, plan_for_sets
+from pacpair.sampling import ItemSampler, Plan, Sampler, Tilted, Uniform, plan_for, plan_for_sets
 from pacpair.training._algorithm import (
     History,
+    Opening,
     State,
-    begin_epoch,
     candidate,
-    draws_of,
     epoch,
     first_mean,
     last_state,
+    open_epoch,
+    row_of,
+    take_steps,
 )
 from pacpair.training._batches import frozen_in, with_fresh_statistics
 from pacpair.training._checkpoint import Checkpoint
-from pacpair.training._evaluation import Evaluate, as_data
+from pacpair.training._evaluation import Evaluate, Metrics, as_data, measure
 from pacpair.training._seal import is_intact, resealed
 from pacpair.training._settings import Optimizer, PenaltyFunction, RunSettings, optimizer_of
 
@@ -45,6 +47,7 @@ Number = Real[ArrayLike, ""] | float
 
 _UNIFORM = Uniform()
 _LAST_POOL = 2**14  # the most pairs in the pool after the last epoch, which only estimates the risk
+_MANY_EPOCHS = 10  # beside which one more set of draws costs little
 
 
 class Run(NamedTuple, Generic[AnyModel]):
@@ -205,8 +208,7 @@ class Trainer(RunSettings):
     @eqx.filter_jit
     def finish(self, state: State, pairs: Pairs, history: History) -> Run:
         """The run, from the last state and the rows that `step` gave, stacked."""
-        plan = self._plan(pairs)
-        run = _finish(self, state, pairs, plan, _table(pairs, plan), history)
+        run = _finish(self, state, pairs, self._plan(pairs), history)
         if state.seal is None and not pairs.label_blind:
             return run
         has_every_row = state.epoch == jnp.size(history.status)
@@ -229,15 +231,57 @@ def run_epochs(
 ) -> Run[AnyModel]:
     """A whole run as one program."""
     plan = trainer._plan(source)
-    table = _table(source, plan)
-    start, structure = eqx.partition(_start(trainer, key, model, source, plan), eqx.is_array)
+    table, start = _table(source, plan), _start(trainer, key, model, source, plan)
+    if _last_plan(trainer, source, plan) is plan:
+        return _run_with_ending(trainer, start, source, plan, table)
+    start, structure = eqx.partition(start, eqx.is_array)
 
     def advance(arrays: State, _: None) -> tuple[State, History]:
         state, row = epoch(trainer, eqx.combine(arrays, structure), source, plan, table)
         return eqx.filter(state, eqx.is_array), row
 
     end, history = jax.lax.scan(advance, start, length=trainer.epochs)
-    return _finish(trainer, eqx.combine(end, structure), source, plan, table, history)
+    return _finish(trainer, eqx.combine(end, structure), source, plan, history)
+
+
+def _run_with_ending(
+    trainer: Trainer, start: State, source: Pairs, plan: Plan, table: Listed | None
+) -> Run:
+    """The same run, whose last q comes from one more turn of the loop, without steps.
+
+    The pass for q is most of the code, and is then compiled once.
+    """
+
+    def turn(carry: tuple[State, _Ending], is_last: Array) -> tuple[tuple[State, _Ending], History]:
+        state, ending = eqx.combine(carry[0], start), carry[1]
+
+        def as_returned() -> tuple[State, Array]:
+            return eqx.filter(last_state(trainer, state, source, plan), eqx.is_array)
+
+        arrays, age = jax.lax.cond(is_last, as_returned, lambda: (carry[0], state.epoch))
+        state = eqx.combine(arrays, start)
+        opening = open_epoch(trainer, state, source, plan, table, age)
+
+        def stop() -> tuple[State, _Ending, Metrics]:
+            return arrays, _ending_of(trainer, opening, plan), optax.tree.zeros_like(blank_metrics)
+
+        def go_on() -> tuple[State, _Ending, Metrics]:
+            end, metrics = take_steps(trainer, state, source, plan, opening)
+            return eqx.filter(end, eqx.is_array), ending, metrics
+
+        end, last, metrics = jax.lax.cond(is_last, stop, go_on)
+        return (end, last), row_of(trainer, opening.draws, end.status, metrics)
+
+    def shapes() -> tuple[_Ending, Metrics]:
+        opening = open_epoch(trainer, start, source, plan, table, start.epoch)
+        metrics = {} if trainer.evaluate is None else measure(trainer.evaluate, start.model)
+        return _ending_of(trainer, opening, plan), metrics
+
+    blank, blank_metrics = jax.eval_shape(shapes)
+    first = (eqx.filter(start, eqx.is_array), optax.tree.zeros_like(blank))
+    (end, ending), rows = jax.lax.scan(turn, first, np.arange(trainer.epochs + 1) == trainer.epochs)
+    history = jax.tree.map(lambda column: column[:-1], rows)
+    return _run_of(trainer, eqx.combine(end, start), ending, history)
 
 
 def _run_from_host(
@@ -321,33 +365,59 @@ def _start(trainer: Trainer, key: PRNGKeyArray, model: Model, pairs: Pairs, plan
     return state._replace(best=candidate(state, jnp.full((), jnp.nan, float)))
 
 
-def _finish(
-    trainer: Trainer,
-    state: State,
-    source: Pairs,
-    plan: Plan,
-    table: Listed | None,
-    history: History,
-) -> Run:
+class _Ending(NamedTuple):
+    """What a run keeps of the q for the model that it returns."""
+
+    v: PyTree
+    q: Float[Array, " pairs"] | None
+    risk: Scalar
+    status: Int[Array, ""]
+    suspicion: Float[Array, " items"] | None
+
+
+def _last_plan(trainer: Trainer, source: Pairs, plan: Plan) -> Plan:
+    """For the q after the last epoch: the epochs' own plan, if that serves and wastes little."""
+    is_cheap = plan.draws <= _LAST_POOL or trainer.epochs >= _MANY_EPOCHS
+    has_same_table = plan.ends_with_table == (plan.has_table and plan.way != "within")
+    if plan.way == "sets" or (is_cheap and has_same_table and plan.way != "rejection"):
+        return plan
+    size = plan.size if trainer.sampler.pool_size else min(plan.size, _LAST_POOL)
+    size = source.size if plan.ends_with_table else size
+    pairs_read = max(size, plan.pairs_read)
+    return plan._replace(
+        way="none", has_table=plan.ends_with_table, size=size, pairs_read=pairs_read
+    )
+
+
+def _finish(trainer: Trainer, state: State, source: Pairs, plan: Plan, history: History) -> Run:
     """The run, with one more q for its final model."""
-    state, sampler = last_state(trainer, state, source, plan), trainer.sampler
-    if table is None and sampler.pool_size is None:
-        plan = plan._replace(size=min(plan.size, _LAST_POOL))
-    key, _, snapshot = begin_epoch(trainer, state, source, plan, table)
-    if plan.way == "sets":
-        tilted, q = draws_of(trainer, key, snapshot, plan, table).tilted, None
-    else:
-        tilted = compute_q(sampler, key, snapshot, plan, table)
-        q = None if table is None else tilted.q
-    return Run(
-        model=state.model,
-        v=snapshot.v,
-        q=q,
+    state, age = last_state(trainer, state, source, plan)
+    plan = _last_plan(trainer, source, plan)
+    opening = open_epoch(trainer, state, source, plan, _table(source, plan), age)
+    return _run_of(trainer, state, _ending_of(trainer, opening, plan), history)
+
+
+def _ending_of(trainer: Trainer, opening: Opening, plan: Plan) -> _Ending:
+    tilted, sampler = opening.draws.tilted, trainer.sampler
+    return _Ending(
+        v=tilted.snapshot.v,
+        q=tilted.q if plan.has_table and isinstance(tilted, Tilted) else None,
         risk=tilted.summary.risk,
-        history=history,
-        item_counts=state.item_counts,
-        status=first_failure(state.status, tilted.status),
-        trainer=trainer._recorded(),
+        status=tilted.status,
         suspicion=sampler.suspicion(tilted.snapshot) if isinstance(sampler, ItemSampler) else None,
         memory=tilted.snapshot.memory,
+    )
+
+
+def _run_of(trainer: Trainer, state: State, ending: _Ending, history: History) -> Run:
+    return Run(
+        model=state.model,
+        v=ending.v,
+        q=ending.q,
+        risk=ending.risk,
+        history=history,
+        item_counts=state.item_counts,
+        status=first_failure(state.status, ending.status),
+        trainer=trainer._recorded(),
+        suspicion=ending.suspicion,
     )
