@@ -208,6 +208,22 @@ def without_added_fields(inputs: object) -> object:
     )
 
 
+def checkpoint_layout(saved: dict[str, Any], state: Any, row: Any) -> tuple[Any, Any]:
+    """A state and a row of history, with a leaf for each array that the checkpoint holds.
+
+    Release 0.2.0 kept no float32 copies of narrow weights, and took `log_ratio` from larger tables.
+    """
+    import jax
+
+    if f"state/{len(jax.tree.leaves(state)) - 1}" not in saved:
+        of_w, of_v = state.optimizer_states
+        of_w = of_w._replace(copies=jax.tree.map(lambda _: None, of_w.copies))
+        state = state._replace(optimizer_states=(of_w, of_v))
+    if f"history/{len(jax.tree.leaves(row))}" in saved:
+        row = row._replace(log_ratio=row.risk)
+    return state, row
+
+
 def ranker(old: Attributes) -> Attributes:
     if "suspicion_" not in old:  # it was never fitted
         return old

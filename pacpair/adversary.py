@@ -21,6 +21,7 @@ from pacpair._core.descent import (
     ascend,
     check_step_size,
     descend,
+    guarded,
     normalised,
     project,
 )
@@ -119,7 +120,7 @@ class Simultaneous(Adversary):
         return descend(v, slope.negated(), state, self._optimizer(optimizer), self.projection)
 
     def _optimizer(self, of_model: optax.GradientTransformation) -> optax.GradientTransformation:
-        optimizer = of_model if self.step_size is None else optax.sgd(self.step_size)
+        optimizer = of_model if self.step_size is None else optax.sgd(guarded(self.step_size))
         return optax.chain(optax.identity(), optimizer)  # the form that pickled states have
 
 

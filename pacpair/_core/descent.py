@@ -1,6 +1,7 @@
 """One projected gradient step, for the batch loop, the online step and every ascent."""
 
 import contextlib
+import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, ArrayLike, Int, PyTree
+from jaxtyping import Array, ArrayLike, Bool, Int, PyTree
 
 from pacpair._core.checks import require_non_negative, require_scalar
 from pacpair._core.settings import Function, as_number_or_schedule, as_pytree, check_all
@@ -45,11 +46,99 @@ def check_step_size(step_size: StepSize | None) -> Flag:
     return check_all(step_size)
 
 
+def is_backward(schedule: optax.Schedule, size: ArrayLike) -> Bool[Array, "..."]:
+    """Whether a size is further below zero than rounding leaves a schedule that ends there."""
+    return jnp.less(size, -1e-6 * jnp.maximum(abs(jnp.asarray(schedule(jnp.int32(0)))), 1))
+
+
+def guarded(step_size: StepSize | None) -> StepSize | None:
+    """A schedule's negative step, which would climb the loss, becomes NaN and so fails the run."""
+    if not callable(step_size):
+        return step_size
+
+    def schedule(count: ArrayLike) -> Array:
+        size = step_size(count)
+        return jnp.where(is_backward(step_size, size), jnp.nan, jnp.maximum(size, 0))
+
+    return schedule
+
+
+def with_extras(optimizer: optax.GradientTransformation) -> optax.GradientTransformationExtraArgs:
+    """Optax goes by the class, and so withholds `value` from a `MultiSteps` that would take it."""
+    kinds = [each.kind for each in inspect.signature(optimizer.update).parameters.values()]
+    if inspect.Parameter.VAR_KEYWORD in kinds:
+        return optax.GradientTransformationExtraArgs(optimizer.init, optimizer.update)
+    return optax.with_extra_args_support(optimizer)
+
+
+class Mastered(NamedTuple):
+    """An optimiser's state, beside a float32 copy of each narrower weight.
+
+    The steps add up in the copies. In bfloat16 a step under 1/256 of its weight rounds to nothing.
+    """
+
+    state: optax.OptState
+    copies: Parameters
+
+    def weights(self, w: Parameters) -> Parameters:
+        """w in at least float32. A copy gives way if its weight has been changed from outside."""
+
+        def wide(weight: Array, copy: Array | None) -> Array:
+            if copy is None:
+                return weight
+            return jnp.where(copy.astype(weight.dtype) == weight, copy, weight.astype(copy.dtype))
+
+        return jax.tree.map(wide, w, self.copies)
+
+
+def _copies(wide: Parameters, w: Parameters) -> Parameters:
+    return jax.tree.map(lambda a, b: a.astype("float32") if b.dtype.itemsize < 4 else None, wide, w)
+
+
+def cast_like(tree: PyTree, like: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf, other: leaf.astype(other.dtype), tree, like)
+
+
+def first_state(optimizer: optax.GradientTransformation, w: Parameters) -> optax.OptState:
+    """The state that `descend` starts from."""
+    copies = _copies(w, w)
+    state = optimizer.init(eqx.combine(copies, w))
+    return Mastered(state, copies) if jax.tree.leaves(copies) else state
+
+
+def schedule_free_parts(state: optax.OptState) -> list[optax.contrib.ScheduleFreeState]:
+    kind = optax.contrib.ScheduleFreeState
+    nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, kind))
+    return [node for node in nodes if isinstance(node, kind)]
+
+
+def for_evaluation(
+    w: Parameters, state: optax.OptState, projection: Projection | None, is_frozen: PyTree[bool]
+) -> Parameters:
+    """w, unless the optimiser is schedule-free, and so takes its gradients at another point."""
+    if not (parts := schedule_free_parts(state)):
+        return w
+    result = state.weights(w) if isinstance(state, Mastered) else w
+    for part in parts:
+
+        def of_leaf(y: Array, z: object, part: Any = part) -> Array:
+            if isinstance(z, optax.MaskedNode):
+                return y
+            return optax.contrib.schedule_free_eval_params(part._replace(z=z), y)
+
+        result = jax.tree.map(of_leaf, result, part.z)
+    result = eqx.combine(eqx.filter(w, is_frozen), result)
+    return cast_like(project(result, projection, is_frozen), w)
+
+
 def split_model(model: Model) -> tuple[Parameters, PyTree]:
     """The model's float arrays, and the rest of it."""
     parameters, rest = eqx.partition(model, eqx.is_inexact_array)
     if not jax.tree.leaves(parameters):
-        raise ValueError("the model has no float arrays to train")
+        raise ValueError(
+            "the model has no float arrays to train. Those inside a function are hidden, so for a "
+            "function and its parameters use models.Functional(apply, params)"
+        )
     return parameters, rest
 
 
@@ -80,7 +169,14 @@ def descend(
     is_frozen: PyTree[bool] = False,
 ) -> tuple[Parameters, optax.OptState]:
     """w ← Project(w + the optimiser's update). Weight decay, too, leaves frozen arrays alone."""
-    updates, state = optax.with_extra_args_support(optimizer).update(
+    if isinstance(state, Mastered):
+        wide, narrow = state.weights(w), slope.function
+        slope = Slope(
+            slope.value, cast_like(slope.gradient, wide), lambda a: narrow(cast_like(a, w))
+        )
+        wide, state = descend(wide, slope, state.state, optimizer, projection, is_frozen)
+        return cast_like(wide, w), Mastered(state, _copies(wide, w))
+    updates, state = with_extras(optimizer).update(
         slope.gradient, state, w, value=slope.value, grad=slope.gradient, value_fn=slope.function
     )
     moved = eqx.combine(eqx.filter(w, is_frozen), optax.apply_updates(w, updates))

@@ -31,10 +31,11 @@ class Status(IntEnum):
 
 _CAUSES = {
     Status.DIVERGED: "the model or its loss stopped being finite; lower the step size, "
-    "scale the features or add a projection",
+    "scale the features or add a projection. A schedule whose step turns negative ends so too",
     Status.BAD_INPUT: "the first loss is not finite, as with an id that `Ratings` lacks, or a "
-    "traced value is invalid, such as nu <= 0, a NaN feature or an index out of range; "
-    "outside jit and vmap, an error names the value. A batch loss also needs a class of two items",
+    "traced value is invalid, such as nu <= 0, a NaN feature, an index out of range, a schedule "
+    "that turns negative, or pairs of only one target for a similarity; outside jit and vmap, an "
+    "error names the value. A batch loss also needs a class of two items",
     Status.STALLED: "rejection sampling accepted too few pairs; raise nu or max_rounds, "
     "or use method='pool'",
     Status.NEGATIVE_LOSS: "rejection sampling needs a loss that is never negative; "

@@ -8,6 +8,8 @@ from pacpair._core.types import Model as Model
 from pacpair._core.types import Scalar as Scalar
 from pacpair.models._calling import call as call
 from pacpair.models._calling import what_is_lacking as what_is_lacking
+from pacpair.models._frozen import require_untied as require_untied
+from pacpair.models._functional import Functional
 from pacpair.models._margin import WithCovariates, margin
 from pacpair.models._margin import compare as compare
 from pacpair.models._margin import margin_grid as margin_grid
@@ -15,7 +17,6 @@ from pacpair.models._margin import margins_against as margins_against
 from pacpair.models._margin import similarity_of as similarity_of
 from pacpair.models._nnx import has_random_layers as has_random_layers
 from pacpair.models._nnx import require_unchanged as require_unchanged
-from pacpair.models._nnx import require_untied as require_untied
 from pacpair.models._nnx import working_copy as working_copy
 from pacpair.models._scorers import Linear, Ratings, mlp
 from pacpair.models._similarities import Bilinear, Cosine, KernelSum, Metric, mahalanobis
@@ -32,6 +33,7 @@ from pacpair.models._state import with_statistics as with_statistics
 __all__ = [
     "Bilinear",
     "Cosine",
+    "Functional",
     "KernelSum",
     "Linear",
     "Metric",

@@ -49,7 +49,7 @@ def find(kind: type[Node], tree: PyTree) -> list[Node]:
 def call(function: Callable[..., Result], *arguments: object, key: PRNGKeyArray | None) -> Result:
     """`function(*arguments)`, in training mode if there is a `key`, and else in inference mode.
 
-    It gets the key, and flags such as `train`, if it has parameters of those names.
+    It gets the key, Flax's `rngs`, and flags such as `train`, if it has parameters of those names.
     """
     try:
         parameters = inspect.signature(function).parameters
@@ -57,6 +57,11 @@ def call(function: Callable[..., Result], *arguments: object, key: PRNGKeyArray 
         parameters = {}
     defaults = {name: each.default for name, each in parameters.items()}
     required, options = inspect.Parameter.empty, {}
+    rngs = defaults.get("rngs", ...)
+    if (rngs is required or (rngs is None and key is not None)) and (
+        streams := _nnx.streams_for(function, key)
+    ) is not None:
+        options["rngs"] = streams
     # With no key, a live Dropout is left to raise: switching it off here would hide a lost key.
     if key is not None or not _drops_out((function, arguments)):
         for name, in_training in _FLAGS.items():

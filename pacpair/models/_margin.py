@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 from pacpair._core.checks import require_count
 from pacpair._core.types import Embedding, Item, Items, Model, Scalar, Similarity
 from pacpair.models._calling import call, forward, full_precision
-from pacpair.models._scorers import Linear
+from pacpair.models._scorers import Linear, difference
 from pacpair.models._state import Stateful
 from pacpair.pairs import Example, Match
 
@@ -22,8 +22,7 @@ def margin(model: Model, example: Example, *, key: PRNGKeyArray | None = None) -
     """
     if type(model) is Linear and len(example.items) == 2:
         # One product is faster than two, and loses nothing to cancellation.
-        first, second = (jnp.asarray(x, jnp.result_type(model.weights)) for x in example.items)
-        return model(first - second)
+        return model(difference(*example.items))
     count = len(example.items)
     keys = [None] * count if key is None else jax.random.split(key, count)
     embedded = tuple(forward(model, x, key) for x, key in zip(example.items, keys, strict=True))
@@ -80,7 +79,7 @@ def _difference(*scores: Array) -> Scalar:
             f"a scorer must give one number per item, not {found}; "
             "wrap an embedding in `Metric`, or give the model a `compare` method"
         )
-    return jnp.squeeze(scores[0] - scores[1])
+    return jnp.squeeze(difference(*scores))
 
 
 class WithCovariates(eqx.Module):

@@ -5,6 +5,7 @@ pacpair never imports Flax. A model can hold its modules only if the user alread
 
 import sys
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -35,6 +36,28 @@ def is_statistic(node: object) -> bool:
     """As in Flax, only a `Param` is trained."""
     kinds = ("Param", "RngState", "Intermediate")
     return _is("Variable", node) and not any(_is(kind, node) for kind in kinds)
+
+
+def map_bare(function: Callable[[Any], Any], tree: PyTree) -> PyTree:
+    """Apply `function` to the leaves of Flax modules that are in no `Variable`."""
+
+    def of_module(node: PyTree) -> PyTree:
+        if not _is("Module", node):
+            return node
+        is_variable = partial(_is, "Variable")
+        return jax.tree.map(
+            lambda a: a if is_variable(a) else function(a), node, is_leaf=is_variable
+        )
+
+    return jax.tree.map(of_module, tree, is_leaf=partial(_is, "Module"))
+
+
+def streams_for(function: object, key: PRNGKeyArray | None) -> object | None:
+    """What a Flax module takes as `rngs`. Its own streams are numbered up from 0."""
+    if not _is("Module", function):
+        return None
+    key = jax.random.key(0) if key is None else jax.random.fold_in(key, 2**32 - 1)
+    return sys.modules["flax.nnx"].Rngs(key)
 
 
 def has_statistics(model: Model) -> bool:

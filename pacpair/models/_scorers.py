@@ -20,6 +20,17 @@ def require_width(x: ArrayLike, width: int) -> None:
         )
 
 
+def difference(a: ArrayLike, b: ArrayLike) -> Float[Array, "..."]:
+    """a - b in at least float32. In their own types integers wrap round, and float16 overflows."""
+    a, b = jnp.asarray(a), jnp.asarray(b)
+    dtype = jnp.result_type(a, b)
+    if jnp.issubdtype(dtype, jnp.integer) and dtype.itemsize >= 4:  # a float would round them
+        gap = (jnp.maximum(a, b) - jnp.minimum(a, b)).astype(f"uint{8 * dtype.itemsize}")
+        return jnp.where(a < b, -1.0, 1.0) * gap.astype(float)
+    wide = jnp.promote_types(dtype, "float32")
+    return a.astype(wide) - b.astype(wide)
+
+
 class Linear(eqx.Module):
     """The scorer f(x) = w·x, from w = 0. An intercept would cancel in every margin.
 

@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from pacpair._core.checks import require_count
 from pacpair._core.types import Item, Model, Scalar
 from pacpair.models._calling import call, full_precision
-from pacpair.models._scorers import Vector, require_width
+from pacpair.models._scorers import Vector, difference, require_width
 
 
 class Metric(eqx.Module):
@@ -30,7 +30,7 @@ class Metric(eqx.Module):
         return call(self.embedding, x, key=key)
 
     def compare(self, a: Float[Array, "*outputs"], b: Float[Array, "*outputs"]) -> Scalar:
-        return self.threshold - jnp.sum((a - b) ** 2)
+        return self.threshold - jnp.sum(difference(a, b) ** 2)
 
 
 class Cosine(eqx.Module):

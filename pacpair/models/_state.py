@@ -108,7 +108,7 @@ def for_inference(model: AnyModel) -> AnyModel:
     if values := statistics(model):
         model = with_statistics(model, jax.lax.stop_gradient(values))
     if _nnx.is_used_by(model):
-        model = _nnx.evaluating(model)  # pyright: ignore[reportAssignmentType]
+        model = _nnx.map_bare(_held, _nnx.evaluating(model))
     has_switch = any(map(_is_switch, jax.tree.leaves(model)))
     return eqx.nn.inference_mode(model) if has_switch else model
 
@@ -145,6 +145,10 @@ def with_statistics(model: PyTree, values: Sequence[object]) -> PyTree:
 
 def _is_statistic(node: object) -> bool:
     return isinstance(node, eqx.nn.State | eqx.nn.StateIndex) or _nnx.is_statistic(node)
+
+
+def _held(leaf: PyTree) -> PyTree:
+    return jax.lax.stop_gradient(leaf) if eqx.is_inexact_array(leaf) else leaf
 
 
 def _is_switch(leaf: PyTree) -> bool:

@@ -25,6 +25,7 @@ from pacpair._core.checks import (
 from pacpair._core.descent import (
     Slope,
     descend,
+    first_state,
     project,
     split_model,
     update_mean,
@@ -35,7 +36,7 @@ from pacpair._core.status import Status, describe_failures, first_failure, unles
 from pacpair._core.types import Flag, Item, Items, Model, Scalar
 from pacpair.losses import MarginLoss
 from pacpair.losses._objective import evaluate, weighted_sum
-from pacpair.models import has_random_layers, margins_against, needs_batches
+from pacpair.models import has_random_layers, margins_against, needs_batches, require_untied
 from pacpair.models._frozen import frozen_mask, held
 from pacpair.online._buffers import Buffer, Count, FullHistory, Slots
 from pacpair.online._leader import Leader
@@ -155,7 +156,9 @@ class Learner(DescentSettings):
                 "a Learner gives the model no key and no batch, so dropout and BatchNorm cannot "
                 "train; put the model in inference mode, or use `train`"
             )
-        return self._init(key, model, read_arrays("items", item))
+        item = read_arrays("items", item)
+        require_untied(model, lambda: self._frozen(model, _empty(item, 1)))
+        return self._init(key, model, item)
 
     def step(self, state: State, item: PyTree, label: Real[ArrayLike, ""]) -> tuple[State, Scalar]:
         """Learn from one item, and give its loss l_t under the model from before the update.
@@ -203,9 +206,7 @@ class Learner(DescentSettings):
 
     @eqx.filter_jit
     def _init(self, key: PRNGKeyArray, model: Model, item: PyTree) -> State:
-        (w, structure), size = split_model(model), self.buffer.size
-        items = jax.tree.map(lambda leaf: jnp.zeros((size, *leaf.shape), leaf.dtype), item)
-        buffer = Slots(items, jnp.zeros(size), jnp.zeros(size, jnp.int32))
+        (w, structure), buffer = split_model(model), _empty(item, self.buffer.size)
         w = project(w, self.projection, self._frozen(model, buffer))
         model = eqx.combine(w, structure)
         is_valid = self._check() & all_finite(w)
@@ -217,7 +218,7 @@ class Learner(DescentSettings):
             updates=jnp.int32(0),
             status=unless(is_valid, Status.BAD_INPUT),
             key=as_words(key),
-            optimizer_state=optimizer_of(self).init(w) if self.leader is None else (),
+            optimizer_state=first_state(optimizer_of(self), w) if self.leader is None else (),
             rounding=optax.tree.zeros_like(w),
         )
 
@@ -361,6 +362,11 @@ class Learner(DescentSettings):
         w, mean = eqx.filter((state.model, state.average), eqx.is_inexact_array)
         moved, rounding = update_mean(mean, state.rounding, w, share)
         return state._replace(average=eqx.combine(moved, state.average), rounding=rounding)
+
+
+def _empty(item: PyTree, size: int) -> Slots:
+    items = jax.tree.map(lambda leaf: jnp.zeros((size, *leaf.shape), leaf.dtype), item)
+    return Slots(items, jnp.zeros(size), jnp.zeros(size, jnp.int32))
 
 
 def _describe_failures(status: Int[Array, "*runs"]) -> str:

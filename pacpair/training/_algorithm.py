@@ -19,7 +19,15 @@ import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, UInt32
 
 from pacpair._core.arrays import select
-from pacpair._core.descent import Slope, descend, split_model, update_mean
+from pacpair._core.descent import (
+    Slope,
+    cast_like,
+    descend,
+    for_evaluation,
+    schedule_free_parts,
+    split_model,
+    update_mean,
+)
 from pacpair._core.draws import Words, key_of
 from pacpair._core.settings import all_finite
 from pacpair._core.status import Status, first_failure, unless
@@ -39,7 +47,7 @@ from pacpair.training._batches import (
     with_fresh_statistics,
 )
 from pacpair.training._evaluation import Best, Metrics, measure
-from pacpair.training._settings import RunSettings, optimizer_of, penalty_of
+from pacpair.training._settings import RunSettings, optimizer_of, penalty_of, require_steps_forward
 
 _SETTLING_BATCHES = 500  # a momentum of 0.99 then keeps under 1% of the old statistics
 
@@ -165,18 +173,20 @@ def take_steps(
     def advance(moving: PyTree, row: tuple[Batch, Scalar | None]) -> tuple[PyTree, None]:
         batch, share = row
         state = update(settings, _with_moving(start, moving), source, batch, draws.law, is_frozen)
-        return _moving(_averaged(state, share)), None
+        return _moving(_averaged(settings, state, share, is_frozen)), None
 
     rows = (batches_of(draws, plan, opening.key), _shares_of_mean(settings, state.epoch))
     moved = jax.lax.scan(advance, _moving(start), rows)[0]
     end = _with_moving(start, moved)
 
+    is_finite = all_finite((end.model, end.v))
     status = first_failure(
         state.status,
         # A loss that is not finite before any step is the input's fault.
         unless((state.epoch > 0) | (tilted.status != Status.DIVERGED), Status.BAD_INPUT),
         tilted.status,
-        unless(all_finite((end.model, end.v)), Status.DIVERGED),
+        unless(is_finite | require_steps_forward(settings, state.epoch), Status.BAD_INPUT),
+        unless(is_finite, Status.DIVERGED),
     )
     # A branch compiles to nothing, where `select` would compile a kernel for each array.
     kept = jax.lax.cond(status == Status.OK, lambda: moved, lambda: _moving(state))
@@ -278,20 +288,24 @@ def _shares_of_mean(settings: RunSettings, epoch: Int[Array, ""]) -> Float[Array
     return 1 / jnp.maximum(before + jnp.arange(1, settings.steps + 1), 1)
 
 
-def _averaged(state: State, share: Scalar | None) -> State:
+def _averaged(
+    settings: RunSettings, state: State, share: Scalar | None, is_frozen: PyTree[bool]
+) -> State:
     """The state, with its iterate folded into its mean."""
     if state.average is None or share is None:
         return state
-    return state._replace(average=update_mean(*state.average, _iterate(state), share))
+    iterate = _iterate(settings, state, is_frozen)
+    return state._replace(average=update_mean(*state.average, iterate, share))
 
 
 def _delivered(settings: RunSettings, state: State, source: Pairs, plan: Plan) -> State:
-    """The state, with the mean in place of the last iterate."""
-    if state.average is None:
+    """The state, with the weights that a run returns in place of those that it steps from."""
+    if state.average is not None:
+        w, v = cast_like(state.average[0], (split_model(state.model)[0], state.v))
+    elif schedule_free_parts(state.optimizer_states):
+        w, v = _iterate(settings, state, frozen_in(settings, state.model, state.v, source, plan))
+    else:
         return state
-    w, v = jax.tree.map(
-        lambda mean, like: mean.astype(like.dtype), state.average[0], _iterate(state)
-    )
     # No batch has met these weights yet.
     batches = min(settings.epochs * settings.steps, _SETTLING_BATCHES)
     keys = jax.random.split(key_of(state.key, -2), batches)
@@ -299,5 +313,9 @@ def _delivered(settings: RunSettings, state: State, source: Pairs, plan: Plan) -
     return state._replace(model=model, v=v)
 
 
-def _iterate(state: State) -> PyTree:
-    return eqx.filter(state.model, eqx.is_inexact_array), state.v
+def _iterate(settings: RunSettings, state: State, is_frozen: PyTree[bool]) -> PyTree:
+    (w, _), (w_state, v_state) = split_model(state.model), state.optimizer_states
+    return (
+        for_evaluation(w, w_state, settings.projection, is_frozen),
+        for_evaluation(state.v, v_state, getattr(settings.adversary, "projection", None), False),
+    )

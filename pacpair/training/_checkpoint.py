@@ -77,9 +77,11 @@ class Checkpoint:
             leaves, tree = jax.tree.flatten(like)
             return tree.unflatten(_as_type(saved[f"{name}/{k}"], a) for k, a in enumerate(leaves))
 
-        arrays, structure = eqx.partition(self.start, eqx.is_array)
-        state = eqx.combine(restored("state", arrays), structure)
-        history = jax.device_get(restored("history", self.row))
+        arrays = eqx.filter(self.start, eqx.is_array)
+        arrays, row = _migrations.checkpoint_layout(saved, arrays, self.row)
+        state = eqx.combine(restored("state", arrays), self.start)
+        history = jax.device_get(restored("history", row))
+        history = history._replace(log_ratio=None) if self.row.log_ratio is None else history
         return state, [jax.tree.map(lambda a, k=k: a[k], history) for k in range(int(state.epoch))]
 
     def save(self, state: State, rows: list[History]) -> None:

@@ -14,7 +14,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, 
 
 from pacpair._core.arrays import length
 from pacpair._core.checks import is_traced
-from pacpair._core.descent import Projection, project, split_model
+from pacpair._core.descent import Projection, first_state, project, split_model
 from pacpair._core.draws import as_words, key_of
 from pacpair._core.settings import all_finite
 from pacpair._core.status import Status, describe_failures, first_failure, unless
@@ -22,7 +22,6 @@ from pacpair._core.types import AnyModel, Model, Scalar
 from pacpair.adversary import Adversary
 from pacpair.losses import BatchLoss, logistic
 from pacpair.losses._objective import Loss
-from pacpair.models import normalises_by_batch, require_untied
 from pacpair.pairs import Listed, Matched, Pairs
 from pacpair.sampling import ItemSampler, Plan, Sampler, Tilted, Uniform, plan_for, plan_for_sets
 from pacpair.training._algorithm import (
@@ -40,8 +39,19 @@ from pacpair.training._algorithm import (
 from pacpair.training._batches import frozen_in, with_fresh_statistics
 from pacpair.training._checkpoint import Checkpoint
 from pacpair.training._evaluation import Evaluate, Metrics, as_data, measure
+from pacpair.training._guards import (
+    checked_pairs,
+    refuse_derivatives_of_draws,
+    require_visible_weights,
+)
 from pacpair.training._seal import is_intact, resealed
-from pacpair.training._settings import Optimizer, PenaltyFunction, RunSettings, optimizer_of
+from pacpair.training._settings import (
+    Optimizer,
+    PenaltyFunction,
+    RunSettings,
+    optimizer_of,
+    require_steps_forward,
+)
 
 Number = Real[ArrayLike, ""] | float
 
@@ -176,9 +186,11 @@ def train(
     if progress or checkpoint is not None:
         run = _run_from_host(trainer, key, model, pairs, progress, checkpoint)
     else:
-        _check_model(trainer, model)
-        run = run_epochs(trainer, key, model, pairs)
+        source = checked_pairs(trainer, model, pairs, trainer._plan(pairs))
+        run = run_epochs(trainer, key, model, source)
     if not is_traced(run.status) and (failures := describe_failures(run.status)):
+        if run.status == Status.BAD_INPUT:  # traced code could not say why
+            require_steps_forward(trainer, int(np.argmax(run.history.status)))
         warnings.warn(failures, RuntimeWarning, stacklevel=2)
     return run
 
@@ -191,8 +203,7 @@ class Trainer(RunSettings):
 
     def init(self, key: PRNGKeyArray, model: Model, pairs: Pairs) -> State:
         """The state before the first epoch."""
-        _check_model(self, model)
-        return self._init(key, model, pairs)
+        return self._init(key, model, checked_pairs(self, model, pairs, self._plan(pairs)))
 
     @eqx.filter_jit
     def _init(self, key: PRNGKeyArray, model: Model, pairs: Pairs) -> State:
@@ -202,6 +213,7 @@ class Trainer(RunSettings):
     def step(self, state: State, pairs: Pairs) -> tuple[State, History]:
         """One epoch: recompute q, draw all the epoch's pairs, and descend on them in turn."""
         plan = self._plan(pairs)
+        refuse_derivatives_of_draws(self, pairs, plan)
         moved, row = epoch(self, state, pairs, plan, _table(pairs, plan))
         return resealed(self._recorded(), pairs, state, moved), row
 
@@ -231,6 +243,7 @@ def run_epochs(
 ) -> Run[AnyModel]:
     """A whole run as one program."""
     plan = trainer._plan(source)
+    refuse_derivatives_of_draws(trainer, source, plan)
     table, start = _table(source, plan), _start(trainer, key, model, source, plan)
     if _last_plan(trainer, source, plan) is plan:
         return _run_with_ending(trainer, start, source, plan, table)
@@ -319,19 +332,6 @@ def _run_from_host(
     return trainer.finish(state, pairs, history)._replace(has_changed=None)
 
 
-def _check_model(trainer: Trainer, model: Model) -> None:
-    """Before `jit`, which hides tied parameters and would warn only as it compiles."""
-    require_untied(model)
-    if trainer.keep_best is not None and trainer.evaluate is None:
-        raise ValueError("keep_best needs evaluate, a function that gives a number of that name")
-    if trainer.batch_size == 1 and trainer.batch_items is None and normalises_by_batch(model):
-        warnings.warn(
-            "BatchNorm sees only the items of one pair, which leaves little to learn from; "
-            "give batch_size or batch_items",
-            stacklevel=3,
-        )
-
-
 def _table(source: Pairs, plan: Plan) -> Listed | None:
     """Built outside the loop over epochs, since it never changes."""
     return source.table() if plan.has_table else None
@@ -340,6 +340,7 @@ def _table(source: Pairs, plan: Plan) -> Listed | None:
 def _start(trainer: Trainer, key: PRNGKeyArray, model: Model, pairs: Pairs, plan: Plan) -> State:
     words, optimizer = as_words(key), optimizer_of(trainer)
     w, structure = split_model(model)
+    require_visible_weights(trainer, model, pairs)
     v, v_state = trainer.adversary.init(w, optimizer)
     if trainer.projection is not None:
         w = project(w, trainer.projection, frozen_in(trainer, model, v, pairs, plan))
@@ -354,7 +355,7 @@ def _start(trainer: Trainer, key: PRNGKeyArray, model: Model, pairs: Pairs, plan
         model=model,
         v=v,
         memory=jax.tree.map(jnp.asarray, trainer.sampler.first_memory(pairs)),
-        optimizer_states=(optimizer.init(w), v_state),
+        optimizer_states=(first_state(optimizer, w), v_state),
         average=None if trainer.average is None else first_mean((w, v)),
         item_counts=jnp.zeros(length(pairs.items), jnp.int32),
         status=unless(is_valid, Status.BAD_INPUT),

@@ -52,10 +52,14 @@ def _described(value: object, depth: int) -> object:
     """Two schedules from one constructor have one name, and differ in what they close over."""
     if not isinstance(value, FunctionType) or depth == 0:
         return value
-    held = jax.tree.leaves([_contents(cell) for cell in value.__closure__ or ()])
+    held = jax.tree.leaves(closed_over(value))
     code = value.__code__
     body = (code.co_code, code.co_consts, code.co_names, value.__defaults__)
     return body, [_described(each, depth - 1) for each in held]
+
+
+def closed_over(function: FunctionType) -> list[object]:
+    return [_contents(cell) for cell in function.__closure__ or ()]
 
 
 def _contents(cell: CellType) -> object:

@@ -5,9 +5,10 @@ from dataclasses import KW_ONLY, replace
 from typing import Any, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import ArrayLike, PyTree
+from jaxtyping import Array, ArrayLike, Int, PyTree
 
 from pacpair import _migrations
 from pacpair._core.checks import require, require_count
@@ -17,6 +18,9 @@ from pacpair._core.descent import (
     as_optional_function,
     as_step_size,
     check_step_size,
+    guarded,
+    is_backward,
+    with_extras,
 )
 from pacpair._core.settings import Checked, as_float, check_all
 from pacpair._core.types import Flag, Model, Scalar
@@ -127,7 +131,22 @@ def optimizer_of(settings: DescentSettings) -> optax.GradientTransformation:
             "give either step_size, alone or with a constructor such as optimizer=optax.adam, "
             "or a ready-made optimizer such as optax.adam(0.01)"
         )
-    return optimizer(step_size) if callable(optimizer) else optimizer
+    return with_extras(optimizer(guarded(step_size)) if callable(optimizer) else optimizer)
+
+
+def require_steps_forward(settings: RunSettings, epoch: Int[Array, ""] | int) -> Flag:
+    """That no schedule is negative in this epoch, which `guarded` would have made it fail."""
+    is_valid: Flag = True
+    for schedule in (settings.step_size, getattr(settings.adversary, "step_size", None)):
+        if callable(schedule):
+            sizes = jax.vmap(schedule)(epoch * settings.steps + jnp.arange(settings.steps))
+            is_valid &= require(
+                ~is_backward(schedule, sizes),
+                "a schedule of step_size must not turn negative; lengthen its horizon to "
+                "epochs · steps, or clip it at 0",
+                sizes,
+            )
+    return is_valid
 
 
 def penalty_of(settings: DescentSettings, model: Model, is_frozen: PyTree[bool]) -> Scalar:
