@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Real
 
 from pacpair._core.checks import require_count
 from pacpair._core.types import Item, Model, Scalar
@@ -26,10 +26,10 @@ class Metric(eqx.Module):
         self.embedding = embedding
         self.threshold = jnp.asarray(threshold, jnp.result_type(float))
 
-    def __call__(self, x: Item, *, key: PRNGKeyArray | None = None) -> Float[Array, "*outputs"]:
+    def __call__(self, x: Item, *, key: PRNGKeyArray | None = None) -> Real[Array, "*outputs"]:
         return call(self.embedding, x, key=key)
 
-    def compare(self, a: Float[Array, "*outputs"], b: Float[Array, "*outputs"]) -> Scalar:
+    def compare(self, a: Real[Array, "*outputs"], b: Real[Array, "*outputs"]) -> Scalar:
         return self.threshold - jnp.sum(difference(a, b) ** 2)
 
 

@@ -193,6 +193,7 @@ def _judge(
 ) -> tuple[PerItem, PerItem]:
     """Each item's suspicion, (loss - median)/spread, and the factor n·q on its prior."""
     is_seen = ~jnp.isnan(losses)
+    losses = jnp.where(is_seen, losses, 0)  # a NaN would spoil the derivative in nu
 
     def class_sum(values: Array, classes: Classes) -> PerItem:
         values = jnp.where(is_seen, values, 0).astype(losses.dtype)
@@ -212,15 +213,15 @@ def _judge(
         rule.clean_tolerance * (1 - failing / rule.noisy_share), rule.noisy_tolerance
     )
     excess = jnp.maximum(losses - jnp.maximum(median, tolerance * baseline), 0)
-    tilt = -rule.sharpness * excess / (nu * spread)
+    tilt = -rule.sharpness / nu * excess / spread
 
     # Each class keeps its share of q, but the smallest are pooled under the number n - 1. That is
     # free whenever any class holds three items. A class's largest tilt is subtracted from the
     # others, or all could underflow.
     pooled = jnp.where(size >= _FEWEST_FOR_SHARE, classes, len(classes) - 1)
     best = jax.ops.segment_max(jnp.where(is_seen, tilt, -jnp.inf), pooled, len(classes))
-    trust = jnp.exp(tilt - take(best, pooled))
-    factors = trust * class_sum(is_seen, pooled) / class_sum(trust, pooled)
+    trust = jnp.exp(jnp.where(is_seen, tilt - take(best, pooled), 0))
+    factors = trust * class_sum(is_seen, pooled) / jnp.where(is_seen, class_sum(trust, pooled), 1)
     return jnp.where(is_seen, (losses - median) / spread, 0), jnp.where(is_seen, factors, 1)
 
 

@@ -115,7 +115,9 @@ class Snapshot(eqx.Module):
         else:
             sums = self.source.fold(add, sums)
         total, mass = sums.reshape(count, 2, 2).transpose(2, 0, 1)
-        return jnp.mean(total / mass, axis=1, where=mass > 0)
+        kinds = jnp.sum(mass > 0, axis=1)
+        means = jnp.sum(total / jnp.where(mass > 0, mass, 1), axis=1) / jnp.maximum(kinds, 1)
+        return jnp.where(kinds > 0, means, jnp.nan)
 
     def item_classes(self) -> Int[Array, " items"]:
         """A number from 0 for each distinct label; -1 for padding and for an item of no weight."""
@@ -232,7 +234,8 @@ class ItemSampler(Sampler):
 
     def tilt(self, snapshot: Snapshot, candidates: Listed) -> Float[Array, " pairs"]:
         """Σ ln a, over each candidate's items."""
-        logs = jnp.log(checked_factors(self, snapshot))
+        factors = checked_factors(self, snapshot)
+        logs = jnp.where(factors == 0, -jnp.inf, jnp.log(jnp.where(factors == 0, 1, factors)))
         return jnp.stack([take(logs, index) for index in candidates.indices.items]).sum(axis=0)
 
 

@@ -62,8 +62,13 @@ def draw_sets(
     risks = jax.vmap(lambda a: _risk(loss, snapshot, a.draw(probe_key, probes, plan.set_size)))(
         laws
     )
-    q, log_ratio = tilted_law.prior, jnp.log(jax.lax.stop_gradient(ratio))
-    entropy, kl = -weighted_sum(jnp.log(q), q), divergence(log_ratio, law.prior)
+    q = tilted_law.prior
+    # ln 0 counts for nothing here, but its derivative would spoil the run's.
+    log_q, log_ratio = (jnp.log(jnp.where(q > 0, each, 1)) for each in (q, ratio))
+    entropy, kl = (
+        -weighted_sum(log_q, q),
+        divergence(jnp.where(q > 0, log_ratio, -jnp.inf), law.prior),
+    )
     summary = Summary(risks[0], risks[-1], entropy, kl, 1 / jnp.sum(q**2))
     status = first_failure(unless(law.has_pair(), Status.BAD_INPUT), status_of(summary, q))
     tilted = Weighed(snapshot, summary, status)

@@ -116,7 +116,7 @@ def require_visible_weights(settings: RunSettings, model: Model, pairs: Pairs) -
     if any(jnp.issubdtype(a.dtype, jnp.floating) and a.size > 1 for a in _constants(program)):
         raise ValueError(
             "the model's arrays are hidden in a function, such as a functools.partial or a lambda, "
-            "so only a threshold or the like would be trained; use models.Functional(apply, params). "
+            "so only its scalars would be trained; use models.Functional(apply, params). "
             "To keep them fixed, read them there through jax.lax.stop_gradient"
         )
 

@@ -158,7 +158,7 @@ def test_tied_weights_are_refused_unless_frozen_or_blank():
         Two(linear(zeros.weights), zeros),
         Two(Two(fixed, fixed), layer),
     ):
-        assert jax.eval_shape(lambda model=model: trainer.init(KEY, model, RANKED).status)
+        assert trainer.init(KEY, model, RANKED).status == Status.OK
 
 
 def test_weights_hidden_in_a_function_are_refused():
@@ -171,7 +171,7 @@ def test_weights_hidden_in_a_function_are_refused():
             with pytest.raises(ValueError, match="Functional"):
                 train(KEY, kind(hidden), CLASSES, **SHORT)
     only_threshold = models.Metric(lambda x: x / 2)
-    assert jax.eval_shape(lambda: Trainer(**SHORT).init(KEY, only_threshold, CLASSES).status)
+    assert Trainer(**SHORT).init(KEY, only_threshold, CLASSES).status == Status.OK
 
 
 def test_a_bare_array_of_a_flax_module_is_left_alone():
@@ -185,7 +185,7 @@ def test_a_bare_array_of_a_flax_module_is_left_alone():
             return (x * self.scale) @ self.weights[...]
 
     settings = {"optimizer": optax.adamw, "projection": Ball(9.0), "adversary": WeightAscent(0.1)}
-    run = train(KEY, Scaled(), RANKED, **settings, **SHORT)
+    run = train(KEY, Scaled(), RANKED, batch_size=32, **settings, **SHORT)
     assert run.model.scale.tolist() == [2, 3]
     assert not run.v.scale.any()
     assert run.model.weights[1] < 0.5
@@ -249,9 +249,13 @@ def test_a_schedule_free_run_returns_and_evaluates_the_weights_for_evaluation():
 NOISY = (X[:, 0] > 0) ^ (np.arange(24) % 5 == 0)
 ENCODER = models.Cosine(models.Functional(lambda w, x: w @ x, jnp.eye(2)))
 WAYS = {
-    "pairs": (models.Linear(2), pairs.ranked(X, NOISY), {"batch_size": 4}),
+    "pairs": (models.Linear(2), pairs.ranked(X, NOISY).padded(), {"batch_size": 4}),
     "within": (models.mahalanobis(2), pairs.same_class(X, NOISY), {"batch_items": 8}),
-    "sets": (ENCODER, pairs.same_class(X, NOISY), {"batch_items": 8, "loss": losses.SupCon(0.5)}),
+    "sets": (
+        ENCODER,
+        pairs.same_class(X, NOISY).padded(),
+        {"batch_items": 8, "loss": losses.SupCon(0.5)},
+    ),
 }
 
 
@@ -275,10 +279,15 @@ def outcome(sampler, way="pairs", **changes):
     ],
 )
 def test_a_weighted_runs_derivative_in_nu_is_that_of_finite_differences(kind, way):
-    both = jax.jit(jax.value_and_grad(lambda nu: outcome(kind(nu, method="weighted"), way)))
+    def function(nu):
+        strict = {"clean_tolerance": 0, "warmup": 1} if kind is sampling.ItemGibbs else {}
+        return outcome(kind(nu, method="weighted", **strict), way)
+
+    both = jax.jit(jax.value_and_grad(function))
     slope = (both(2.02)[0] - both(1.98)[0]) / 0.04
     assert abs(slope) > 1e-3
-    assert both(2.0)[1] == pytest.approx(slope, rel=0.02)
+    assert_allclose(both(2.0)[1], slope, rtol=0.02)
+    assert np.isfinite(both(0.02)[1])  # where much of q underflows
 
 
 def closing_over(level):
