@@ -148,7 +148,7 @@ def spanned(old: Attributes) -> Attributes:
 
 
 def trainer(old: Attributes) -> Attributes:
-    return dict.fromkeys(["per_group", "evaluate", "keep_best"]) | old
+    return dict.fromkeys(["per_group", "evaluate", "keep_best", "devices"]) | old
 
 
 def trust(old: Attributes) -> Attributes:

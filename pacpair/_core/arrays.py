@@ -11,6 +11,7 @@ from jax.extend.core import JaxprEqn, Var
 from jaxtyping import Array, ArrayLike, Int, PyTree
 
 from pacpair._core.host import BY_NAME, HostArray, Rows, fetch_from_host
+from pacpair._core.parallel import shared_map
 from pacpair._core.types import Scalar
 
 
@@ -87,13 +88,13 @@ def map_rows(function: Callable[[PyTree], PyTree], rows: PyTree, most: int | Non
     values = _values_computed(jax.make_jaxpr(function)(one).jaxpr)
     block = max(min(_VALUES // max(values, 1), most or count), 1)
     if count <= block:
-        return jax.vmap(function)(rows)
+        return shared_map(jax.vmap(function), rows)
 
     # Rows are read by number, since cutting the array into blocks would copy it. A gradient
     # computes each block again, or it would keep them all.
     @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
     def map_block(numbers: jax.Array) -> PyTree:
-        return jax.vmap(function)(take_rows(rows, numbers))
+        return shared_map(jax.vmap(function), take_rows(rows, numbers))
 
     # Blocks of equal size, in which spare places repeat the last row.
     blocks = math.ceil(count / block)

@@ -1,19 +1,67 @@
-"""Many independent runs in one compiled call, shared equally among the devices."""
+"""Work that devices share equally: many independent runs, or the rows of one."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import TypeVar
 
+import equinox as eqx
 import jax
 import numpy as np
-from jax.sharding import AxisType, Mesh, PartitionSpec
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
+from pacpair._core.checks import is_traced
+
+Tree = TypeVar("Tree")
+Devices = Sequence[jax.Device]  # pyright: ignore[reportInvalidTypeForm]
+
 BY_DEVICE = PartitionSpec("devices")
+
+# The mesh of the run that is being traced. `jit` keeps a trace for each of its values.
+_MESH = jax.make_user_context(None)
 
 
 def all_devices() -> Mesh:
     """Every device of every host, in a row."""
-    return Mesh(np.array(jax.devices()), ("devices",), axis_types=(AxisType.Auto,))
+    return _in_a_row(jax.devices())
+
+
+def _in_a_row(devices: Devices) -> Mesh:
+    return Mesh(np.array(devices), ("devices",), axis_types=(AxisType.Auto,))
+
+
+def sharing(devices: Devices | None) -> AbstractContextManager[object]:
+    """Within it, these devices share the rows of every `shared_map`."""
+    return _MESH(None if devices is None else _in_a_row(devices))
+
+
+def shared_map(function: Callable[..., Tree], *rows: PyTree) -> Tree:
+    """`function(*rows)`, with each device given some of the rows, and then all of the result.
+
+    These are only hints to the compiler. It adds what the devices must exchange, as for a gradient
+    or for BatchNorm, so the numbers are those of one device, up to rounding.
+    """
+    return on_every_device(function(*_laid_out(rows, BY_DEVICE)))
+
+
+def on_every_device(tree: Tree) -> Tree:
+    return _laid_out(tree, PartitionSpec())
+
+
+def _laid_out(tree: Tree, layout: PartitionSpec) -> Tree:
+    if _MESH.value is None:
+        return tree
+    return eqx.filter_shard(tree, NamedSharding(_MESH.value, layout))
+
+
+def copied_to(devices: Devices | None, tree: Tree) -> Tree:
+    """A run's inputs, sent once. JAX refuses them if they differ between processes."""
+    if devices is None:
+        return tree
+    whole = NamedSharding(_in_a_row(devices), PartitionSpec())
+    known, rest = eqx.partition(tree, lambda leaf: eqx.is_array(leaf) and not is_traced(leaf))
+    return eqx.combine(jax.device_put(known, whole), rest)
 
 
 def sharded(function: Callable[..., PyTree]) -> jax.stages.Wrapped:

@@ -8,6 +8,7 @@ import jax
 from jaxtyping import Array, Key, PRNGKeyArray, PyTree
 
 from pacpair._core.arrays import length, map_rows
+from pacpair._core.parallel import shared_map
 from pacpair._core.types import AnyModel, Embedding, Item, Items, Model
 from pacpair.models import _nnx
 from pacpair.models._calling import call, find, forward, forward_in_place, towers_of
@@ -87,7 +88,7 @@ def embed_batch(
             copy = jax.tree.map(_recording, copy, is_leaf=lambda node: isinstance(node, Stateful))
         return forward_in_place(copy, item, key), statistics(copy)
 
-    return jax.vmap(embed_one, out_axes=(0, None), axis_name=axis)(items, keys)
+    return shared_map(jax.vmap(embed_one, out_axes=(0, None), axis_name=axis), items, keys)
 
 
 def _embed_matches(

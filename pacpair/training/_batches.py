@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Key, PRNGKeyArray, PyTree
 
 from pacpair._core.arrays import take_rows
 from pacpair._core.descent import split_model
+from pacpair._core.parallel import shared_map
 from pacpair._core.types import Embedding, Items, Model, Parameters, Scalar
 from pacpair.adversary import Adversary, InputAscent
 from pacpair.losses import BatchLoss, MarginLoss
@@ -76,7 +77,8 @@ def batch_loss(
     examples, keys = gather(items, batch.indices), batch.keys[..., 0]
     if examples.target.ndim == 0:
         return weighted_loss(examples, batch.weights, keys), statistics(model)
-    return jax.vmap(weighted_loss)(examples, batch.weights, keys).mean(), statistics(model)
+    losses = shared_map(jax.vmap(weighted_loss), examples, batch.weights, keys)
+    return losses.mean(), statistics(model)
 
 
 def with_fresh_statistics(

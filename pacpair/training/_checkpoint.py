@@ -48,7 +48,7 @@ class Checkpoint:
             return eqx.filter(step(*eqx.combine(arrays, structure)), eqx.is_array)
 
         # The code holds what no array does: the loss, the layers, a ready-made optimiser's rate.
-        traced = jax.jit(of_arrays).trace(arrays)
+        traced = jax.jit(of_arrays).trace(jax.tree.map(_without_devices, arrays))
         self.row, self._asks_python = traced.out_info[1], asks_python(traced.jaxpr)
         code = traced.lower(lowering_platforms=("cpu",)).as_text()
         self._counts = repr(
@@ -120,6 +120,11 @@ class Checkpoint:
                 f"is the same as when {self.path} was written",
                 stacklevel=5,
             )
+
+
+def _without_devices(array: Array) -> jax.ShapeDtypeStruct:
+    kind = jax.typeof(array)
+    return jax.ShapeDtypeStruct(kind.shape, kind.dtype, weak_type=kind.weak_type)
 
 
 def _digest(text: str, tree: PyTree) -> str:

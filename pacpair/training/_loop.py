@@ -1,9 +1,11 @@
 """`train`, and the three pure functions that carry a run from its start to its end."""
 
 import contextlib
+import dataclasses
+import functools
 import warnings
 from os import PathLike
-from typing import Generic, NamedTuple
+from typing import Generic, NamedTuple, cast
 
 import equinox as eqx
 import jax
@@ -16,7 +18,8 @@ from pacpair._core.arrays import length
 from pacpair._core.checks import is_traced
 from pacpair._core.descent import Projection, first_state, project, split_model
 from pacpair._core.draws import as_words, key_of
-from pacpair._core.settings import all_finite
+from pacpair._core.parallel import Devices, copied_to, on_every_device, sharing
+from pacpair._core.settings import Function, all_finite
 from pacpair._core.status import Status, describe_failures, first_failure, unless
 from pacpair._core.types import AnyModel, Model, Scalar
 from pacpair.adversary import Adversary
@@ -75,7 +78,7 @@ class Run(NamedTuple, Generic[AnyModel]):
         history: one row per epoch.
         item_counts: how many of the drawn pairs contained each item.
         status: how the run ended, as a `Status`.
-        trainer: the settings that produced the run, less `evaluate`.
+        trainer: the settings that produced the run, less `evaluate` and `devices`.
         suspicion: what an `ItemSampler` says of each item, or None. With `ItemGibbs` it is the
             item's loss above its class's median, in spreads, and 0 for an item in no pair. With
             `LabelPosterior` it is the log-odds that the item's label is wrong.
@@ -122,6 +125,7 @@ def train(
     evaluate: Evaluate | None = None,
     keep_best: str | None = None,
     keep_draws: bool = False,
+    devices: Devices | None = None,
     progress: bool = False,
     checkpoint: str | PathLike[str] | None = None,
 ) -> Run[AnyModel]:
@@ -152,6 +156,8 @@ def train(
             each epoch. It is compiled with the run, and gets the model in inference mode.
         keep_best: return the model of the first epoch at which the number of this name was highest.
         keep_draws: record the drawn pairs in `history.draws`.
+        devices: share each batch, and q's pass over the items, among these, as `jax.devices()`
+            lists them. Each holds the whole model and data. The run is the same, up to rounding.
         progress: show a bar, with each epoch's risk, KL and metrics. Not under `jit` or `vmap`.
         checkpoint: a file that is written after each epoch. The same call resumes from it, and
             ends with the same result. Not under `jit` or `vmap`.
@@ -182,17 +188,29 @@ def train(
         evaluate=None if evaluate is None else as_data(evaluate, model),
         keep_best=keep_best,
         keep_draws=keep_draws,
+        devices=devices,
     )
     if progress or checkpoint is not None:
         run = _run_from_host(trainer, key, model, pairs, progress, checkpoint)
     else:
         source = checked_pairs(trainer, model, pairs, trainer._plan(pairs))
-        run = run_epochs(trainer, key, model, source)
+        run = run_epochs(*copied_to(trainer.devices, (trainer, key, model, source)))
     if not is_traced(run.status) and (failures := describe_failures(run.status)):
         if run.status == Status.BAD_INPUT:  # traced code could not say why
             require_steps_forward(trainer, int(np.argmax(run.history.status)))
         warnings.warn(failures, RuntimeWarning, stacklevel=2)
     return run
+
+
+def _compiled(function: Function) -> Function:
+    """`jit` for a function whose first argument is a trainer, on that trainer's devices."""
+
+    @functools.wraps(function)
+    def on_devices(trainer: RunSettings, /, *arguments: object, **named: object) -> object:
+        with sharing(trainer.devices):
+            return on_every_device(function(trainer, *arguments, **named))
+
+    return cast(Function, eqx.filter_jit(on_devices))
 
 
 class Trainer(RunSettings):
@@ -203,13 +221,14 @@ class Trainer(RunSettings):
 
     def init(self, key: PRNGKeyArray, model: Model, pairs: Pairs) -> State:
         """The state before the first epoch."""
-        return self._init(key, model, checked_pairs(self, model, pairs, self._plan(pairs)))
+        pairs = checked_pairs(self, model, pairs, self._plan(pairs))
+        return self._init(*copied_to(self.devices, (key, model, pairs)))
 
-    @eqx.filter_jit
+    @_compiled
     def _init(self, key: PRNGKeyArray, model: Model, pairs: Pairs) -> State:
         return _start(self, key, model, pairs, self._plan(pairs))
 
-    @eqx.filter_jit
+    @_compiled
     def step(self, state: State, pairs: Pairs) -> tuple[State, History]:
         """One epoch: recompute q, draw all the epoch's pairs, and descend on them in turn."""
         plan = self._plan(pairs)
@@ -217,7 +236,7 @@ class Trainer(RunSettings):
         moved, row = epoch(self, state, pairs, plan, _table(pairs, plan))
         return resealed(self._recorded(), pairs, state, moved), row
 
-    @eqx.filter_jit
+    @_compiled
     def finish(self, state: State, pairs: Pairs, history: History) -> Run:
         """The run, from the last state and the rows that `step` gave, stacked."""
         run = _finish(self, state, pairs, self._plan(pairs), history)
@@ -237,7 +256,7 @@ class Trainer(RunSettings):
         return plan_for(sampler, pairs, steps, self.batch_size, batch_items)
 
 
-@eqx.filter_jit
+@_compiled
 def run_epochs(
     trainer: Trainer, key: PRNGKeyArray, model: AnyModel, source: Pairs
 ) -> Run[AnyModel]:
@@ -311,12 +330,16 @@ def _run_from_host(
     state, rows = trainer.init(key, model, pairs)._replace(seal=None), []
     if is_traced((state, trainer)):
         raise ValueError("progress and checkpoint need the host, so not under jit, vmap or sweep")
+    # A run may resume on other devices.
+    anywhere = trainer if trainer.devices is None else dataclasses.replace(trainer, devices=None)
     checkpoint = (
-        None if path is None else Checkpoint(path, Trainer.step, trainer, model, state, pairs)
+        None if path is None else Checkpoint(path, Trainer.step, anywhere, model, state, pairs)
     )
+    pairs = copied_to(trainer.devices, pairs)
     with checkpoint.locked() if checkpoint else contextlib.nullcontext():
         if checkpoint:
             state, rows = checkpoint.resume()
+            _require_same_epoch(trainer.devices, len(rows))
         remaining = range(len(rows), trainer.epochs)
         bar = tqdm(
             remaining, total=trainer.epochs, initial=len(rows), unit="epoch", disable=not progress
@@ -330,6 +353,16 @@ def _run_from_host(
             bar.set_postfix({"risk": f"{row.risk:.4f}", "kl": f"{row.kl:.3f}"} | shown, False)
     history = jax.tree.map(lambda *each: np.stack(each), *rows)
     return trainer.finish(state, pairs, history)._replace(has_changed=None)
+
+
+def _require_same_epoch(devices: Devices | None, epoch: int) -> None:
+    """Processes that resumed at different epochs would wait for each other for ever."""
+    try:
+        copied_to(devices, np.asarray(epoch))
+    except AssertionError as error:
+        raise ValueError(
+            "the processes' checkpoints are of different epochs; copy one over the others"
+        ) from error
 
 
 def _table(source: Pairs, plan: Plan) -> Listed | None:

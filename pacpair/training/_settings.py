@@ -7,6 +7,7 @@ from typing import Any, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike, Int, PyTree
 
@@ -22,6 +23,7 @@ from pacpair._core.descent import (
     is_backward,
     with_extras,
 )
+from pacpair._core.parallel import Devices
 from pacpair._core.settings import Checked, as_float, check_all
 from pacpair._core.types import Flag, Model, Scalar
 from pacpair.adversary import Adversary, Simultaneous, WeightAscent
@@ -37,6 +39,19 @@ PenaltyFunction = Callable[[Any], Scalar]  # of the user's own kind of model
 
 def _as_penalty(penalty: PenaltyFunction | ArrayLike | None) -> PenaltyFunction | None:
     return as_optional_function(penalty) if penalty is None or callable(penalty) else L2(penalty)
+
+
+def _as_devices(devices: Devices | None) -> Devices | None:
+    if devices is None:
+        return None
+    given = tuple(np.ravel(np.array(devices, object)))
+    if not given or not all(isinstance(each, jax.Device) for each in given):  # pyright: ignore[reportArgumentType]
+        raise TypeError(
+            f"devices must be a list of devices, such as jax.devices(); got {devices!r}"
+        )
+    if len(set(given)) < len(given):
+        raise ValueError("devices must not name a device twice")
+    return given
 
 
 class DescentSettings(Checked):
@@ -76,6 +91,7 @@ class RunSettings(DescentSettings):
     per_group: int | None = eqx.field(static=True, default=None)
     evaluate: Evaluate | None = eqx.field(converter=as_optional_function, default=None)
     keep_best: str | None = eqx.field(static=True, default=None)
+    devices: Devices | None = eqx.field(converter=_as_devices, static=True, default=None)
 
     __setstate__ = _migrations.upgrading(_migrations.trainer)
 
@@ -93,14 +109,17 @@ class RunSettings(DescentSettings):
             raise TypeError(
                 f"keep_best must be the name of one of evaluate's numbers; got {self.keep_best!r}"
             )
+        if self.devices is not None and self.batch_size == 1 and self.batch_items is None:
+            raise ValueError("devices share each batch, so give batch_size or batch_items")
         optimizer_of(self)
         self._check_batch_loss()
         if isinstance(self.adversary, Simultaneous) and isinstance(self.loss, MarginLoss):
             raise ValueError("Simultaneous needs a loss(w, v, example); a margin loss ignores v")
 
     def _recorded(self) -> Self:
-        """What a run keeps. `evaluate` may hold test data and traced values, and may not pickle."""
-        return self if self.evaluate is None else replace(self, evaluate=None)
+        """What a run keeps. Devices do not pickle, and `evaluate` may hold traced values."""
+        is_plain = self.evaluate is None and self.devices is None
+        return self if is_plain else replace(self, evaluate=None, devices=None)
 
     def _check_batch_loss(self) -> None:
         if self.per_group is not None:
