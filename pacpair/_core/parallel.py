@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
@@ -60,8 +60,16 @@ def copied_to(devices: Devices | None, tree: Tree) -> Tree:
     if devices is None:
         return tree
     whole = NamedSharding(_in_a_row(devices), PartitionSpec())
-    known, rest = eqx.partition(tree, lambda leaf: eqx.is_array(leaf) and not is_traced(leaf))
-    return eqx.combine(jax.device_put(known, whole), rest)
+
+    def send(leaf: Any) -> Any:
+        if not eqx.is_array(leaf) or is_traced(leaf):
+            return leaf
+        if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):  # cannot cross processes as such
+            words = send(jax.random.key_data(leaf))
+            return jax.random.wrap_key_data(words, impl=jax.random.key_impl(leaf))
+        return jax.device_put(leaf, whole)
+
+    return jax.tree.map(send, tree)
 
 
 def sharded(function: Callable[..., PyTree]) -> jax.stages.Wrapped:
