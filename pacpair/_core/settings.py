@@ -35,7 +35,7 @@ def as_number_or_schedule(value: ArrayLike | optax.Schedule) -> Array | optax.Sc
 def all_finite(tree: PyTree) -> Bool[Array, ""]:
     leaves = filter(eqx.is_inexact_array, jax.tree.leaves(tree))
     # One reduction compiles to a few kernels, and one for each array to a few for each.
-    return jnp.concatenate([np.ones(1, bool), *(jnp.isfinite(a).ravel() for a in leaves)]).all()
+    return jnp.isfinite(jnp.concatenate([np.ones(1, "float32"), *map(jnp.ravel, leaves)])).all()
 
 
 class Checked(eqx.Module):

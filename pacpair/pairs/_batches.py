@@ -137,18 +137,15 @@ def _covering_sum(
     """For each position, the sum of the values of the spans that hold it.
 
     A value is added where its span opens and taken away where it closes. In float32 those would not
-    cancel, so most of each value is carried as a whole number of small units.
+    cancel, so each value is carried as whole numbers: of small units, and of far smaller ones.
     """
-
-    def running_sum(amounts: Array) -> Array:
-        signed = jnp.concatenate([amounts, -amounts] * 2)
-        changes = jnp.zeros(places + 1, amounts.dtype).at[jnp.concatenate(span)].add(signed)
-        return jnp.cumsum(changes)[:places]
-
-    unit = values.sum() / _UNITS
+    unit, parts = values.sum() / _UNITS, _UNITS // len(values)
     whole = jnp.round(values / unit)
-    total = unit * running_sum(whole.astype(jnp.int32)) + running_sum(values - unit * whole)
-    return jnp.maximum(total, 0)
+    amounts = jnp.stack([whole, jnp.round((values / unit - whole) * parts)], 1).astype(jnp.int32)
+    signed = jnp.concatenate([amounts, -amounts] * 2)
+    changes = jnp.zeros((places + 1, 2), jnp.int32).at[jnp.concatenate(span)].add(signed)
+    sums = jnp.cumsum(changes, axis=0)[:places]
+    return jnp.maximum(unit * (sums[:, 0] + sums[:, 1] / parts), 0)
 
 
 def _ratio(chance: Float[Array, "*grid"], expected: Float[Array, "*grid"]) -> Float[Array, "*grid"]:

@@ -274,6 +274,8 @@ def draw_epoch(
     """Compute q, and draw the whole epoch's pairs from it. `table` is the plan's, if it has one."""
     if plan.way == "within":
         return _by_weights_within(sampler, key, snapshot, plan)
+    if plan.way == "source" and type(sampler) is Uniform:
+        return _from_prior(sampler, key, snapshot, plan, table)
     # A pool gets its own key where the draws depend on it.
     has_own_key = plan.way in ("candidates", "rejection") and table is None
     pool_key, key = jax.random.split(key) if has_own_key else (key, key)
@@ -291,17 +293,32 @@ def draw_epoch(
     return way(sampler, key, tilted, plan)
 
 
-def _from_source(sampler: Sampler, key: PRNGKeyArray, tilted: Tilted, plan: Plan) -> Draws:
-    """Exact draws from a source whose prior is q itself."""
-    source, log_ratio = tilted.snapshot.source, jnp.zeros(())
-    if isinstance(sampler, ItemSampler) and isinstance(source, Spanned):
-        if (classes := checked_classes(sampler, tilted.snapshot)) is not None:
-            source = source.relabelled(classes)
-        source, log_ratio = source.reweighted(sampler.factors(tilted.snapshot)), None
-    indices = source.sample(key, plan.draws).indices
+def _from_prior(
+    sampler: Sampler, key: PRNGKeyArray, snapshot: Snapshot, plan: Plan, table: Listed | None
+) -> Draws:
+    """q is the prior, so one sample serves both the epoch and the history's pool."""
+    source, size = snapshot.source, plan.size if table is None else 0
+    sample = source.sample(key, max(plan.draws, size)).indices
+    indices, pool = (jax.tree.map(lambda a, n=n: a[:n], sample) for n in (plan.draws, size))
+    if table is None:
+        pool = source._listing(pool, jnp.full(size, 1 / size))
+        tilted = _tilt(sampler, snapshot, pool, pool_of=source.count())
+    else:
+        tilted = _tilt(sampler, snapshot, table, pool_of=None)
     if plan.uses_all_pairs:
         return Draws(tilted, indices, law=batch_law(source))
-    return Draws(tilted, indices, log_ratio=log_ratio)
+    return Draws(tilted, indices, log_ratio=jnp.zeros(()))
+
+
+def _from_source(sampler: Sampler, key: PRNGKeyArray, tilted: Tilted, plan: Plan) -> Draws:
+    """Exact draws for a rule over items, from a source whose prior is q itself."""
+    assert isinstance(sampler, ItemSampler)
+    source = labelled(tilted.snapshot.source)
+    if (classes := checked_classes(sampler, tilted.snapshot)) is not None:
+        source = source.relabelled(classes)
+    source = source.reweighted(sampler.factors(tilted.snapshot))
+    indices = source.sample(key, plan.draws).indices
+    return Draws(tilted, indices, law=batch_law(source) if plan.uses_all_pairs else None)
 
 
 def _from_candidates(sampler: Sampler, key: PRNGKeyArray, tilted: Tilted, plan: Plan) -> Draws:

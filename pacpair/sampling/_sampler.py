@@ -21,7 +21,7 @@ from pacpair._core.types import Embedding, Model, Scalar
 from pacpair.adversary import Adversary
 from pacpair.losses import MarginLoss
 from pacpair.losses._objective import Loss, evaluate, for_each
-from pacpair.models import compare, embed, for_inference, margin
+from pacpair.models import Linear, compare, embed, for_inference, margin
 from pacpair.pairs import BLOCK, Example, Listed, Pairs, Spanned
 
 Method = Literal["auto", "table", "rejection", "pool", "weighted"]
@@ -152,8 +152,10 @@ def take_snapshot(
     """It embeds each item once, if that is cheaper than once for each of `pairs_read` pairs."""
     model, embeddings = for_inference(model), None
     is_separable = isinstance(loss, MarginLoss) and not adversary.moves_inputs
-    # Reading the items in order is several times cheaper than gathering them.
-    if is_separable and length(source.items) <= 8 * pairs_read:
+    # Reading the items in order is several times cheaper than gathering them, which is all that a
+    # linear model costs.
+    items_per_pair = 8 if type(model) is Linear else 3
+    if is_separable and length(source.items) <= items_per_pair * pairs_read:
         embeddings = embed(adversary.perturb(model, v)[0], source.items)
     return Snapshot(model, v, loss, adversary, source, embeddings=embeddings)
 

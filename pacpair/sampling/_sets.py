@@ -41,7 +41,7 @@ def draw_sets(
     table: Listed | None,
 ) -> Draws:
     """Compute q over the items, and draw the whole epoch's sets from it."""
-    source, (pool_key, probe_key, key) = labelled(snapshot.source), jax.random.split(key, 3)
+    source, (pool_key, _, key) = labelled(snapshot.source), jax.random.split(key, 3)
     law, is_uniform = set_law(source), type(sampler) is Uniform
     factors = jnp.ones_like(law.prior)
     if not is_uniform:
@@ -57,11 +57,12 @@ def draw_sets(
     if (classes := checked_classes(sampler, snapshot)) is not None:
         tilted_law = tilted_law._replace(groups=classes, labels=classes)
 
-    probes = _PROBES * plan.pairs_per_step
+    # One draw from each law holds the epoch's sets, and then those that the history measures.
+    count = plan.draws + _PROBES * plan.pairs_per_step
     laws = jax.tree.map(lambda *each: jnp.stack(each), *[law, tilted_law][: 2 - is_uniform])
-    risks = jax.vmap(lambda a: _risk(loss, snapshot, a.draw(probe_key, probes, plan.set_size)))(
-        laws
-    )
+    drawn = jax.vmap(lambda each: each.draw(key, count, plan.set_size))(laws)
+    probes = jax.tree.map(lambda leaf: leaf[:, plan.draws :], drawn)
+    risks = jax.vmap(lambda sets: _risk(loss, snapshot, sets))(probes)
     q = tilted_law.prior
     # ln 0 counts for nothing here, but its derivative would spoil the run's.
     log_q, log_ratio = (jnp.log(jnp.where(q > 0, each, 1)) for each in (q, ratio))
@@ -74,7 +75,7 @@ def draw_sets(
     tilted = Weighed(snapshot, summary, status)
 
     is_weighted = plan.method == "weighted"
-    sets = (law if is_weighted else tilted_law).draw(key, plan.draws, plan.set_size)
+    sets = jax.tree.map(lambda leaf: leaf[0 if is_weighted else -1, : plan.draws], drawn)
     ratios = take(ratio, sets.items[0])
     if sampler.corrected:
         return Draws(tilted, sets, (ratios > 0).astype(ratios.dtype) if is_weighted else 1 / ratios)

@@ -284,6 +284,8 @@ def _run_with_ending(
     The pass for q is most of the code, and is then compiled once.
     """
 
+    opened = eqx.filter_jit(open_epoch)  # so that `shapes` does not trace it a second time
+
     def turn(carry: tuple[State, _Ending], is_last: Array) -> tuple[tuple[State, _Ending], History]:
         state, ending = eqx.combine(carry[0], start), carry[1]
 
@@ -292,7 +294,7 @@ def _run_with_ending(
 
         arrays, age = jax.lax.cond(is_last, as_returned, lambda: (carry[0], state.epoch))
         state = eqx.combine(arrays, start)
-        opening = open_epoch(trainer, state, source, plan, table, age)
+        opening = opened(trainer, state, source, plan, table, age)
 
         def stop() -> tuple[State, _Ending, Metrics]:
             return arrays, _ending_of(trainer, opening, plan), optax.tree.zeros_like(blank_metrics)
@@ -305,7 +307,7 @@ def _run_with_ending(
         return (end, last), row_of(trainer, opening.draws, end.status, metrics)
 
     def shapes() -> tuple[_Ending, Metrics]:
-        opening = open_epoch(trainer, start, source, plan, table, start.epoch)
+        opening = opened(trainer, start, source, plan, table, start.epoch)
         metrics = {} if trainer.evaluate is None else measure(trainer.evaluate, start.model)
         return _ending_of(trainer, opening, plan), metrics
 

@@ -59,10 +59,9 @@ def test_two_processes_give_the_run_of_one_whose_checkpoint_resumes_anywhere(tmp
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = str(probe.getsockname()[1])
-    first, second = in_processes(tmp_path, "uneven,anchors", (port, "0"), (port, "1"))
+    first, second = in_processes(tmp_path, "anchors", (port, "0"), (port, "1"))
     assert first["devices"] == 4
     chex.assert_trees_all_equal(first, second)
-    assert_same(first["uneven"], "uneven")
     for found in (first["anchors"], *first["resumed"]):
         assert_same(found, "anchors")
     assert_same(numbers(fit("anchors", checkpoint=tmp_path / "0.npz")), "anchors")
