@@ -86,10 +86,13 @@ class Spanned(Pairs):
 
     def _draw(self, key: PRNGKeyArray, count: int) -> Example:
         row_bits, *bits = random_bits(key, (self.arity, count))
-        if self.row_alias is None:
-            rows = categorical(as_key(row_bits[0]), self.row_prior, count)
-        else:
+        if self.row_alias is not None:
             rows = self.row_alias.draw(self.row_count, row_bits)
+        elif self.weight_below is None:
+            rows = categorical(as_key(row_bits[0]), self.row_prior, count)
+        else:  # rounded as the partners' weights are, which takes far less code to compile
+            ends = jnp.cumsum(jnp.ceil(self.row_prior * 2**30).astype(jnp.int32))
+            rows = jnp.searchsorted(ends[:-1], below(ends[-1], row_bits), side="right")
         first, spans = unpack(take(self.rows, rows))
         offsets = (
             below(self.weight_of(span), each) for span, each in zip(spans, bits, strict=True)

@@ -37,6 +37,7 @@ Classes = Int[Array, " items"]  # numbered from 0, and fewer than the items
 _MOST_GRADES = 10
 _FEWEST_FOR_QUANTILES = 20
 _FEWEST_FOR_SHARE = 3
+_LEVELS = np.array([0.1, 0.5])
 _LN_2 = math.log(2)
 
 
@@ -192,7 +193,7 @@ def _judge(
     rule: ItemGibbs, losses: PerItem, classes: Classes, nu: Scalar, baseline: Scalar
 ) -> tuple[PerItem, PerItem]:
     """Each item's suspicion, (loss - median)/spread, and the factor n·q on its prior."""
-    is_seen = ~jnp.isnan(losses)
+    given, is_seen = losses, ~jnp.isnan(losses)
     losses = jnp.where(is_seen, losses, 0)  # a NaN would spoil the derivative in nu
 
     def class_sum(values: Array, classes: Classes) -> PerItem:
@@ -203,7 +204,7 @@ def _judge(
     own, is_small = _decile_and_median(losses, classes, is_seen), size < _FEWEST_FOR_QUANTILES
     decile, median = jax.lax.cond(
         is_small.any(),
-        lambda: jnp.where(is_small[None], _decile_and_median(losses, 0 * classes, is_seen), own),
+        lambda: jnp.where(is_small[None], jnp.nanquantile(given, _LEVELS)[:, None], own),
         lambda: own,
     )
     spread = median - decile + rule.least_spread
@@ -235,13 +236,9 @@ def _decile_and_median(
     )[1]
     sizes = jax.ops.segment_sum(is_seen.astype(jnp.int32), classes, count)
     start, last = take(jnp.cumsum(sizes) - sizes, classes), take(sizes, classes) - 1
-
-    def quantile(level: float) -> PerItem:
-        below, fraction = jnp.divmod(level * last, 1)
-        low, high = (start + jnp.minimum(below.astype(int) + k, last) for k in (0, 1))
-        return (1 - fraction) * ascending[low] + fraction * ascending[high]
-
-    return jnp.stack([quantile(0.1), quantile(0.5)])
+    below, fraction = jnp.divmod(jnp.outer(_LEVELS, last), 1)
+    low, high = (start[None] + jnp.minimum(below.astype(int) + k, last[None]) for k in (0, 1))
+    return (1 - fraction) * ascending[low] + fraction * ascending[high]
 
 
 def _peer_groups(pairs: Pairs) -> Classes:
