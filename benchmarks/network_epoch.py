@@ -1,42 +1,51 @@
-"""The noisy-label protocol on MNIST: `ItemGibbs` against a plain optax loop on uniform batches."""
+"""The noisy-label protocol on MNIST: against plain optax loops, and beside a smaller data set."""
 
 from collections.abc import Callable
 from functools import partial
 
 from benchmarks.timing import Row, race, show
 
+WITH_TABLE, WITHOUT_TABLE = 1020, 1030  # items, on either side of 2^20 pairs
 
-def with_pacpair(is_uniform: bool) -> Callable[[], None]:
+
+def with_pacpair(sampler: str, batches: str, items: int | None = None) -> Callable[[], None]:
     import jax
     import optax
 
+    from benchmarks.supcon_loop import TEMPERATURE
     from experiments import embedding_task as task
-    from pacpair import pairs, sampling, train
+    from pacpair import losses, pairs, sampling, train
 
     data, key = task.split(*task.load("mnist"), 0.2, 0), jax.random.key(0)
-    source = pairs.same_class(data.x, data.labels, balanced=True)
+    source = pairs.same_class(data.x[:items], data.labels[:items], balanced=True)
     network = task.Network(key, data.x.shape[1])
     settings = {
-        "sampler": sampling.Uniform() if is_uniform else sampling.ItemGibbs(),
+        "drawn pairs": {"batch_size": task.BATCH // 2},
+        "all pairs": {"batch_items": task.BATCH},
+        "SupCon": {"batch_items": task.BATCH, "loss": losses.SupCon(TEMPERATURE)},
+    }[batches] | {
+        "sampler": getattr(sampling, sampler)(),
         "optimizer": optax.adam(1e-3),
         "epochs": task.EPOCHS,
         "steps": task.STEPS,
-        "batch_items": task.BATCH,
     }
     return lambda: train(key, network, source, **settings).raise_if_failed()
 
 
-def with_optax() -> Callable[[], None]:
+def with_optax(batches: str) -> Callable[[], None]:
     import equinox as eqx
     import jax
     import optax
 
+    from benchmarks.supcon_loop import supcon_epoch
     from experiments import embedding_task as task
 
     data, key = task.split(*task.load("mnist"), 0.2, 0), jax.random.key(0)
     network, optimizer = task.Network(key, data.x.shape[1]), optax.adam(1e-3)
     start = network, optimizer.init(eqx.filter(network, eqx.is_array))
-    epoch, keys = task.plain_epoch(optimizer), list(jax.random.split(key, task.EPOCHS))
+    is_supcon = batches == "SupCon"
+    epoch = supcon_epoch(optimizer, data.labels) if is_supcon else task.plain_epoch(optimizer)
+    keys = list(jax.random.split(key, task.EPOCHS))
     x, labels, kept = jax.device_put((data.x, data.labels, 1.0))
 
     def run() -> None:
@@ -48,13 +57,32 @@ def with_optax() -> Callable[[], None]:
     return run
 
 
-def measure() -> list[Row]:
-    contenders = {"ItemGibbs": partial(with_pacpair, False), "Uniform": partial(with_pacpair, True)}
-    items, uniform, plain = race(contenders | {"optax": with_optax}, rounds=11).values()
+def against_optax(batches: str, work: str, rounds: int = 11) -> list[Row]:
+    contenders = {name: partial(with_pacpair, name, batches) for name in ("ItemGibbs", "Uniform")}
+    timings = race(contenders | {"optax": partial(with_optax, batches)}, rounds=rounds)
+    items, uniform, plain = timings.values()
     peer = "an optax loop, each epoch jitted"
     return [
-        Row("30 epochs of a network on MNIST, `ItemGibbs`", items, peer, plain),
+        Row(f"{work}, `ItemGibbs`", items, peer, plain),
         Row("The same, `Uniform`", uniform, peer, plain),
+    ]
+
+
+def against_larger(sampler: str, batches: str, rounds: int = 5) -> Row:
+    sizes = (WITH_TABLE, WITHOUT_TABLE)
+    contenders = {f"{sampler}, {n}": partial(with_pacpair, sampler, batches, n) for n in sizes}
+    small, large = race(contenders, rounds=rounds).values()
+    work = f"The network on {WITH_TABLE} items, `{sampler}`, {batches}"
+    return Row(work, small, f"{WITHOUT_TABLE} items", large)
+
+
+def measure() -> list[Row]:
+    return [
+        *against_optax("all pairs", "30 epochs of a network on MNIST"),
+        *against_optax("SupCon", "The network with `SupCon`"),
+        against_larger("Uniform", "all pairs"),
+        against_larger("ItemGibbs", "all pairs"),
+        against_larger("Gibbs", "drawn pairs"),
     ]
 
 

@@ -51,7 +51,7 @@ def is_backward(schedule: optax.Schedule, size: ArrayLike) -> Bool[Array, "..."]
     return jnp.less(size, -1e-6 * jnp.maximum(abs(jnp.asarray(schedule(jnp.int32(0)))), 1))
 
 
-def guarded(step_size: StepSize | None) -> StepSize | None:
+def guarded(step_size: Array | optax.Schedule) -> Array | optax.Schedule:
     """A schedule's negative step, which would climb the loss, becomes NaN and so fails the run."""
     if not callable(step_size):
         return step_size

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
@@ -64,7 +65,7 @@ def copied_to(devices: Devices | None, tree: Tree) -> Tree:
     def send(leaf: Any) -> Any:
         if not eqx.is_array(leaf) or is_traced(leaf):
             return leaf
-        if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):  # cannot cross processes as such
+        if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):  # cannot cross processes as such
             words = send(jax.random.key_data(leaf))
             return jax.random.wrap_key_data(words, impl=jax.random.key_impl(leaf))
         return jax.device_put(leaf, whole)

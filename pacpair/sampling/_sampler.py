@@ -170,6 +170,7 @@ class Sampler(Checked):
             a fixed cost, and is approximate. "auto" is a table for listed pairs or up to 2^20
             others, else a pool. "weighted" draws from the prior and multiplies each gradient by
             q/prior, with q from where "auto" takes it, or from a pool if `pool_size` is given.
+            `Uniform` and rules over items need no table, so "auto" gives them only a cheap one.
         pool_size: the pairs in a pool. By default as many as an epoch draws, and at least 4096.
 
     Attributes:

@@ -49,6 +49,7 @@ from pacpair.training._batches import (
 from pacpair.training._evaluation import Best, Metrics, measure
 from pacpair.training._settings import RunSettings, optimizer_of, penalty_of, require_steps_forward
 
+_LAST_TWO = np.array([2**32 - 1, 2**32 - 2], np.uint32)
 _SETTLING_BATCHES = 500  # a momentum of 0.99 then keeps under 1% of the old statistics
 
 
@@ -136,7 +137,7 @@ def open_epoch(
     # On a CPU each call for keys compiles to a loop of its own, so they are made in twos.
     draw_key, key = jax.vmap(partial(key_of, state.key))(2 * state.epoch + jnp.arange(2))
     # The adversary uses `key` itself, which splits into far fewer parts than these numbers.
-    model_key, sampler_key = jax.vmap(partial(jax.random.fold_in, key))(~np.uint32([0, 1]))
+    model_key, sampler_key = jax.vmap(partial(jax.random.fold_in, key))(_LAST_TWO)
     loss, adversary, sampler = settings.loss, settings.adversary, settings.sampler
     if isinstance(loss, BatchLoss):
         loss = OfOnePair.of_batch(loss)

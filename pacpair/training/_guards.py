@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 from functools import partial
 from types import FunctionType
+from typing import cast
 
 import equinox as eqx
 import jax
@@ -127,9 +128,8 @@ def _constants(program: PyTree) -> Iterator[Array]:
     for equation in equations(program):
         for inner in jax.tree.leaves(list(equation.params.values())):
             yield from getattr(inner, "consts", ())
-        yield from (
-            each.val for each in equation.invars if eqx.is_array(getattr(each, "val", None))
-        )
+        values = (getattr(each, "val", None) for each in equation.invars)
+        yield from (cast(Array, value) for value in values if eqx.is_array(value))
 
 
 def refuse_derivatives_of_draws(settings: RunSettings, source: Pairs, plan: Plan) -> None:

@@ -71,8 +71,8 @@ class Run(NamedTuple, Generic[AnyModel]):
             it is in the mode, training or inference, in which it was given. With `keep_best` it is
             the best epoch's, as are `v`, `q`, `risk`, `suspicion` and `memory`.
         v: the adversary's variable, or None.
-        q: the final distribution over `pairs.table()`; None without a table (see `Trust`), as
-            with a batch loss.
+        q: the final distribution over `pairs.table()`; None with a batch loss, or for more than
+            2^20 pairs that are not listed (see `Trust`).
         risk: the final model's mean loss under the prior, and under attack if there is one;
             without a table, from a pool.
         history: one row per epoch.

@@ -150,13 +150,17 @@ def optimizer_of(settings: DescentSettings) -> optax.GradientTransformation:
             "give either step_size, alone or with a constructor such as optimizer=optax.adam, "
             "or a ready-made optimizer such as optax.adam(0.01)"
         )
-    return with_extras(optimizer(guarded(step_size)) if callable(optimizer) else optimizer)
+    if callable(optimizer):
+        assert step_size is not None
+        optimizer = optimizer(guarded(step_size))
+    return with_extras(optimizer)
 
 
 def require_steps_forward(settings: RunSettings, epoch: Int[Array, ""] | int) -> Flag:
     """That no schedule is negative in this epoch, which `guarded` would have made it fail."""
     is_valid: Flag = True
-    for schedule in (settings.step_size, getattr(settings.adversary, "step_size", None)):
+    of_ascent = settings.adversary.step_size if isinstance(settings.adversary, Simultaneous) else None
+    for schedule in (settings.step_size, of_ascent):
         if callable(schedule):
             sizes = jax.vmap(schedule)(epoch * settings.steps + jnp.arange(settings.steps))
             is_valid &= require(

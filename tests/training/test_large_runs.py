@@ -15,7 +15,7 @@ from benchmarks import memory
 from pacpair import losses, metrics, models, pairs, sampling, train
 from pacpair._core import arrays
 from pacpair.adversary import WeightAscent
-from pacpair.training import Trainer, _checkpoint
+from pacpair.training import Trainer, _checkpoint, _loop
 from tests.optional import flax_nnx
 
 rng = np.random.default_rng(0)
@@ -180,6 +180,52 @@ def test_a_checkpoint_of_another_run_is_refused_and_left_alone(tmp_path, monkeyp
         fit()
     with pytest.raises(ValueError, match="not under jit"):
         jax.jit(fit)(KEY)
+
+
+@pytest.mark.parametrize("sampler", [sampling.Uniform(), sampling.ItemGibbs(warmup=0)])
+def test_a_large_table_is_built_only_for_the_last_q(sampler):
+    x = rng.normal(size=(300, 2))
+    source = pairs.ranked(x, x[:, 0])
+
+    def fit():
+        settings = {"epochs": 2, "steps": 9, "step_size": 0.1}
+        return train(KEY, models.Linear(2), source, sampler=sampler, **settings)
+
+    def sizes(jaxpr):
+        return {each.aval.size for step in arrays.equations(jaxpr) for each in step.outvars}
+
+    loops = [
+        step for step in arrays.equations(jax.make_jaxpr(fit)()) if step.params.get("length") == 2
+    ]
+    run = fit()
+    assert source.size not in sizes(loops[0].params["jaxpr"])
+    assert run.q.shape == (source.size,)
+    assert_allclose(run.risk, metrics.risk(run.model, source), rtol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_checkpoint_with_the_arrays_of_release_0_2_0_resumes(tmp_path, monkeypatch):
+    """It had no float32 copies of narrow weights, and a `log_ratio` from a table of this size."""
+    x = rng.normal(size=(300, 2))
+    start = jax.tree.map(lambda w: w.astype(jnp.bfloat16), models.Linear(2))
+
+    def fit(method):
+        settings = SETTINGS | {
+            "sampler": sampling.ItemGibbs(method=method),
+            "optimizer": optax.adam,
+        }
+        return train(KEY, start, pairs.ranked(x, x[:, 0]), checkpoint=tmp_path / "a", **settings)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(_loop, "first_state", lambda optimizer, w: optimizer.init(w))
+        patch.setattr(_checkpoint, "version", lambda name: "0.2.0")
+        then = fit("table")
+    with pytest.warns(UserWarning, match="other versions"):
+        now = fit("auto")
+    chex.assert_trees_all_equal(
+        (now.model, now.item_counts, now.history),
+        (then.model, then.item_counts, then.history._replace(log_ratio=None)),
+    )
 
 
 def test_a_second_run_on_a_checkpoint_is_refused_until_the_first_ends(tmp_path, monkeypatch):

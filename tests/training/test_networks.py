@@ -433,8 +433,10 @@ def precisions(jaxpr):
     ],
 )
 def test_no_product_is_left_to_an_accelerators_default_precision(model, settings):
+    source = pairs.same_class(X, np.arange(len(X)) % 2) if "batch_items" in settings else RANKED
+
     def program():
-        return jax.make_jaxpr(lambda m: train(KEY, m, RANKED, **SHORT, **settings).model)(model)
+        return jax.make_jaxpr(lambda m: train(KEY, m, source, **SHORT, **settings).model)(model)
 
     assert set(precisions(program())) == {(jax.lax.Precision.HIGHEST,) * 2}
     with jax.default_matmul_precision("tensorfloat32"):
