@@ -27,7 +27,9 @@ def supcon_epoch(optimizer: optax.GradientTransformation, labels: Labels) -> Cal
         return -jnp.mean(chances, axis=1, where=is_positive).mean()
 
     @eqx.filter_jit
-    def epoch(network: Network, state: optax.OptState, x: Array, labels: Array, key: Array, _: Array) -> tuple[Network, optax.OptState]:
+    def epoch(
+        network: Network, state: optax.OptState, x: Array, labels: Array, key: Array, _: Array
+    ) -> tuple[Network, optax.OptState]:
         weights, rest = eqx.partition(network, eqx.is_array)
 
         def step(carry: tuple, row: tuple[Array, Array]) -> tuple[tuple, None]:
@@ -46,5 +48,3 @@ def supcon_epoch(optimizer: optax.GradientTransformation, labels: Labels) -> Cal
         return eqx.combine(weights, rest), state
 
     return epoch
-
-

@@ -409,6 +409,7 @@ class _Ending(NamedTuple):
     risk: Scalar
     status: Int[Array, ""]
     suspicion: Float[Array, " items"] | None
+    memory: PyTree
 
 
 def _last_plan(trainer: Trainer, source: Pairs, plan: Plan) -> Plan:
@@ -456,4 +457,5 @@ def _run_of(trainer: Trainer, state: State, ending: _Ending, history: History) -
         status=first_failure(state.status, ending.status),
         trainer=trainer._recorded(),
         suspicion=ending.suspicion,
+        memory=ending.memory,
     )

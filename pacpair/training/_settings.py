@@ -159,7 +159,9 @@ def optimizer_of(settings: DescentSettings) -> optax.GradientTransformation:
 def require_steps_forward(settings: RunSettings, epoch: Int[Array, ""] | int) -> Flag:
     """That no schedule is negative in this epoch, which `guarded` would have made it fail."""
     is_valid: Flag = True
-    of_ascent = settings.adversary.step_size if isinstance(settings.adversary, Simultaneous) else None
+    of_ascent = (
+        settings.adversary.step_size if isinstance(settings.adversary, Simultaneous) else None
+    )
     for schedule in (settings.step_size, of_ascent):
         if callable(schedule):
             sizes = jax.vmap(schedule)(epoch * settings.steps + jnp.arange(settings.steps))
