@@ -31,7 +31,7 @@ def test_a_trial_takes_the_sizes_and_a_radius(key):
     found = jax.jit(
         lambda radius: paper.trial(key, 150, 0.0, features=4, radius=radius, epochs=3, **SIZES)
     )(0.02)
-    chex.assert_trees_all_equal(found.run.trainer.adversary, WeightAscent(0.02))
+    chex.assert_trees_all_equal(found.run.trainer.adversary, WeightAscent(0.02, step_size=0.1))
     assert 0.01 < np.linalg.norm(found.run.v.weights) < 0.0201
     assert (found.run.q.shape, found.run.item_counts.shape) == ((900,), (200,))
     w = np.asarray(found.run.model.weights)

@@ -117,7 +117,7 @@ def test_what_could_be_misread_is_refused(arguments, message):
 
 
 @pytest.mark.parametrize(
-    "source", [pairs.ranked(X, LABELS), pairs.listed(X, [[0, 1]]), pairs.matched(X, X)]
+    "source", [pairs.all_pairs(X, LABELS), pairs.listed(X, [[0, 1]], [0.5]), pairs.matched(X, X)]
 )
 def test_other_sources_are_refused(key, source):
     with pytest.raises(ValueError, match=r"needs `pairs\.same_class` or `pairs\.triplets`"):
