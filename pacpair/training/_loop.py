@@ -415,6 +415,8 @@ class _Ending(NamedTuple):
 def _last_plan(trainer: Trainer, source: Pairs, plan: Plan) -> Plan:
     """For the q after the last epoch: the epochs' own plan, if that serves and wastes little."""
     is_cheap = plan.draws <= _LAST_POOL or trainer.epochs >= _MANY_EPOCHS
+    # A step on one pair takes nanoseconds, and half as long again behind that loop's branch.
+    is_cheap &= plan.pairs_per_step > 1
     has_same_table = plan.ends_with_table == (plan.has_table and plan.way != "within")
     if plan.way == "sets" or (is_cheap and has_same_table and plan.way != "rejection"):
         return plan
