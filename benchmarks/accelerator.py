@@ -1,7 +1,7 @@
 """Check that a GPU or TPU gives the CPU's results, and time both.
 
-The work is Figure 3, a sweep of 10^5 runs and the noisy-label network. The exit status is 1 if any
-result disagrees.
+The work is Figure 3, a sweep of 10^5 runs, a network on wrong labels, the batch losses, and one run
+on all the devices. The exit status is 1 if any result disagrees.
 """
 
 from collections.abc import Callable
@@ -87,6 +87,33 @@ def noisy_label_network(is_small: bool) -> Work:
     return run
 
 
+def batch_losses(is_small: bool, *, is_shared: bool = False) -> Work:
+    """A network's weights after uniform steps, by each loss or, on all the devices, by InfoNCE."""
+    import jax
+    from jax.flatten_util import ravel_pytree
+
+    from pacpair import losses, models, pairs, train
+
+    width, batch_items, steps = (32, 64, 10) if is_small else (512, 1024, 100)
+    rng, key = np.random.default_rng(0), jax.random.key(0)
+    labels = rng.integers(0, 100, 10 * batch_items)
+    x = rng.standard_normal((100, width))[labels] + rng.standard_normal((len(labels), width))
+    source, model = (
+        pairs.same_class(x, labels),
+        models.Cosine(models.mlp(key, width, width=width, outputs=64)),
+    )
+    chosen = [losses.InfoNCE(), losses.SupCon(), losses.MultiSimilarity()][: 1 if is_shared else 3]
+    settings = {"epochs": 2, "steps": steps, "batch_items": batch_items, "step_size": 0.05}
+
+    def weights(loss: losses.BatchLoss) -> np.ndarray:
+        devices = jax.devices() if is_shared else None
+        trained = train(key, model, source, loss=loss, devices=devices, **settings)
+        trained.raise_if_failed()
+        return np.asarray(ravel_pytree(trained.model)[0])
+
+    return lambda: np.stack([weights(loss) for loss in chosen])
+
+
 class Check(NamedTuple):
     """Some work, and the largest difference between devices that any of its results may show."""
 
@@ -96,12 +123,14 @@ class Check(NamedTuple):
 
 
 # Where q depends on the losses, rounding can change a draw and with it the rest of a run, so only
-# summaries are compared. The sweep's draws are uniform, so each of its weights must agree.
-# Limiting a CPU to SSE4.2, which rounds differently, moved them by 1e-4, 2e-7 and 0.02.
+# summaries are compared. Where the draws are uniform, each weight must agree.
+# Limiting a CPU to SSE4.2, which rounds differently, moved the first three by 1e-4, 2e-7 and 0.02.
 CHECKS = (
     Check("Figure 3", figure3, 0.002),
     Check("Sweep", sweep_of_runs, 1e-4),
     Check("Noisy-label network", noisy_label_network, 0.06),
+    Check("Batch losses", batch_losses, 1e-3),
+    Check("One run on every device", partial(batch_losses, is_shared=True), 1e-3),
 )
 
 

@@ -13,19 +13,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 import click
-import equinox as eqx
 import jax
 import numpy as np
 import optax
 import pandas as pd
-from jaxtyping import Array, Float
 
 from experiments import minilm
 from experiments.cells import best_in_bold, score, titled
 from experiments.pages import publish
 from experiments.wrong_labels import tasks
 from experiments.wrong_labels.tasks import Labels, Vectors
-from pacpair import models, pairs, sampling, train
+from pacpair import losses, models, pairs, sampling, train
 
 CLASSES, TEXTS_PER_CLASS, TOKENS, WRONG = 30, 40, 20, 0.4
 EPOCHS, STEPS, BATCH, STEP_SIZE = 6, 20, 64, 1e-4
@@ -54,20 +52,12 @@ def read(data: Path, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
 def by_pacpair(
     encoder: minilm.MiniLM, training: Texts, test: Texts, epochs: int, steps: int, seed: int
 ) -> Vectors:
-    class Similarity(eqx.Module):
-        encoder: minilm.MiniLM
-
-        def __call__(self, text: minilm.Tokens) -> Float[Array, " width"]:
-            return self.encoder(text)
-
-        def compare(self, a: Float[Array, " width"], b: Float[Array, " width"]) -> Array:
-            return 8 * (a @ b - 0.5)
-
     run = train(
         jax.random.key(seed),
-        Similarity(encoder),
-        pairs.same_class(training.tokens, training.labels, balanced=True),
-        sampler=sampling.ItemGibbs(warmup=0),
+        models.Cosine(encoder),
+        pairs.same_class(training.tokens, training.labels),
+        loss=losses.InfoNCE(),
+        sampler=sampling.LabelPosterior(),
         optimizer=optax.adam(STEP_SIZE),
         epochs=epochs,
         steps=steps,
@@ -110,7 +100,10 @@ def embeddings(
 
     x, x_test = (np.asarray(models.embed(encoder, part.tokens)) for part in (training, test))
     yield "The pretrained encoder", x_test
-    yield "pacpair", by_pacpair(encoder, training, test, epochs, steps, seed)
+    yield (
+        "pacpair: `InfoNCE` and `LabelPosterior`",
+        by_pacpair(encoder, training, test, epochs, steps, seed),
+    )
 
     x, x_test = tasks.standardise(x, x_test)
     is_kept = ~peers.label_issues(x, training.labels, seed)

@@ -59,3 +59,5 @@ def test_the_small_work_runs_and_learns_on_a_cpu(monkeypatch):
     assert found["Sweep"].shape == (5, 5, 4, 8)
     assert (found["Sweep"].argmax(axis=-1) == 0).all()  # the labels follow the first feature
     assert (found["Noisy-label network"] > 0.7).all()
+    assert not np.allclose(*found["Batch losses"][:2], atol=1e-3)
+    assert np.allclose(found["One run on every device"][0], found["Batch losses"][0], atol=1e-4)
