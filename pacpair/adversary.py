@@ -30,7 +30,7 @@ from pacpair._core.types import Flag, Items, Model, Parameters, Scalar
 from pacpair.constraints import Ball
 from pacpair.losses._objective import Loss, evaluate, risk_gradient
 from pacpair.models import for_inference
-from pacpair.pairs import Example, Listed, Pairs
+from pacpair.pairs import Example, Listed, Match, Pairs
 
 __all__ = ["Adversary", "InputAscent", "Simultaneous", "WeightAscent"]
 
@@ -134,6 +134,17 @@ _PAPER_STEP = 0.1
 _PATH = 2.5  # radii that normalised steps cover: enough to cross the ball (Madry et al., 2018)
 
 
+def _by_item(function: Callable[[PyTree], PyTree]) -> Callable[[PyTree], PyTree]:
+    """`function` for each row; in a matched row, for the query and the document apart."""
+
+    def mapped(rows: PyTree) -> PyTree:
+        if isinstance(rows, Match):  # its negatives are no anchors, and get no gradient
+            return rows._replace(query=mapped(rows.query), document=mapped(rows.document))
+        return jax.vmap(function)(rows)
+
+    return mapped
+
+
 class _InnerAscent(Adversary):
     radius: Scalar = eqx.field(converter=as_float)
     steps: Int[Array, ""] = eqx.field(converter=_as_int, default=6, kw_only=True)
@@ -154,7 +165,7 @@ class _InnerAscent(Adversary):
         by_row: bool = False,
     ) -> PyTree:
         """Without a `step_size`, by normalised steps. With `by_row`, each row has its own ball."""
-        ball, unit = (jax.vmap(f) if by_row else f for f in (Ball(self.radius), normalised))
+        ball, unit = (_by_item(f) if by_row else f for f in (Ball(self.radius), normalised))
         direction = gradient if step_size is not None else lambda v: unit(gradient(v))
         if step_size is None:
             step_size = _PATH * self.radius / jnp.maximum(self.steps, 1)

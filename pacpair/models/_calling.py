@@ -96,7 +96,7 @@ def forward(model: Model, item: Item, key: PRNGKeyArray | None = None) -> Embedd
 
 def towers_of(model: Model) -> tuple[Model, Model]:
     """The parts of a model that embed queries and documents. Most models do both themselves."""
-    return getattr(model, "towers", None) or (model, model)
+    return getattr(model, "_towers", None) or (model, model)
 
 
 def _forward_match(model: Model, row: Match, key: PRNGKeyArray | None) -> Match:

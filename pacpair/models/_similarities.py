@@ -8,7 +8,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Real
 
 from pacpair._core.checks import require_count
 from pacpair._core.types import Item, Model, Scalar
-from pacpair.models._calling import call, full_precision
+from pacpair.models._calling import call, forward_in_place, full_precision
 from pacpair.models._scorers import Vector, difference, require_width
 
 
@@ -56,7 +56,8 @@ class Cosine(eqx.Module):
                 "a Cosine with two towers cannot tell which of them an item is for. Train it on "
                 "`pairs.matched`; embed queries by model.encoder, and documents by model.second"
             )
-        vector = call(self.encoder, x, key=key)
+        # The norm below would hide from a probe of the whole that a Flax encoder wants a batch.
+        vector = forward_in_place(self.encoder, x, key)
         vector = jnp.asarray(vector, jnp.promote_types(jnp.result_type(vector), "float32"))
         square = jnp.sum(vector**2)
         return vector / jnp.sqrt(jnp.where(square == 0, 1, square))
@@ -67,7 +68,7 @@ class Cosine(eqx.Module):
         return a.ravel() @ b.ravel()
 
     @property
-    def towers(self) -> tuple["Cosine", "Cosine"] | None:
+    def _towers(self) -> tuple["Cosine", "Cosine"] | None:
         """If there are two, each as a model of its own."""
         return None if self.second is None else (Cosine(self.encoder), Cosine(self.second))
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PRNGKeyArray, Real
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Real
 
 from pacpair._core.arrays import length, take
 from pacpair._core.draws import below, random_bits
@@ -46,18 +46,31 @@ class SetLaw(NamedTuple):
 
 
 def set_law(source: Pairs) -> SetLaw:
-    """Items of classes weigh the same. In a ranking, each weighs as in the prior's pairs."""
+    """Items of classes weigh the same, up to a cap. In a ranking, each weighs as in the pairs."""
     source = labelled(source)
     count = length(source.items)
     if source.has_classes or isinstance(source, Matched):
         weights = jnp.zeros(count).at[source.order].set(1)  # padding is not in the order
         groups = source.labels if source.has_classes else jnp.zeros(count, jnp.int32)
+        weights = _capped(weights, groups) if source.has_classes else weights
         return SetLaw(groups, source.labels, weights / weights.sum())
     # Every span starts where its group does.
     law, starts = batch_law(source), unpack(source.rows)[1][0].start
     groups = jax.lax.cummax(jnp.zeros(len(source.order), jnp.int32).at[starts].max(starts))
     grades = source.labels if source.grades is None else source.grades
     return SetLaw(groups[law.position], grades, law.chance / law.chance.sum())
+
+
+def _capped(
+    weights: Float[Array, " items"], classes: Int[Array, " items"]
+) -> Float[Array, " items"]:
+    """No class gets over half, and nor do the classes of one item together.
+
+    Otherwise most batches would have no negative, or no positive.
+    """
+    sizes = take(jax.ops.segment_sum(weights, classes, len(classes)), classes)
+    sizes = jnp.where(sizes <= 1, jnp.sum(weights, where=sizes == 1), sizes)
+    return weights * jnp.minimum(jnp.maximum(weights.sum() - sizes, 1) / jnp.maximum(sizes, 1), 1)
 
 
 def set_shape(source: Pairs, batch_items: int, per_group: int | None) -> tuple[int, int]:

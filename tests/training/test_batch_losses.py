@@ -123,6 +123,15 @@ def test_samplers_judge_items_by_the_batch_loss(sampler, loss, share):
     assert run.q is None
 
 
+@pytest.mark.parametrize("labels", [np.arange(120) < 2, np.maximum(np.arange(120), 3)])
+def test_rare_negatives_and_rare_positives_fill_half_of_the_batches(labels):
+    law = pairs.set_law(pairs.same_class(X, labels).padded())
+    assert_allclose(law.prior[:4][labels[:4] == labels[0]].sum(), 0.5, rtol=1e-5)
+    run = train(KEY, MODEL, pairs.same_class(X, labels), loss=losses.InfoNCE(), **SHORT)
+    assert run.history.risk[0] > 1
+    assert run.risk > 0
+
+
 def test_a_fixed_q_over_pairs_becomes_one_over_their_items():
     source = pairs.triplets(X[:12], TRUTH[:12])
     q = np.all([index >= 3 for index in source.table().indices.items], axis=0)

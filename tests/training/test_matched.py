@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from pacpair import Status, losses, metrics, models, pairs, sampling, train
+from pacpair.adversary import InputAscent
 
 KEY, RNG = jax.random.key(0), np.random.default_rng(0)
 QUERIES = RNG.normal(size=(300, 8)).astype(np.float32)
@@ -156,3 +157,12 @@ def test_traced_pairs_without_a_negative_fail_as_data():
         return train(KEY, TOWERS, source, batch_items=8, **ONE_STEP).status
 
     assert jax.jit(status)(DOCUMENTS[[1, 1, 1]]) == Status.BAD_INPUT
+
+
+def test_a_query_and_its_document_each_move_by_the_radius():
+    rows = pairs.matched(QUERIES[:4], DOCUMENTS[:4]).items
+    moved = InputAscent(0.5).attack_batch(
+        lambda _, x: x.query.sum() + x.document.sum(), TOWERS, rows
+    )
+    for side in (moved.query - rows.query, moved.document - rows.document):
+        assert_allclose(jnp.linalg.norm(side, axis=1), 0.5, rtol=1e-4)

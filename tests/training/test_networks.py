@@ -441,3 +441,21 @@ def test_no_product_is_left_to_an_accelerators_default_precision(model, settings
     assert set(precisions(program())) == {(jax.lax.Precision.HIGHEST,) * 2}
     with jax.default_matmul_precision("tensorfloat32"):
         assert (jax.lax.Precision.HIGH,) * 2 in set(precisions(program()))
+
+
+def test_cosine_keeps_the_batch_axis_of_a_flax_tower_that_pools():
+    nnx = flax_nnx()
+
+    class Pooled(nnx.Module):
+        def __init__(self):
+            self.words = nnx.Embed(9, 8, rngs=nnx.Rngs(0))
+
+        def __call__(self, ids):  # one item would run too, and be pooled over its features
+            return self.words(ids).mean(axis=1)
+
+    ids, tower = np.arange(20).reshape(4, 5) % 9, Pooled()
+    expected = tower(ids) / jnp.linalg.norm(tower(ids), axis=1, keepdims=True)
+    assert_allclose(models.embed(models.Cosine(tower), ids), expected, atol=1e-6)
+    source, settings = pairs.matched(ids, ids[::-1]), {"epochs": 1, "steps": 2, "batch_items": 8}
+    run = train(KEY, models.Cosine(tower), source, loss=losses.InfoNCE(), step_size=0.1, **settings)
+    assert run.status == Status.OK
