@@ -1,9 +1,11 @@
 """The batches of a batch loss: sets of items that share a class or a group.
 
 A set picks its group in proportion to the group's weight, and then its items independently within
-that group, in proportion to theirs. So every single item is a draw from the weights.
+that group, in proportion to theirs. So every single item is a draw from the weights. The sets of
+one batch avoid each other's groups, which gives an anchor more classes to be told from.
 """
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -18,6 +20,7 @@ from pacpair.pairs._source import Example, Pairs
 from pacpair.pairs._spans import unpack
 
 _PER_CLASS, _PER_LIST = 4, 16
+_BATCHES_PER_CIRCLE, _MOST_CIRCLES = 8, 8
 
 
 class SetLaw(NamedTuple):
@@ -27,22 +30,48 @@ class SetLaw(NamedTuple):
     labels: Real[Array, " items"]
     prior: Float[Array, " items"]
 
-    def draw(self, key: PRNGKeyArray, count: int, size: int) -> Example:
-        """`count` sets: one array of item indices, (count, size), with their labels as target."""
+    def draw(self, key: PRNGKeyArray, count: int, size: int, batches: int = 1) -> Example:
+        """`count` sets: one array of item indices, (count, size), with their labels as target.
+
+        They are that many `batches` of equal size, one after another.
+        """
         groups, order = jax.lax.sort_key_val(self.groups, jnp.arange(len(self.groups)))
         # Whole numbers, since a running sum in float32 would drop the small weights.
         units = jnp.ceil(take(self.prior, order) * 2**30).astype(jnp.int32)
-        ends, bits = jnp.cumsum(units), random_bits(key, (count, 1 + size))
-        group = groups[jnp.searchsorted(ends, below(ends[-1], bits[:, :1]), side="right")]
-        start = (ends - units)[jnp.searchsorted(groups, group, side="left")]
-        stop = ends[jnp.searchsorted(groups, group, side="right") - 1]
-        chosen = order[jnp.searchsorted(ends, start + below(stop - start, bits[:, 1:]), "right")]
+        ends, (group_key, key) = jnp.cumsum(units), jax.random.split(key)
+        # A group's last item stands for it.
+        is_last = jnp.append(groups[1:] != groups[:-1], True)
+        starts = jnp.pad(jax.lax.cummax(jnp.where(is_last, ends, 0))[:-1], (1, 0))
+        widths = jnp.where(is_last, ends - starts, 0)
+        last = _spread(group_key, widths, batches, count // batches).reshape(count, 1)
+        places = starts[last] + below(widths[last], random_bits(key, (count, size)))
+        chosen = order[jnp.searchsorted(ends, places, side="right")]
         return Example((chosen,), take(self.labels, chosen).astype(self.prior.dtype))
 
     def has_pair(self) -> Bool[Array, ""]:
         """Whether any two items share a group."""
         groups, is_absent = jax.lax.sort((self.groups, self.prior == 0), num_keys=2)
         return jnp.any((groups[1:] == groups[:-1]) & ~is_absent[1:])
+
+
+def _spread(
+    key: PRNGKeyArray, widths: Int[Array, " items"], batches: int, count: int
+) -> Int[Array, "batches count"]:
+    """Draws in proportion to the widths, which seldom repeat within a batch.
+
+    The widths lie round a circle in a random order, and a batch takes `count` evenly spaced
+    points. Neighbours on a circle rarely meet, so a long epoch has several circles.
+    """
+    circles = min(math.ceil(batches / _BATCHES_PER_CIRCLE), _MOST_CIRCLES)
+    (order_key, key), total = jax.random.split(key), widths.sum()
+    orders = jnp.argsort(jax.random.bits(order_key, (circles, len(widths))), axis=1, stable=False)
+    turns = below(total, random_bits(key, (circles, math.ceil(batches / circles), 1)))
+    points = (total // count * jnp.arange(count)[None, None] - turns) % total
+
+    def on_circle(order: Int[Array, " items"], points: Array) -> Array:
+        return order[jnp.searchsorted(jnp.cumsum(widths[order]), points, side="right")]
+
+    return jax.vmap(on_circle, out_axes=1)(orders, points).reshape(-1, count)[:batches]
 
 
 def set_law(source: Pairs) -> SetLaw:

@@ -20,7 +20,7 @@ PerSlot = Float[Array, "items slots"]
 
 _NEIGHBOURS, _LANDMARKS = 20, 512
 _SAMPLE, _SAMPLE_NEIGHBOURS = 1024, 5  # on which the features' scale is chosen
-_LIFT, _SHARPNESS = 0.5, 2.5
+_LIFT, _SHARPNESS, _LONGEST = 0.5, 2.5, 3.0
 _TINY = 1e-12
 
 
@@ -28,12 +28,12 @@ class Geometry(NamedTuple):
     """How the items lie. Padding is nobody's neighbour, and its vectors are 0.
 
     Attributes:
-        directions: unit vectors from the items' mean.
+        offsets: from the items' mean, with the longest drawn in.
         neighbours, votes: each item's nearest others, and weights ∝ 1/(rank + 2) that sum to 1.
         features: Nyström's, for the kernel exp(2.5·(cosine - 1)).
     """
 
-    directions: Vectors
+    offsets: Vectors
     neighbours: Int[Array, "items found"]
     votes: Float[Array, "items found"]
     features: Float[Array, "items landmarks"]
@@ -51,12 +51,8 @@ class Geometry(NamedTuple):
         kernel = jnp.exp(_SHARPNESS * (lifted @ take(lifted, rows).T - 1))
         kernel *= is_present[:, None] & take(is_present, rows)[None, :]
         features = kernel @ inverse_root(take(kernel, rows) + 1e-3 * jnp.eye(len(rows)))
-        return Geometry(
-            x / jnp.sqrt(1 + jnp.sum(x**2, axis=1, keepdims=True) / 9),
-            jnp.maximum(neighbours, 0),
-            votes,
-            features,
-        )
+        offsets = x / jnp.sqrt(1 + jnp.sum(x**2, axis=1, keepdims=True) / _LONGEST**2)
+        return Geometry(offsets, jnp.maximum(neighbours, 0), votes, features)
 
     def vote(self, slots: Slots, chances: PerSlot) -> PerSlot:
         """The neighbours' mean chance of each slot's class."""
@@ -70,16 +66,16 @@ class Geometry(NamedTuple):
         total, _ = jax.lax.scan(add, jnp.zeros_like(chances), (self.neighbours.T, self.votes.T))
         return jnp.where(slots >= 0, total, 0)
 
-    def centroid_cosines(self, slots: Slots, chances: PerSlot) -> PerSlot:
-        """Each item's cosine with the mean of the others in each slot's class."""
-        products, squares = _with_class_sums(self.directions, slots, chances)
+    def towards_centroids(self, slots: Slots, chances: PerSlot) -> PerSlot:
+        """Each item's offset in the direction of the mean of the others in each slot's class."""
+        products, squares = _with_class_sums(self.offsets, slots, chances)
         return products / jnp.sqrt(jnp.maximum(squares, 0) + 0.01)  # a class may have no other
 
 
-def ridge_basis(features: Vectors, is_used: Present, ridge=1.0) -> Vectors:
+def ridge_basis(features: Vectors, is_used: Present) -> Vectors:
     """Z, such that ZZᵀ is the hat matrix of a ridge regression, λ = 1, on the items in use."""
     used = features * is_used[:, None]
-    ridge += 1e-6 * is_used.sum()  # it must exceed the rounding of so long a sum
+    ridge = 1 + 1e-6 * is_used.sum()  # it must exceed the rounding of so long a sum
     return features @ inverse_root(used.T @ used + ridge * jnp.eye(features.shape[1]))
 
 
@@ -130,11 +126,8 @@ def _scaled(x: Vectors, labels: Classes) -> Vectors:
 
 def _lifted(x: Vectors) -> Float[Array, "items features+1"]:
     """Unit vectors. One more coordinate keeps the distance from the centre, as a cosine cannot."""
-    return _unit(jnp.pad(x, ((0, 0), (0, 1)), constant_values=_LIFT))
-
-
-def _unit(x: Vectors) -> Vectors:
-    return x / jnp.maximum(jnp.linalg.norm(x, axis=1, keepdims=True), _TINY)
+    x = jnp.pad(x, ((0, 0), (0, 1)), constant_values=_LIFT)
+    return x / jnp.linalg.norm(x, axis=1, keepdims=True)
 
 
 # On a CPU, two batched calls of LAPACK at once can each wait for the other's thread for ever.

@@ -20,7 +20,7 @@ from pacpair.sampling._clues import (
     left_out_fit,
     ridge_basis,
 )
-from pacpair.sampling._neighbours import Present, Vectors, is_repeat
+from pacpair.sampling._neighbours import Present, Vectors, hashes, is_repeat
 
 Clues = Float[Array, "clues items slots"]
 Weights = Float[Array, " clues"]
@@ -29,11 +29,10 @@ Weights = Float[Array, " clues"]
 _RIVALS = 10
 _ROUNDS, _STEPS, _FIRST_STEPS = 3, 12, 4
 _FIRST_RATE, _FIRST_EVENNESS = 0.4, 10.0
-_LEAST_VOTE, _LEAST_FIT = 0.02, 0.03
+_LEAST_VOTE, _LEAST_FIT = 0.02, 0.1
 _PRIOR_ITEMS = 30.0  # a class's rate of errors starts from this many items at the overall rate
-_USUAL_WEIGHTS, _SHARPENING = (1.0, 1.0, 2.0), 1.3
-_CLARITY = 2.0
-_VRIDGE, _VITEMS = 1.0, 5.0
+_USUAL_WEIGHTS, _SHARPENING = (1.0, 1.0, 2.0), 1.4
+_PRIOR_VERIFIED = 5.0  # the verified items that the T from the other labels is worth
 
 _LEAST_RATE, _MOST_SUSPICION = 1e-4, 30.0
 _ABSENT = -1e4  # a logit that counts for nothing
@@ -96,8 +95,8 @@ class Posterior(NamedTuple):
 def label_posterior(x: Vectors, labels: Classes, verified: Classes | None = None) -> Posterior:
     """Q[i, c] ∝ p[i, c]·T[c, y_i]: p predicts i's class from the other items, and T is the noise.
 
-    p is a softmax over three clues: the neighbours' vote, a kernel ridge regression and the cosine
-    with the class's centroid. Their weights and T maximise the likelihood of the labels y. Each
+    p is a softmax over three clues: the neighbours' vote, a kernel ridge regression and the offset
+    towards the class's centroid. Their weights and T maximise the likelihood of the labels y. Each
     later round takes the clues from the last Q in place of y, and fits T again.
 
     Args:
@@ -140,7 +139,7 @@ def _posterior(geometry: Geometry, labels: Classes, verified: Classes | None) ->
     fit = jax.lax.fori_loop(0, _ROUNDS, refine, start)
     predicted = table.chances(fit.predicted)
     # Where the classes overlap, a wrong label cannot be told from a hard item, so claim less.
-    noise = fit.noise + jnp.where(table.is_label, 0, _CLARITY * jnp.log(_clarity(table, predicted)))
+    noise = fit.noise + jnp.where(table.is_label, 0, 2 * jnp.log(_clarity(table, predicted)))
     logits = fit.predicted + noise
     if verified is not None:
         logits = _with_verified(geometry, table, fit.predicted, noise, verified)
@@ -223,14 +222,25 @@ class _Fit(NamedTuple):
 
 def _clues(geometry: Geometry, basis: Vectors, slots: Slots, chances: PerSlot) -> Clues:
     """How well each item suits each slot's class, by the others' `chances`; 0 if not at all."""
-    vote, fitted = geometry.vote(slots, chances), left_out_fit(basis, slots, chances)
-    return jnp.stack(
+    # The last slot gets the mean clues of strangers' labels. With zeros there, a wrong label would
+    # look likelier than the other classes that have no slot, and p would take it for no error.
+    labels, count = slots[:, 0], jnp.sum(slots[:, 0] >= 0, dtype=jnp.uint32)
+    stranger = take(
+        labels, jnp.flatnonzero(labels >= 0, size=len(labels))[hashes(len(labels)) % count]
+    )
+    is_unnamed = (slots != stranger[:, None]).all(axis=1) & (labels >= 0)
+    asked = slots.at[:, -1].set(jnp.where(is_unnamed, stranger, -1))
+    chances = chances.at[:, -1].set(0)
+    vote, fitted = geometry.vote(asked, chances), left_out_fit(basis, asked, chances)
+    clues = jnp.stack(
         [
             jnp.log1p(vote / _LEAST_VOTE),
             jnp.log1p(jnp.maximum(fitted, 0) / _LEAST_FIT),
-            geometry.centroid_cosines(slots, chances),
+            geometry.towards_centroids(asked, chances),
         ]
     )
+    usual = clues[:, :, -1].sum(axis=1, keepdims=True) / jnp.maximum(is_unnamed.sum(), 1)
+    return clues.at[:, :, -1].set(usual)
 
 
 def _with_noise(table: _Table, fit: _Fit) -> _Fit:
@@ -259,7 +269,7 @@ def _with_noise(table: _Table, fit: _Fit) -> _Fit:
 def _ascend(
     table: _Table, clues: Clues, weights: Weights, usual: Weights, noise: PerSlot, is_used: Present
 ) -> Weights:
-    """One Newton step, in the weights ≥ 0, on Σ_i ln Σ_c p_ic·exp(noise_ic) - ‖weights - usual‖²/2."""
+    """A Newton step in the weights ≥ 0, on Σ_i ln Σ_c p_ic·exp(noise_ic) - ‖w - usual‖²/2."""
 
     def objective(weights: Weights) -> Scalar:
         each = jax.nn.logsumexp(table.predicted(clues, weights) + noise, axis=1)
@@ -290,18 +300,21 @@ def _clarity(table: _Table, predicted: PerSlot) -> Scalar:
 def _with_verified(
     geometry: Geometry, table: _Table, predicted: PerSlot, noise: PerSlot, verified: Classes
 ) -> PerSlot:
-    """The logits of Q, corrected by a regression on the verified items, each left out in turn."""
+    """The logits of Q, from a second softmax that is fitted to the verified classes.
+
+    Its clues are ln p, ln T with the verified items counted in, a kernel ridge regression of what
+    those two get wrong, and whether the class is the label. Each leaves the item itself out, and
+    the weights start at Bayes' rule, so a few verified items change little that they do not show.
+    """
     is_known = verified >= 0
     truth = 1.0 * ((table.slots == verified[:, None]) & is_known[:, None])
-    counts = table.of_others(truth, by_cell=True) + _VITEMS * jnp.exp(noise)
-    noise = jnp.log(counts / (table.of_others(truth) + _VITEMS) + _TINY)
+    counts = table.of_others(truth, by_cell=True) + _PRIOR_VERIFIED * jnp.exp(noise)
+    noise = jnp.log(counts / (table.of_others(truth) + _PRIOR_VERIFIED) + _TINY)
     surprise = (truth - table.chances(predicted + noise)) * is_known[:, None]
-    basis = ridge_basis(geometry.features, is_known, _VRIDGE)
+    basis = ridge_basis(geometry.features, is_known)
     correction = left_out_fit(basis, table.slots, surprise, is_known)
-    clues = jnp.stack([predicted - table.log_size, noise, correction, -1.0 * table.is_label])
-    clues = jnp.where(
-        table.log_size[None] > _ABSENT, clues * jnp.array([1, 1, 5, 1])[:, None, None], 0
-    )
+    clues = jnp.stack([predicted - table.log_size, noise, 5 * correction, -1.0 * table.is_label])
+    clues = jnp.where(table.log_size[None] > _ABSENT, clues, 0)
     usual, seen = jnp.array([1.0, 1.0, 0.0, 0.0]), _ABSENT * (1 - truth)
     weights = jax.lax.fori_loop(
         0, _STEPS, lambda _, weights: _ascend(table, clues, weights, usual, seen, is_known), usual

@@ -4,7 +4,7 @@ import math
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from pacpair._core.arrays import take
 
@@ -33,10 +33,14 @@ def nearest(x: Vectors, is_present: Present, count: int) -> Int[Array, "items fo
     return jnp.where(products > -jnp.inf, rows, -1)
 
 
+def hashes(count: int) -> UInt32[Array, " items"]:
+    """A fixed number for each row, in no order: 2^32 times its multiple of the golden ratio."""
+    return jnp.arange(count, dtype=jnp.uint32) * jnp.uint32(2654435769)
+
+
 def scattered(is_present: Present, count: int) -> Int[Array, " chosen"]:
     """Up to `count` rows from all over, the present ones first. Padding does not change them."""
-    golden = jnp.arange(len(is_present), dtype=jnp.uint32) * jnp.uint32(2654435769)
-    rank = jnp.where(is_present, golden.astype(jnp.float32), jnp.inf)
+    rank = jnp.where(is_present, hashes(len(is_present)).astype(jnp.float32), jnp.inf)
     return jax.lax.top_k(-rank, min(count, len(rank)))[1]
 
 

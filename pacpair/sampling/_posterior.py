@@ -11,8 +11,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Int, PyTree
 
 from pacpair._core.arrays import is_on_host, length, on_device, take_rows
-from pacpair._core.checks import is_traced, require, require_shape
+from pacpair._core.checks import is_traced, require, require_positive, require_shape
 from pacpair._core.labels import Ids, as_ids, is_missing, read_codes, read_traced_codes
+from pacpair._core.settings import as_float
+from pacpair._core.types import Flag, Scalar
 from pacpair.models import embed
 from pacpair.pairs import Listed, Pairs, Spanned
 from pacpair.sampling._clues import Classes
@@ -21,6 +23,8 @@ from pacpair.sampling._neighbours import Vectors
 from pacpair.sampling._sampler import ItemSampler, PerItem, Snapshot, classes_of
 
 _EVIDENCE = ("auto", "inputs", "embeddings")
+_LIKELY = 0.3  # of the chance of the likeliest class
+_TINY = 1e-30
 
 
 class LabelPosterior(ItemSampler):
@@ -30,9 +34,11 @@ class LabelPosterior(ItemSampler):
     without its label, as p. A confusion matrix T, which is learned with them, says how often each
     class gets each label. Then
 
-        a_i = p_i(y_i)·T[y_i, y_i] / Σ_c p_i(c)·T[c, y_i].
+        Q_i = p_i(y_i)·T[y_i, y_i] / Σ_c p_i(c)·T[c, y_i],    a_i ∝ Q_i^(1/nu),
 
-    It serves `same_class` and `triplets`. `run.suspicion` is ln((1 - a)/a), and
+    and each class keeps its share of q.
+
+    It serves `same_class` and `triplets`. `run.suspicion` is ln((1 - Q)/Q), and
     `run.memory.confusion(labels)` gives the classes and their confusion matrix. Neither measures
     the true rate of errors, since a wrong label that suits its item is invisible.
 
@@ -42,9 +48,10 @@ class LabelPosterior(ItemSampler):
             since the differences show how labels go wrong. Each item is then drawn as its
             likeliest class.
         labels: with `verified`, the labels that the source was given, which keeps only codes.
+        nu: the temperature. It is below 1, since a wrong label costs more than a right one gains.
         evidence: "inputs" judges once, from the items themselves. "embeddings" judges before each
-            epoch, from the model's, and averages the log-odds over the epochs. "auto" takes the
-            inputs if each is one vector of floats on the device, and else the embeddings.
+            epoch, from the model's, and clears an item only once they predict its label. "auto"
+            takes the inputs if each is one vector of floats on the device, else the embeddings.
 
     >>> sampler = LabelPosterior([None, "dog", None, None], labels=["cat", "cat", "dog", "dog"])
     """
@@ -52,6 +59,7 @@ class LabelPosterior(ItemSampler):
     verified: Ids | None = None
     _: dataclasses.KW_ONLY
     labels: Ids | None = None
+    nu: Scalar = eqx.field(converter=as_float, default=0.5)
     evidence: Literal["auto", "inputs", "embeddings"] = eqx.field(static=True, default="auto")
 
     def __post_init__(self) -> None:
@@ -66,6 +74,9 @@ class LabelPosterior(ItemSampler):
             )
         else:
             self.verified, self.labels = _read_verified(self.verified, self.labels)
+
+    def _check(self) -> Flag:
+        return require_positive("nu", self.nu)
 
     def first_memory(self, pairs: Pairs) -> Posterior:
         if not (isinstance(pairs, Spanned) and pairs.has_classes):
@@ -87,12 +98,25 @@ class LabelPosterior(ItemSampler):
         if embeddings is None:
             embeddings = embed(snapshot.model, source.items)
         fresh, last = self._judge(embeddings, source), snapshot.memory.suspicion
-        # A model that learns a wrong label comes to confirm it, so the early epochs keep their say.
-        return fresh.with_suspicion(last + (fresh.suspicion - last) / (snapshot.epoch + 1))
+        # A model comes to confirm the wrong labels that it trains on, and then all errors look
+        # rarer. So an item is cleared only once its label is among the likely classes.
+        is_unlikely = fresh.predicted[:, 0] < _LIKELY * fresh.predicted[:, :-1].max(axis=1)
+        least = jnp.where(is_unlikely & (snapshot.epoch > 0), last, -jnp.inf)
+        return fresh.with_suspicion(jnp.maximum(fresh.suspicion, least))
 
     def factors(self, snapshot: Snapshot) -> PerItem:
-        chances = snapshot.memory.chances
-        return chances[:, 0] if self.verified is None else chances[:, :-1].max(axis=1)
+        posterior: Posterior = snapshot.memory
+        if (classes := self.classes(snapshot)) is None:
+            classes, logs = posterior.classes[:, 0], jax.nn.log_sigmoid(-posterior.suspicion)
+        else:
+            logs = jnp.log(posterior.chances[:, :-1].max(axis=1) + _TINY)
+        count = len(classes)
+        classes %= count + 1  # padding is a class apart
+        trust = jnp.exp((logs - jax.ops.segment_max(logs, classes, count + 1)[classes]) / self.nu)
+        total, size = (
+            jax.ops.segment_sum(each, classes, count + 1) for each in (trust, jnp.ones(count))
+        )
+        return trust * (size / total)[classes]
 
     def classes(self, snapshot: Snapshot) -> Classes | None:
         if self.verified is None:

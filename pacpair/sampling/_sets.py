@@ -58,9 +58,10 @@ def draw_sets(
         tilted_law = tilted_law._replace(groups=classes, labels=classes)
 
     # One draw from each law holds the epoch's sets, and then those that the history measures.
-    count = plan.draws + _PROBES * plan.pairs_per_step
+    batches = plan.steps + _PROBES
+    count = batches * plan.pairs_per_step
     laws = jax.tree.map(lambda *each: jnp.stack(each), *[law, tilted_law][: 2 - is_uniform])
-    drawn = jax.vmap(lambda each: each.draw(key, count, plan.set_size))(laws)
+    drawn = jax.vmap(lambda each: each.draw(key, count, plan.set_size, batches))(laws)
     probes = jax.tree.map(lambda leaf: leaf[:, plan.draws :], drawn)
     risks = jax.vmap(lambda sets: _risk(loss, snapshot, sets))(probes)
     q = tilted_law.prior

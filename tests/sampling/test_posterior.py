@@ -1,4 +1,4 @@
-"""`LabelPosterior` in training: what it draws, what it reports, and how it reads verified labels."""
+"""`LabelPosterior` in training: what it draws, what it reports, and how it reads its settings."""
 
 import equinox as eqx
 import jax
@@ -44,7 +44,8 @@ def test_padded_triplets_of_token_ids_are_judged_by_their_embeddings(key):
     source = pairs.triplets(np.arange(120), LABELS).padded()
     run = train(key, model, source, sampler=LabelPosterior(), batch_size=16, **SHORT)
     assert_array_equal(run.suspicion[:120] > 0, IS_WRONG)
-    assert not run.suspicion[120:].any() and not run.item_counts[120:].any()
+    assert not run.suspicion[120:].any()
+    assert not run.item_counts[120:].any()
     assert run.item_counts[:120][IS_WRONG].mean() < 0.05 * run.item_counts[:120].mean()
     assert run.memory.confusion(LABELS)[1][0, 1] == pytest.approx(0.25, abs=0.02)
 
@@ -74,7 +75,8 @@ def test_a_sweep_draws_wrong_labels_and_verifies_some():
         return {"agreement": agreement, "status": run.status}
 
     results = sweep(trial, {"share": [0.0, 0.2]}, seeds=2, progress=False)
-    assert not results["status"].any() and results["agreement"].min() > 0.98
+    assert not results["status"].any()
+    assert results["agreement"].min() > 0.98
 
 
 @pytest.mark.parametrize(

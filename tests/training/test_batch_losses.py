@@ -63,6 +63,16 @@ def test_a_set_is_one_class_by_its_weight_and_then_items_by_theirs():
     assert np.array_equal(drawn.target, labels[drawn.items[0]])
 
 
+def test_the_sets_of_a_batch_share_out_the_classes():
+    labels = np.repeat(np.arange(7), [4, 1, 1, 1, 1, 1, 1])
+    law = pairs.set_law(pairs.same_class(np.eye(10), labels))
+    classes = np.asarray(law.draw(KEY, 5 * 70, 2, 70).target[:, 0], int).reshape(70, 5)
+    counts = np.eye(7)[classes].sum(axis=1)
+    assert (counts[:, 0] == 2).all() and counts[:, 1:].max() == 1
+    assert_allclose(counts[:, 1:].mean(axis=0), 0.5, atol=0.2)
+    assert (counts.T @ counts).all()  # every two classes meet
+
+
 @pytest.mark.parametrize("build", [pairs.same_class, pairs.triplets])
 def test_a_step_on_classes_descends_the_mean_over_anchors(build):
     source = build(X[:12], LABELS[:12])
