@@ -64,8 +64,8 @@ def test_a_set_is_one_class_by_its_weight_and_then_items_by_theirs():
 
 
 def test_the_sets_of_a_batch_share_out_the_classes():
-    labels = np.repeat(np.arange(7), [4, 1, 1, 1, 1, 1, 1])
-    law = pairs.set_law(pairs.same_class(np.eye(10), labels))
+    labels = np.repeat(np.arange(7), [8, 2, 2, 2, 2, 2, 2])
+    law = pairs.set_law(pairs.same_class(np.eye(20), labels))
     classes = np.asarray(law.draw(KEY, 5 * 70, 2, 70).target[:, 0], int).reshape(70, 5)
     counts = np.eye(7)[classes].sum(axis=1)
     assert (counts[:, 0] == 2).all() and counts[:, 1:].max() == 1
