@@ -51,6 +51,9 @@ class Program:
         }
         traced, self.results = jax.make_jaxpr(run, return_shape=True)(*self._inputs(0, 0))
         self._jaxpr, self._names, self._consts = traced.jaxpr, sorted(self.results), traced.consts
+        shardings = (each.params.get("sharding") for each in equations(self._jaxpr))
+        if any(getattr(each, "spec", None) == BY_DEVICE for each in shardings):
+            raise ValueError("a sweep gives each device runs of its own, so leave `devices` out")
 
     @property
     def hides_failures(self) -> bool:

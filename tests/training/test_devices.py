@@ -11,7 +11,7 @@ import chex
 import jax
 import pytest
 
-from pacpair import models, pairs, train
+from pacpair import models, pairs, sweep, train
 from tests.training.on_devices import ITEMS, X, fit, numbers, rows_of_products
 
 
@@ -77,6 +77,15 @@ def test_shared_runs_can_be_mapped_and_differentiated():
     slopes = jax.vmap(jax.value_and_grad(risk), (0, None))
     rates = jax.numpy.array([0.1, 0.2])
     chex.assert_trees_all_close(slopes(rates, jax.devices()), slopes(rates, None), rtol=1e-4)
+
+
+def test_a_sweep_refuses_shared_runs():
+    def trial(key, rate):
+        settings = {"epochs": 1, "steps": 1, "batch_size": 2, "devices": jax.devices()}
+        return train(key, models.Linear(5), pairs.ranked(X, X[:, 0]), step_size=rate, **settings)
+
+    with pytest.raises(ValueError, match="leave `devices` out"):
+        sweep(trial, {"rate": [0.1]}, progress=False)
 
 
 @pytest.mark.parametrize(
