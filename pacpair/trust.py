@@ -216,7 +216,7 @@ class Trust:
             run.model,
             pairs,
             nu=np.inf if epochs < sampler.warmup else nu_at(sampler.nu, epochs),
-            loss=trainer.loss,
+            loss=as_loss(trainer.loss),
             v=run.v,
             adversary=trainer.adversary,
             key=key,

@@ -27,7 +27,7 @@ Objective = Callable[[Any, PyTree, Example], Scalar]  # of the user's own kind o
 Loss = MarginLoss | Objective
 
 
-def as_loss(loss: Loss) -> Loss:
+def as_loss(loss: Loss | BatchLoss) -> Loss:
     if isinstance(loss, type):
         raise TypeError(f"loss must be an instance, not a class; give {loss.__name__}(...)")
     if isinstance(loss, BatchLoss):

@@ -68,7 +68,8 @@ def test_the_sets_of_a_batch_share_out_the_classes():
     law = pairs.set_law(pairs.same_class(np.eye(20), labels))
     classes = np.asarray(law.draw(KEY, 5 * 70, 2, 70).target[:, 0], int).reshape(70, 5)
     counts = np.eye(7)[classes].sum(axis=1)
-    assert (counts[:, 0] == 2).all() and counts[:, 1:].max() == 1
+    assert (counts[:, 0] == 2).all()
+    assert counts[:, 1:].max() == 1
     assert_allclose(counts[:, 1:].mean(axis=0), 0.5, atol=0.2)
     assert (counts.T @ counts).all()  # every two classes meet
 
