@@ -132,7 +132,8 @@ def model_document(document: dict[str, Any]) -> dict[str, Any]:
     plain_column = {"kind": None, "unit": None, "blanks": None, "span": None}
     columns = [plain_column | column for column in document["inputs"]["columns"]]
     inputs = document["inputs"] | {"columns": columns}
-    return {"components": 1, "constant": 0, "calibration": None} | document | {"inputs": inputs}
+    plain = {"components": 1, "constant": 0, "calibration": None}
+    return plain | {"skip": None, "unit_length": False} | document | {"inputs": inputs}
 
 
 def certify_result(old: Attributes) -> Attributes:
@@ -237,7 +238,8 @@ def preference_model(old: Attributes) -> Attributes:
 
 def metric_learner(old: Attributes) -> Attributes:
     """Release 0.1.0 kept no fingerprints, so its `certify` cannot recognise the training rows."""
-    return {"_seen": None} | old if "suspicion_" in old else old
+    fitted = {"_seen": None, "skip_": None, "unit_length_": False}
+    return fitted | old if "suspicion_" in old else old
 
 
 def online_ranker(old: Attributes) -> Attributes:

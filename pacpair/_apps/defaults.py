@@ -71,15 +71,20 @@ METRIC_NUS, METRIC_PENALTIES = (math.inf, 2.0), (0.1, 0.02, 0.5, 100.0)  # the l
 EPOCHS_PER_SEARCH = 4  # for neighbours
 METRIC_STEPS, METRIC_BATCH, METRIC_STEP = 8, 256, 0.1
 
-# A metric with hidden layers, after the protocol of docs/noisy-labels.md.
-DEEP_STEPS, DEEP_BATCH, DEEP_STEP = 64, 96, 0.002
-DEEP_DROPOUT, DEEP_SHARPNESS = 0.1, 4.0
-DEEP_NUS = (math.inf, 0.5)
-DEEP_WARMUP = 2  # epochs
-DEEP_FOLDS = 2  # where q helps, it leads by far more than their noise
-CHECKPOINTS = (1.0, 0.75, 0.5, 0.25, 0.125)  # the shares of the epochs at which it may stop
-DEEP_LEAD = 2.5  # standard errors, for one of those: wrong labels hide what an early stop loses
-DEEP_UNCONVERGED = 0.02  # a gain in the last quarter at which it warns
+# A metric with hidden layers, after the study in experiments/wrong_labels.
+HEAD_STEPS = (32, 256)  # an epoch is about one pass, within these bounds
+HEAD_STEP, HEAD_B2, HEAD_DECAY = 0.02, 0.95, 0.15  # of AdamW
+TEMPERATURE = 0.12  # of InfoNCE
+HEAD_NUS = (0.5, math.inf)  # the first is kept unless the second clearly leads
+# The length of the inputs' noise, over the distance to a nearest neighbour. The first suits
+# embeddings and wrong labels, and the second classes that only a few features tell apart.
+HEAD_NOISES = (0.7, 0.2)
+FEWEST_ON_SPHERE = 16  # components; a circle cannot keep a grid of 25 classes apart
+TAIL_WEIGHT = 0.3  # with fewer, the similarity is -0.3·ln(1 + d²): a far class-mate pulls little
+LIKE_SPREAD = 3.0  # the widest feature over nearly the narrowest, in what passes for an embedding
+HEAD_FOLDS = 2  # the choices that matter lead by far more than their noise
+SHARES_OF_TRAINING = (1.0, 0.3, 0.1, 0.03, 0.0)  # of the way from the first weights to the last
+HEAD_LEAD = 2.0  # standard errors, to leave the first of any of these: wrong labels hide the loss
 
 # Leaderboards.
 LEAST_DISPERSION = 0.25  # votes that are all ties or exact chances keep intervals of some width
@@ -137,8 +142,11 @@ WEAK = 0.75  # an AUC below which a lack of flags says little
 ORDER_LEVEL = 0.01  # the chance that many numbered classes pass for a quantity
 TREES, LEAF, TREE_ROWS = 200, 3, 8000
 LANDMARKS, KERNEL_WIDTH = 600, 0.5  # of the kernel; the second is over the number of features
-SIMILAR = 10  # rows, that vote on an embedded row and that a reason cites
+SIMILAR = 10  # rows, that speak for an embedded row and that a reason cites
 VOTE_FLOOR = 0.03  # added to each share of a vote before its logarithm
+CHANCE_FLOOR = 1e-9  # the same for the chances that embeddings give, whose tails do tell
+MOST_SHARPNESS = 50.0  # nats for a unit of cosine with a centroid, at most
+UNEVEN_ERRORS = 0.02  # nats a row, by which a pattern of errors must lead; luck gave up to .01
 TEXT_RIDGES = (30.0, 10.0, 3.0, 1.0)  # of the words and the encoder's vectors, by validation
 VECTOR_SCALE = 0.5  # of those vectors beside the words; more of them learns the prompts by heart
 STYLE_RIDGE = 100.0  # a dozen prompts would otherwise teach it their own habits

@@ -74,8 +74,8 @@ class FeatureModel(BaseEstimator):
         return widths
 
     def _keep(self, fit: FeatureFit) -> None:
-        (self.center_, self.scale_, self.limit_), weights, biases = fit.map
-        self.coefs_, self.intercepts_ = list(weights), list(biases)
+        self.center_, self.scale_, self.limit_ = fit.map.scaling
+        self.coefs_, self.intercepts_ = list(fit.map.weights), list(fit.map.biases)
         self.nu_, self.penalty_ = float(fit.chosen.nu), float(fit.chosen.penalty)
         table = np.array([each[:3] for each in fit.candidates], float)
         self.validation_ = dict(zip(("nu", "penalty", "score"), table.T, strict=True))

@@ -1,10 +1,11 @@
 """Learning a distance under which near neighbours share a class.
 
 After the estimator come the searches for neighbours that judge a metric, and then the two ways of
-training one: `fit_linear_metric` and `fit_deep_metric`.
+choosing one: `fit_linear_metric`, and `fit_deep_metric`, which trains the network of `_head.py`.
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import product
 from typing import NamedTuple, Self
 
@@ -34,19 +35,16 @@ from pacpair.estimators._arguments import Data, Seed, generator, read_labelled, 
 from pacpair.estimators._feature_map import FeatureMap
 from pacpair.estimators._features import FeatureModel
 from pacpair.estimators._fingerprints import Fingerprints, fingerprints, refuse_training_rows
+from pacpair.estimators._head import HeadTraining
 from pacpair.estimators._network import (
-    Epoch,
     Network,
     Pull,
     adversary_of,
     capacity_for,
-    epochs_of,
     items_of,
     new_key,
     padded_source,
-    random_network,
     typical_norm,
-    warn_of_epochs,
 )
 from pacpair.estimators._scaling import (
     Codes,
@@ -59,10 +57,10 @@ from pacpair.estimators._scaling import (
 )
 from pacpair.estimators._tasks import Candidate, FeatureFit, Settings
 from pacpair.models import Metric, Scalar
-from pacpair.pairs import Pairs, Spanned, listed, same_class
-from pacpair.sampling import Gibbs, ItemGibbs
+from pacpair.pairs import Pairs, listed
+from pacpair.sampling import Gibbs
 from pacpair.theory import Certificate, certify_metric
-from pacpair.training import Trainer, describe_failures, train
+from pacpair.training import describe_failures, train
 
 Points = Float[np.ndarray, "rows components"]
 Indices = Int[np.ndarray, " some"]
@@ -75,18 +73,21 @@ _MOST_DISCRIMINATED = 1024  # features; the discriminant needs their dense covar
 
 
 class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FeatureModel):
-    """Learn a map g for nearest neighbours: P(same class) = sigmoid(b - ‖g(x) - g(x')‖²).
+    """Learn a map g under which near neighbours, by ‖g(x) - g(x')‖, share a class.
 
     A linear g starts as the identity or as Fisher's discriminant, by validation, and trains on each
-    row's 30 nearest neighbours. With hidden layers it trains on all pairs, with 4·ln(1 + ‖·‖²) in
-    place of ‖·‖², and a finite nu is that of `sampling.ItemGibbs`. The penalty pulls g back to its
-    start.
+    row's 30 nearest neighbours, with the margin b - ‖g(x) - g(x')‖². With hidden layers, g(x) is
+    x·P plus a network of x, at unit length from 16 components on. It starts as the principal axes,
+    and trains by InfoNCE on rows that `sampling.LabelPosterior(nu=nu)` draws. The penalty pulls g
+    back to its start.
 
     Args:
         n_components: the dimension of g; by default that of X, up to 128. The other arguments are
             those of `PairwiseRanker`, but `hidden_layer_sizes` takes only widths.
 
     Attributes:
+        skip_: with hidden layers P, which acts on the scaled features; else None.
+        unit_length_: whether `transform` gives rows of length 1.
         suspicion_: for each training row, the share of its nearest neighbours, weighted by
             1/rank, that belong to another class.
 
@@ -131,10 +132,11 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FeatureMo
             raise ValueError("there is no comparable pair: the rows with weight are of one class")
         settings, hidden, rng = self._settings(), self._widths(), generator(self.random_state)
         used = np.unique(classes[rows], return_inverse=True)[1]
-        scaling = self._scaling(x[rows], used, weights[rows], rng)
+        scaling = self._scaling(x[rows], used, weights[rows], hidden, rng)
         size = self._size(x, hidden)
         data = MetricInputs(scaling, scaling(x[rows]), used, weights[rows], size, settings, rng)
-        self._keep(fit_deep_metric(data, hidden) if hidden else fit_linear_metric(data))
+        self._keep(fit := fit_deep_metric(data, hidden) if hidden else fit_linear_metric(data))
+        self.skip_, self.unit_length_ = fit.map.skip, fit.map.unit_length
         self._seen = fingerprints(x)
         self.suspicion_ = disagreement(self._map(x), classes, rows, rng)
         return self
@@ -158,17 +160,32 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FeatureMo
         return certify_metric(points, y, threshold=threshold, delta=delta)
 
     @property
+    def _map(self) -> FeatureMap:
+        return super()._map._replace(skip=self.skip_, unit_length=self.unit_length_)
+
+    @property
     def _n_features_out(self) -> int:
         return self.coefs_[-1].shape[1]
 
     def _scaling(
-        self, x: Matrix, classes: Codes, weights: Rows, rng: np.random.Generator
+        self,
+        x: Matrix,
+        classes: Codes,
+        weights: Rows,
+        hidden: Sequence[int],
+        rng: np.random.Generator,
     ) -> Scaling:
-        """A spread for each feature, unless neighbours agree clearly better in one unit for all."""
+        """A spread for each feature, unless neighbours agree clearly better in one unit for all.
+
+        For a network on many features of like spread, as an embedding's are, it is the reverse.
+        """
         standard = fit_scaling(x, robust=self.robust)
+        scalings, spreads = [standard, in_one_unit(standard)], standard.scale
+        is_even = spreads.max() < defaults.LIKE_SPREAD * np.quantile(spreads, 0.05)
+        if hidden and len(spreads) > defaults.WIDE and is_even:
+            scalings.reverse()
         if (folds := Retrieval.of(classes, weights, rng, defaults.FOLDS)) is None:
-            return standard
-        scalings = [standard, in_one_unit(standard)]
+            return scalings[0]
         merits = [
             np.hstack([folds.agreement(k, scaling(x[held])) for k, held in enumerate(folds.held)])
             for scaling in scalings
@@ -413,76 +430,44 @@ def _train_all(
     return jax.vmap(fit)(starts, *jnp.transpose(grid))
 
 
-class _HeavyTailed(Metric):
-    """The margin b - 4·ln(1 + ‖g(x) - g(x')‖²), so that a far, wrong class-mate pulls little."""
-
-    embedding: Network  # pyright: ignore[reportIncompatibleVariableOverride]
-
-    def compare(self, a: Float[Array, "*outputs"], b: Float[Array, "*outputs"]) -> Scalar:
-        return self.threshold - defaults.DEEP_SHARPNESS * jnp.log1p(jnp.sum((a - b) ** 2))
-
-
 def fit_deep_metric(data: MetricInputs, hidden: Sequence[int]) -> FeatureFit:
-    """Validation chooses uniform sampling or q over items, and whether to stop early."""
-    scaling, z, classes, weights, components, settings, rng = data
-    sizes = [z.shape[1], *hidden, components]
-    first = random_network(rng, sizes, typical_norm(z))
-    first.weights[-1] *= np.sqrt(defaults.THRESHOLD / components)
-    network = Network(first.weights, first.biases, dropout=defaults.DEEP_DROPOUT)
-    start = jax.tree.map(as_float, _HeavyTailed(network, threshold=as_float(defaults.THRESHOLD)))
-    items, capacity = items_of(z, settings), capacity_for(len(classes))
-    pairs = same_class(np.arange(len(classes)), classes, balanced=True)
-    pairs = padded_source(pairs, items, capacity)
-    assert isinstance(pairs, Spanned)
+    """Validation chooses the inputs' noise, then nu and the penalty, and how far to go."""
+    scaling, z, classes, weights, _, settings, rng = data
+    rows = np.arange(len(classes))
+    distances = nearest(z[sample(rng, classes, rows)], 1)[0]
+    gap = float(np.median(distances[distances > 0])) if distances.any() else 0.0
+    training = HeadTraining(z, classes, weights, _euclidean(data, rows), hidden, settings, rng)
+    nus = sorted(settings.nus, reverse=True) if settings.nus else defaults.HEAD_NUS
+    candidates = [Candidate(*each) for each in product(nus, settings.penalties or [0.0])]
+    noises, shares = np.multiply(defaults.HEAD_NOISES, gap), defaults.SHARES_OF_TRAINING
+    noise, best, share = 0, 0, 0
+    if (folds := Retrieval.of(classes, weights, rng, defaults.HEAD_FOLDS)) is not None:
+        choose = partial(select, folds.cases, lead=defaults.HEAD_LEAD)
+        posteriors = [training.posterior(kept) for kept in folds.kept]
 
-    def run(setting: Candidate, rows: Indices) -> list[Epoch[_HeavyTailed]]:
-        """The checkpoints of one run, the last first."""
-        factors = np.bincount(rows, weights[rows], capacity)
-        source = jax.jit(Spanned.reweighted)(pairs, as_float(factors))
-        epochs = epochs_of(_trainer(data, setting, start), start, source, rng)
-        stops = np.ceil(np.multiply(defaults.CHECKPOINTS, settings.epochs))
-        found = {len(e.history["risk"]): e for e in epochs if len(e.history["risk"]) in stops}
-        return [found[stop] for stop in stops]
+        def validated(setting: Candidate, noise: float) -> tuple[int, Rows]:
+            """The place of its best share of the training, and the merits with that."""
+            heads = [training.run(setting, noise, each)[0] for each in posteriors]
+            merits = [
+                np.hstack(
+                    [
+                        folds.agreement(k, training.layers(scaling, head, share).of_scaled(z[held]))
+                        for k, (head, held) in enumerate(zip(heads, folds.held, strict=True))
+                    ]
+                )
+                for share in shares
+            ]
+            share = choose(merits)
+            return share, merits[share]
 
-    nus = sorted(settings.nus or defaults.DEEP_NUS, reverse=True)
-    candidates = [Candidate(*setting) for setting in product(nus, settings.penalties or [0.0])]
-    best, stop = 0, 0
-    if (folds := Retrieval.of(classes, weights, rng, defaults.DEEP_FOLDS)) is not None:
-
-        def merits_of(setting: Candidate, fold: int) -> list[np.ndarray]:
-            held = z[folds.held[fold]]
-            epochs = run(setting, folds.kept[fold])
-            return [folds.agreement(fold, e.model.embedding.outputs(held)) for e in epochs]
-
-        merits = [np.hstack([merits_of(c, k) for k in range(len(folds.held))]) for c in candidates]
-        stops = [select(folds.cases, list(each), lead=defaults.DEEP_LEAD) for each in merits]
-        kept = [each[stop] for each, stop in zip(merits, stops, strict=True)]
-        scores = np.array(kept) @ folds.cases.weights
+        tried = [validated(candidates[0], each) for each in noises]
+        noise = choose([merits for _, merits in tried])
+        tried = [tried[noise], *(validated(each, noises[noise]) for each in candidates[1:])]
+        merits = np.array([merits for _, merits in tried])
+        scores = merits @ folds.cases.weights
         candidates = [c._replace(score=score) for c, score in zip(candidates, scores, strict=True)]
-        plain = len(candidates) // len(nus)
-        # That uniform sampling must stop early is itself the clear evidence that q needs.
-        lead = 0 if all(stops[:plain]) else defaults.CLEAR_LEAD
-        best = select(folds.cases, kept, plain, lead)
-        stop, gains = stops[best], merits[best][0] - merits[best][1]
-        noise = folds.cases.standard_error(gains)
-        if stop == 0 and folds.cases.weights @ gains > defaults.DEEP_UNCONVERGED + noise:
-            warn_of_epochs()
-    model, history = run(candidates[best], np.arange(len(classes)))[stop]
-    network = model.embedding.times(1.0)
-    layers = FeatureMap(scaling, network.weights, network.biases)
+        best = choose(merits, plain=len(candidates) // len(nus))
+        share = tried[best][0]
+    head, history = training.run(candidates[best], noises[noise], training.posterior(rows))
+    layers = training.layers(scaling, head, shares[share])
     return FeatureFit(layers, history, candidates[best], candidates)
-
-
-def _trainer(data: MetricInputs, setting: Candidate, start: Metric) -> Trainer:
-    adversary = adversary_of(data.settings)
-    return Trainer(
-        epochs=data.settings.epochs,
-        steps=defaults.DEEP_STEPS,
-        batch_size=defaults.DEEP_BATCH if adversary else 1,  # an attack needs its own pair
-        batch_items=None if adversary else defaults.DEEP_BATCH,
-        sampler=ItemGibbs(setting.nu, method="pool", warmup=defaults.DEEP_WARMUP),
-        optimizer=optax.adam,
-        step_size=defaults.DEEP_STEP,
-        penalty=Pull(as_float(setting.penalty), start),
-        adversary=adversary,
-    )

@@ -123,7 +123,10 @@ class _Scorer(SavedModel):
         weights = [_array(*layer) for layer in layers]
         if not (scale > 0).all():
             raise ValueError("a scale is not positive")
-        network = FeatureMap(Scaling(center, scale, limit), weights, biases)
+        skip = None if document["skip"] is None else _array(document["skip"], width, sizes[-1])
+        if not isinstance(unit_length := document["unit_length"], bool):
+            raise ValueError("unit_length is neither true nor false")
+        network = FeatureMap(Scaling(center, scale, limit), weights, biases, skip, unit_length)
         constant, line = float(_array(document["constant"])), document["calibration"]
         calibration = None if line is None else _array(line, 2)
         return cls(kind, encoder, _optional_text(inputs["id"]), network, constant, calibration)
@@ -411,7 +414,7 @@ def scorer_json(
     estimator: "ScoringEstimator", encoder: FeatureEncoder, id_column: str | None
 ) -> str:
     """The file of a ranker, preference model or metric whose features `encoder` makes."""
-    (center, scale, limits), weights, biases = estimator._map
+    (center, scale, limits), weights, biases, skip, unit_length = estimator._map
     is_preference = any(len(column.sources) == 2 for column in encoder.columns)
     kind = "preference" if is_preference else "ranker"
     return _json(
@@ -429,6 +432,8 @@ def scorer_json(
         },
         weights=[layer.tolist() for layer in weights],
         biases=[bias.tolist() for bias in biases],
+        skip=None if skip is None else skip.tolist(),
+        unit_length=unit_length,
         components=weights[-1].shape[1],
         constant=getattr(estimator, "constant_", 0),
         calibration=getattr(estimator, "calibration_", None),
