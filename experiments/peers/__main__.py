@@ -1,6 +1,7 @@
 """Run the jobs, keep every fit's figures in OUT/peers/, and write the tables of their means."""
 
 import warnings
+from functools import partial
 from pathlib import Path
 
 import click
@@ -20,6 +21,7 @@ JOBS = {
     "voters": (votes.voters, tables.voters),
     "simulated": (votes.simulated, tables.simulated),
     "audit_tables": (audits.audit_tables, tables.audit_tables),
+    "audit_embeddings": (audits.audit_embeddings, tables.audit_embeddings),
     "audit_clean": (audits.audit_clean, tables.audit_clean),
     "audit_text": (audits.audit_text, tables.audit_text),
     "audit_encoder": (audits.audit_encoder, tables.audit_encoder),
@@ -31,15 +33,20 @@ JOBS = {
 @click.option("--data", type=click.Path(exists=True, path_type=Path), required=True)
 @click.option("--out", type=click.Path(path_type=Path), default="results", show_default=True)
 @click.option("--job", "jobs", type=click.Choice(list(JOBS)), multiple=True, default=list(JOBS))
+@click.option(
+    "--cache", type=click.Path(path_type=Path), default="results/cache", help="For texts' vectors."
+)
 @click.option("--seeds", type=click.IntRange(1), default=5, show_default=True)
 @click.option("--resume", is_flag=True, help="Keep the seeds that OUT already holds.")
-def main(data: Path, out: Path, jobs: list[str], seeds: int, resume: bool) -> None:
+def main(data: Path, out: Path, jobs: list[str], cache: Path, seeds: int, resume: bool) -> None:
     warnings.filterwarnings(
         "ignore", "the items form|some items only|the votes of|a bloc|no ratings"
     )
     (out / "peers").mkdir(parents=True, exist_ok=True)
     for job in jobs:
         measure, tabulate = JOBS[job]
+        if job == "audit_embeddings":
+            measure = partial(measure, cache=cache)
         paths = [out / "peers" / f"{job}_{seed}.csv" for seed in range(seeds)]
         for seed, path in enumerate(paths):
             if not (resume and path.exists()):

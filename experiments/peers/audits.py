@@ -1,4 +1,4 @@
-"""The jobs of `workflows.audit`: planted errors in tables and in text preferences."""
+"""The jobs of `workflows.audit`: planted errors in tables, embeddings and text preferences."""
 
 import functools
 import json
@@ -20,6 +20,7 @@ from sklearn.preprocessing import StandardScaler
 from experiments.known_truth.clean_labels import DESIGNS, most_lost
 from experiments.peers.features import Record
 from experiments.protocol import BINARY_SETS, Features, Labels, read_binary
+from experiments.wrong_labels import tasks
 from pacpair import workflows
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -59,6 +60,33 @@ def audit_tables(data: Path, seed: int) -> Iterator[Record]:
         yield Record(name, "10% wrong", "errors flagged", "pacpair", is_flagged[is_wrong].mean())
         yield Record(name, "10% wrong", "flags", "pacpair", is_flagged.sum())
         yield Record(name, "10% wrong", "right flags", "pacpair", is_flagged[is_wrong].sum())
+
+
+def audit_embeddings(data: Path, seed: int, cache: Path) -> Iterator[Record]:
+    """Banking77's embeddings, with labels as they are, changed at random, or moved next door."""
+    from cleanlab.filter import find_label_issues
+    from cleanlab.rank import get_label_quality_scores
+
+    from experiments.wrong_labels.peers import chances_out_of_fold
+
+    for variant in ("planted", "n30", "clean"):
+        x, y, truth, *_ = tasks.load("banking77", variant, seed, data=data, cache=cache)
+        frame = pd.DataFrame({"label": y})
+        rows = _audit(frame, embeddings=x, categorical="label").suspects.sort_index()
+        chances, is_wrong = chances_out_of_fold(x, y, seed), y != truth
+        found = {
+            "pacpair": (rows["suspicion"], rows["flagged"].to_numpy()),
+            "cleanlab, logistic": (
+                -get_label_quality_scores(y, chances),
+                find_label_issues(y, chances, n_jobs=1),
+            ),
+        }
+        for method, (suspicion, is_flagged) in found.items():
+            values = {"right labels flagged": is_flagged[~is_wrong].mean()}
+            if is_wrong.any():
+                values["errors flagged"] = is_flagged[is_wrong].mean()
+                values["average precision"] = average_precision_score(is_wrong, suspicion)
+            yield from (Record("Banking77", variant, k, method, v) for k, v in values.items())
 
 
 def audit_clean(data: Path, seed: int) -> Iterator[Record]:

@@ -94,6 +94,21 @@ def audit_tables(means: pd.DataFrame) -> None:
     publish("audit", "tables", titled(table, "Set"))
 
 
+def audit_embeddings(means: pd.DataFrame) -> None:
+    names = {
+        ("planted", "average precision"): "10% changed at random: average precision",
+        ("planted", "errors flagged"): "Changed labels flagged",
+        ("planted", "right labels flagged"): "Other labels flagged",
+        ("n30", "average precision"): "30% moved to the nearest class: average precision",
+        ("n30", "errors flagged"): "Moved labels flagged",
+        ("n30", "right labels flagged"): "Unmoved labels flagged",
+        ("clean", "right labels flagged"): "None changed: labels flagged",
+    }
+    table = _pivot(means, ["condition", "metric"], "method").loc[[*names]]
+    table = table.set_axis([*names.values()]).map(score)
+    publish("audit", "embeddings", titled(table, "Banking77's embeddings"))
+
+
 def audit_clean(means: pd.DataFrame) -> None:
     table = _pivot(means, "data", "metric").map("{:.1%}".format)
     table.columns = ["Rows flagged", "Most of one label in one subgroup"]

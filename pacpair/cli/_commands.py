@@ -253,7 +253,7 @@ _AUDIT_EXAMPLES = """\b
 Examples:
   pacpair audit loans.csv --label repaid --out audit
   pacpair audit scored.csv --label spam --score chance --holdout 0 --out audit
-  pacpair audit replies.jsonl --encoder sentence-transformers/all-MiniLM-L6-v2 --out audit
+  pacpair audit texts.csv --encoder sentence-transformers/all-MiniLM-L6-v2 --out audit
 """
 
 
@@ -278,7 +278,7 @@ Examples:
 @click.option(
     "--encoder",
     metavar="NAME|DIR",
-    help="For replies, a sentence encoder from the Hugging Face hub or a folder.",
+    help="For labelled texts or replies, a sentence encoder from the Hugging Face hub or a folder.",
 )
 @click.option(
     "--holdout",
@@ -295,8 +295,9 @@ Examples:
 def audit(files: tuple[Path, ...], out: Path, **flags: Any) -> None:
     """Find the labels to check.
 
-    FILE holds classes, grades, choices, votes, or chosen and rejected replies. DIR gets
-    suspects.csv, report.html, summary.json, and the kept and the flagged rows in FILE's own format.
+    FILE holds classes or grades of rows or texts, choices, votes, or chosen and rejected replies.
+    DIR gets suspects.csv, report.html, summary.json, and the kept and the flagged rows in FILE's
+    own format.
     """
     with Progress() as progress:
         result = workflows.audit(files, out=out, on_progress=progress, **flags)

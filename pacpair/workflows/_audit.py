@@ -56,7 +56,6 @@ from pacpair.workflows._source import Data, Frame, Source
 _FEWEST_ROWS = 8
 _MOST_EXPLAINED = 2000  # rows, since a reason may take a pass over all the others
 _VOTE_FOLDS = 10
-_NEIGHBOURS = "each row's neighbours among the given embeddings"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -134,11 +133,12 @@ def audit(
         score: your own model's scores, from out of fold; nothing is then trained. It is a column's
             name or an array with a value for each row, where higher favours the higher label or
             the first side. Or it has several columns: one for each class, or for each side.
-        embeddings: or an array with a vector for each row, which is judged by its neighbours.
+        embeddings: or an array with a vector for each row, which is judged by the rows like it.
         voter: the column of who gave each label. For votes and replies, by default one with a name
             like voter or worker.
         first, second: the columns of two items or two replies, if their names are unusual.
-        encoder: for replies, a sentence encoder's name on the Hugging Face hub, or its folder.
+        encoder: for labelled texts or for replies, a sentence encoder's name on the Hugging Face
+            hub, or its folder. It reads the columns of free text, or those that `feature` names.
         holdout: the share that `fit` will hold out. Those rows stay in `kept` even if flagged,
             and bear on no other row. By default it is fit's own if `fit` reads the rows, or 0.
         seed: fit's seed, which fixes the split. Nothing else depends on it.
@@ -166,9 +166,13 @@ def audit(
         second=read_name("second", second),
         voter=read_name("voter", voter),
         own=_read_own_model(score, embeddings, source.frame),
+        has_encoder=encoder is not None,
         holdout=None if holdout is None else read_holdout(holdout),
         seed=read_seed(seed),
     )
+    if request.has_encoder and (request.own.is_given or request.own.columns):
+        given = argument("score" if embeddings is None else "embeddings")
+        raise ValueError(f"give {argument('encoder')} or {given}, not both")
     job = Job(AuditResult, source, out=out, bom=bom, on_progress=on_progress)
 
     def read(table: Table) -> tuple[Export, Audited]:
@@ -299,18 +303,21 @@ def _judge(data: Audited, encoder: str | None) -> _Judgement:
         raise ValueError(
             f"{counted(count, 'row')} cannot judge one another; it takes {_FEWEST_ROWS}{advice}"
         )
-    if encoder is not None and (data.kind != "replies" or data.own.is_given):
-        raise ValueError(f"{argument('encoder')} is for two replies, and without scores")
-    if data.kind == "classes":
-        return _of_classes(data)
-    if data.kind == "grades":
-        return _of_grades(data)
+    if encoder is not None and data.kind == "votes":
+        raise ValueError(f"{argument('encoder')} is for labelled texts or for two replies")
+    if data.kind in ("classes", "grades"):
+        vectors = "the given embeddings"
+        if encoder is not None and data.own.texts is not None:
+            places, texts = pd.factorize(data.own.texts)
+            embeddings = auditing.sentence_encoder(encoder)([*texts])[places]
+            data, vectors = data._replace(own=OwnModel(embeddings=embeddings)), "the texts' vectors"
+        return (_of_classes if data.kind == "classes" else _of_grades)(data, vectors)
     if data.own.embeddings is not None:
         raise ValueError(f"{argument('embeddings')} are for labelled rows, not for {data.kind}")
     return _of_sides(data, encoder)
 
 
-def _of_classes(data: Audited) -> _Judgement:
+def _of_classes(data: Audited, vectors: str) -> _Judgement:
     own, is_known, y = data.own, ~data.is_held, data.y.astype(int)
     if own.scores is not None:
         _warn_of_classes(own.scores, data)
@@ -320,8 +327,8 @@ def _of_classes(data: Audited) -> _Judgement:
         classes = np.unique(y[is_known])
         codes = np.searchsorted(classes[:-1], y)
         if own.embeddings is not None:
-            verdict = auditing.neighbour_verdict(own.embeddings, codes, is_known, data.units)
-            source = _NEIGHBOURS
+            verdict = auditing.embedding_verdict(own.embeddings, codes, is_known, data.units)
+            source = f"the labels of similar rows, by {vectors}"
         else:
             verdict = auditing.class_verdict(data.x, codes, is_known, data.units)
             source = "models that had not seen the row's label"
@@ -335,13 +342,13 @@ def _of_classes(data: Audited) -> _Judgement:
     return _Judgement(verdict, _for_all(verdict, data, asked, found), source)
 
 
-def _of_grades(data: Audited) -> _Judgement:
+def _of_grades(data: Audited, vectors: str) -> _Judgement:
     own, is_known, y, groups = data.own, ~data.is_held, data.y, data.groups
     if own.scores is not None:
         scores, source = own.scores[:, 0], "the given scores"
     elif own.embeddings is not None:
         near = auditing.neighbours(own.embeddings, is_known, data.units)
-        scores, source = y[near].mean(axis=1), _NEIGHBOURS
+        scores, source = y[near].mean(axis=1), f"each row's neighbours, by {vectors}"
     else:
         is_flat = groups is None or not has_pairs(y[is_known], groups[is_known])
         model = estimators.PairwiseRanker(hidden_layer_sizes="auto", nu=np.inf, random_state=0)

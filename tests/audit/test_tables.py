@@ -104,7 +104,7 @@ def test_probabilities_are_matched_to_classes_by_name_or_in_sorted_order():
     assert odd == ["the class 'owl' always has probability 0", "no row has the class of 'p_yak'"]
 
 
-def test_embeddings_judge_a_row_by_its_neighbours():
+def test_embeddings_judge_a_row_by_the_rows_like_it():
     frame, _, is_wrong = animals()
     rows = audit(frame[["label"]], embeddings=frame.drop(columns="label")).suspects.sort_index()
     assert average_precision_score(is_wrong, rows["suspicion"]) > 0.95
@@ -131,7 +131,8 @@ def test_a_score_is_never_turned_round_and_rows_without_one_are_kept():
         ({"score": pd.Series(np.zeros(300), range(1, 301))}, "another index"),
         ({"score": np.full(300, np.inf)}, "infinite in row 1"),
         ({"score": "x0", "embeddings": np.zeros((300, 2))}, "not both"),
-        ({"encoder": "any"}, "is for two replies"),
+        ({"encoder": "any"}, "needs a column of texts"),
+        ({"encoder": "any", "score": "x0"}, "not both"),
         ({"first": "x0"}, "give both"),
     ],
 )

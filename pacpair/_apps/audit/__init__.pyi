@@ -1,7 +1,7 @@
 from ._classes import class_verdict as class_verdict
 from ._classes import look_ordered as look_ordered
-from ._classes import neighbour_verdict as neighbour_verdict
-from ._classes import neighbours as neighbours
+from ._embeddings import embedding_verdict as embedding_verdict
+from ._embeddings import neighbours as neighbours
 from ._findings import class_reasons as class_reasons
 from ._findings import conflicting as conflicting
 from ._findings import contradictions as contradictions
@@ -11,6 +11,7 @@ from ._findings import record_reasons as record_reasons
 from ._findings import voter_table as voter_table
 from ._replies import Replies as Replies
 from ._replies import ReplyModel as ReplyModel
+from ._replies import sentence_encoder as sentence_encoder
 from ._verdict import Verdict as Verdict
 from ._verdict import as_margins as as_margins
 from ._verdict import choice_verdict as choice_verdict

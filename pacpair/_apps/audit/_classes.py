@@ -1,24 +1,24 @@
 """Evidence on each row's class, from models that have not seen its label.
 
 Three models vote: a linear one, a kernel machine and a forest. Each can leave out one row at no
-cost, and each finds wrong labels where the others do not. None of them is kept. For embeddings, or
-very many classes, the nearest rows vote instead.
+cost, and each finds wrong labels where the others do not. None of them is kept. Rows of very many
+classes are judged as embeddings are.
 """
 
 from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from scipy import sparse, stats
 from sklearn.decomposition import TruncatedSVD
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import RidgeCV
-from sklearn.neighbors import NearestNeighbors
 from sklearn.utils import gen_batches
 
 from pacpair._apps import defaults
+from pacpair._apps.audit._embeddings import MOST_CLASSES, Dense, embedding_verdict
 from pacpair._apps.audit._link import Codes, LabelScores, PerLabel
 from pacpair._apps.audit._verdict import (
     Indices,
@@ -27,11 +27,9 @@ from pacpair._apps.audit._verdict import (
     Verdict,
     evidence_verdict,
     sparing_unknown_classes,
+    turns,
+    vote_evidence,
 )
-from pacpair._apps.selection import folds_by_unit
-
-Dense = Float[np.ndarray, "rows features"]
-Near = Int[np.ndarray, "rows near"]
 
 _MOST_CELLS = 3 * 10**7  # of a table with a column for each class
 _MOST_KNOWN = 30_000  # rows that the models learn from
@@ -39,28 +37,20 @@ _MOST_FEATURES = 500  # past which the first two take the principal components
 _MOST_FOREST_CLASSES = 50  # each leaf stores a number for each
 _FEW_VALUES = 12  # of a feature that may be a category
 _PENALTIES = np.logspace(-2, 3, 11)  # over a typical row's squared length
-_MOST_CLASSES = 300  # that each have a chance of their own
-_LOG_ODDS = 4  # for each unit of chance, near a half
-_SEARCH_FOLDS = 10  # of units, among whose others a row's neighbours are sought
-_MOST_SEARCHED = 50_000  # rows among which neighbours are sought
 
 
 def class_verdict(x: Points, labels: Codes, is_known: Mask, units: Codes | None = None) -> Verdict:
     """With `units`, no model has seen a label of the row's unit either."""
     rng, classes = np.random.default_rng(0), labels.max() + 1
-    rows, known = np.arange(len(labels)), np.flatnonzero(is_known)
+    known = np.flatnonzero(is_known)
     z = _scaled(x, known)
     points = _dense(z, known)
-    if classes > _MOST_CLASSES or classes * len(known) > _MOST_CELLS:
+    if classes > MOST_CLASSES or classes * len(known) > _MOST_CELLS:
         spread = _spread_within(points[known], labels[known])
-        return neighbour_verdict(points / spread, labels, is_known, units)
+        return embedding_verdict(points / spread, labels, is_known, units)
     panel = _Panel(z, points, labels, rng)
-    if units is None or len(np.unique(units[known])) < defaults.FOLDS:
-        panel.vote(known, rows)
-    else:
-        codes = pd.factorize(units[known])[0]
-        for is_held in folds_by_unit(rng, codes, np.bincount(codes)):  # the last judges the rest
-            panel.vote(known[~is_held], np.append(known[is_held], rows[~is_known]))
+    for judges, asked in turns(rng, is_known, units):
+        panel.vote(judges, asked)
     found = evidence_verdict(
         panel.evidence_of, labels, is_known, units, is_measured=panel.is_measured
     )
@@ -125,7 +115,7 @@ class _Panel:
                 votes[unseen[batch]] = predict(unseen[batch])
 
     def evidence_of(self, rows: Indices) -> LabelScores:
-        return _vote_evidence(self._votes[:, rows], linear=self._votes[0, rows])
+        return vote_evidence(self._votes[:, rows])
 
     def _forest(self, known: Indices) -> tuple[PerLabel, Callable[[Indices], PerLabel]]:
         forest = RandomForestClassifier(
@@ -201,69 +191,3 @@ def _members(labels: Codes) -> sparse.csr_array:
 
 def _or_one(sizes: Float[np.ndarray, " features"]) -> Float[np.ndarray, " features"]:
     return np.where(sizes > 0, sizes, 1)
-
-
-def neighbours(points: Points, is_known: Mask, units: Codes | None) -> Near:
-    """`similar_rows` of every row. With `units`, none is of the row's own unit."""
-    rows = np.arange(len(is_known))
-    if units is None or len(np.unique(units[is_known])) < defaults.FOLDS:
-        return similar_rows(points, rows, is_known)
-    folds = np.full(len(rows), -1)
-    folds[is_known] = pd.factorize(units[is_known])[0] % _SEARCH_FOLDS
-    parts = [
-        similar_rows(points, rows[folds == k], is_known & (folds != k)) for k in np.unique(folds)
-    ]
-    width = min(part.shape[1] for part in parts)
-    return np.vstack([part[:, :width] for part in parts])[
-        np.argsort(np.argsort(folds, stable=True))
-    ]
-
-
-def similar_rows(points: Points, rows: Indices, is_known: Mask) -> Near:
-    """Each of these rows' nearest others among the known ones, the nearest first."""
-    known = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(is_known))[:_MOST_SEARCHED])
-    count = min(defaults.SIMILAR, len(known) - 1)
-    search = NearestNeighbors(n_neighbors=count + 1, algorithm="brute").fit(points[known])
-    found = known[search.kneighbors(points[rows], return_distance=False)]
-    others_first = np.argsort(found == rows[:, None], axis=1, kind="stable")
-    return np.take_along_axis(found, others_first[:, :count], axis=1)
-
-
-def neighbour_verdict(
-    points: Points, labels: Codes, is_known: Mask, units: Codes | None = None
-) -> Verdict:
-    """From the labels of each row's neighbours alone."""
-    near = labels[neighbours(points, is_known, units)]
-    sizes = np.bincount(labels, is_known)
-    others = sizes[near] - (is_known[:, None] & (near == labels[:, None]))
-    # A class with m other rows can fill only the nearest m places, so its share is of those.
-    shares = [_shares(near, np.minimum(others, k), len(sizes)) for k in (3, near.shape[1])]
-    # Past so many classes, several share a column. That hides only the mistakes among them.
-    columns = np.arange(len(sizes)) % _MOST_CLASSES
-    merge = sparse.csr_array((np.ones(len(sizes)), (np.arange(len(sizes)), columns)))
-
-    def evidence_of(rows: Indices) -> LabelScores:
-        votes = np.array([(each[rows] @ merge).toarray() for each in shares])
-        return _vote_evidence(votes, linear=votes[-1])
-
-    found = evidence_verdict(evidence_of, columns[labels], is_known, units, is_measured=True)
-    if len(sizes) > _MOST_CLASSES:
-        is_agreed = found.suggested == columns[labels]
-        suggested = np.where(is_agreed, labels, (shares[0] + shares[1]).argmax(axis=1))
-        found = found._replace(suggested=suggested)
-    return sparing_unknown_classes(found, labels, is_known)._replace(points=points)
-
-
-def _vote_evidence(votes: LabelScores, *, linear: PerLabel) -> LabelScores:
-    """The logarithms of shares of votes, and one share as it is.
-
-    Logarithms alone overstate unanimous votes, so that luck among those would pass for mistakes.
-    """
-    return np.vstack([np.log(votes.clip(0, 1) + defaults.VOTE_FLOOR), _LOG_ODDS * linear[None]])
-
-
-def _shares(near: Near, depths: Float[np.ndarray, "rows near"], classes: int) -> Points:
-    """Each class's share of the nearest places. `depths` says how many, for each neighbour's."""
-    votes = (np.arange(near.shape[1]) < depths) / depths
-    places = np.arange(len(near)).repeat(near.shape[1]), near.ravel()
-    return sparse.csr_array((votes.ravel(), places), (len(near), classes))

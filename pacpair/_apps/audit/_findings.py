@@ -13,7 +13,7 @@ from jaxtyping import Shaped
 from scipy import sparse, stats
 from scipy.sparse.csgraph import connected_components
 
-from pacpair._apps.audit._classes import similar_rows
+from pacpair._apps.audit._embeddings import similar_rows
 from pacpair._apps.audit._link import Codes, Rows
 from pacpair._apps.audit._verdict import Indices, Mask, Verdict
 

@@ -79,7 +79,13 @@ class Noise(NamedTuple):
 
 
 def fit_noise(
-    evidence: LabelScores, labels: Codes, weights: Rows, units: Codes, *, is_measured: bool
+    evidence: LabelScores,
+    labels: Codes,
+    weights: Rows,
+    units: Codes,
+    *,
+    is_measured: bool,
+    is_cleaned: bool,
 ) -> Noise:
     """Both accounts by maximum likelihood, and the credence from their likelihood ratio.
 
@@ -87,6 +93,9 @@ def fit_noise(
         is_measured: whether the evidence comes from continuous measurements. Where the classes lie
             apart, all rows are equally sure, and the likelihood cannot choose between the accounts.
             Clusters of measurements are then taken for the classes; categories, for groups at risk.
+        is_cleaned: whether its model set aside the labels that it took to be wrong, and with them
+            some luck. Hard rows miss into the classes beside their own, so a pattern of errors then
+            needs clear evidence. With two labels all misses look alike, and any rate needs more.
     """
     sources, _, count = evidence.shape
     start = Link(np.zeros(sources), np.zeros(count), defaults.SLIPS, _slips(labels, weights, count))
@@ -111,10 +120,17 @@ def fit_noise(
     # Once mistakes explain some misses, the right labels follow the evidence more closely.
     start = Link(1.5 * clean.weights, 1.5 * clean.biases, max(lowest, highest / 2), confusion)
     noisy = _fitted(start, (lowest, highest), evidence, labels, weights)
+    if is_cleaned and count > 2:
+        start = start._replace(confusion=(1 - np.eye(count)) / (count - 1))
+        even = _fitted(start, (lowest, highest), evidence, labels, weights)
+        lead = noisy.log_likelihoods(evidence, labels) - even.log_likelihoods(evidence, labels)
+        noisy = noisy if np.average(lead, weights=weights) > defaults.UNEVEN_ERRORS else even
     if noisy.rate > defaults.MOST_RANDOM * (1 - 1 / count):
         return Noise(clean, clean, 0.0)
     gains = noisy.log_likelihoods(evidence, labels) - clean.log_likelihoods(evidence, labels)
     needed = max(defaults.NOISE_EVIDENCE, defaults.EVIDENCE_PER_RATE * noisy.rate)
+    if is_cleaned and count == 2:
+        needed += defaults.NOISE_EVIDENCE
     prior_odds = defaults.NOISE_EVIDENCE if are_clusters else -needed
     return Noise(clean, noisy, float(expit(_as_if_independent(say * gains, units) + prior_odds)))
 

@@ -8,18 +8,22 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float, Int
 from scipy import stats
 from scipy.special import logit
 from sklearn.metrics import roc_auc_score
 from sklearn.utils import gen_batches
 
+from pacpair._apps import defaults
 from pacpair._apps.audit._link import Codes, LabelScores, Mask, PerLabel, Rows, fit_noise
+from pacpair._apps.selection import folds_by_unit
 
 Indices = Int[np.ndarray, " some"]
 Points = Any  # floats of shape (rows, features): a NumPy array or a CSR matrix
 
 _MOST_CUTS = 5  # through an ordered label; a change that crosses none is not seen
+_LOG_ODDS = 4  # for each unit of chance, near a half
 _MOST_SCORED = 50  # classes that the mean AUC is taken over
 _MOST_FITTED, _MOST_CELLS = 2**15, 2**19  # rows, and rows × labels, that fit the link's few numbers
 
@@ -52,20 +56,23 @@ def evidence_verdict(
     units: Codes | None,
     *,
     is_measured: bool = False,
+    is_cleaned: bool = False,
 ) -> Verdict:
     """Every verdict comes from here.
 
     Args:
         evidence_of: gives that of some rows, since all of it may not fit in memory.
         weights: how much each row counts in the fit.
-        is_measured: as in `fit_noise`.
+        is_measured, is_cleaned: as in `fit_noise`.
     """
     everyone = np.arange(len(labels))
     most = min(_MOST_FITTED, max(_MOST_CELLS // evidence_of(everyone[:1]).shape[2], 1))
     known = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(weights))[:most])
     evidence, seen = evidence_of(known), labels[known]
     units = known if units is None else units[known]
-    noise = fit_noise(evidence, seen, 1.0 * weights[known], units, is_measured=is_measured)
+    noise = fit_noise(
+        evidence, seen, 1.0 * weights[known], units, is_measured=is_measured, is_cleaned=is_cleaned
+    )
     suspicion, suggested = np.zeros(len(labels)), np.zeros(len(labels), int)
     for batch in gen_batches(len(labels), most):
         part = evidence_of(everyone[batch])
@@ -77,6 +84,27 @@ def evidence_verdict(
     else:
         curve = written.max(axis=1), written.argmax(axis=1) == seen, False
     return Verdict(suspicion, suggested, _mean_auc(written, seen), *curve)
+
+
+def turns(
+    rng: np.random.Generator, is_known: Mask, units: Codes | None
+) -> list[tuple[Indices, Indices]]:
+    """Who judges whom. Each row is asked about once, and no other row of its unit is a judge."""
+    known, rows = np.flatnonzero(is_known), np.arange(len(is_known))
+    if units is None or len(np.unique(units[known])) < defaults.FOLDS:
+        return [(known, rows)]
+    codes = pd.factorize(units[known])[0]
+    *folds, last = folds_by_unit(rng, codes, np.bincount(codes))
+    others = [(known[~is_held], known[is_held]) for is_held in folds]
+    return [*others, (known[~last], np.append(known[last], rows[~is_known]))]
+
+
+def vote_evidence(votes: LabelScores) -> LabelScores:
+    """The logarithms of shares of votes, and the first share as it is.
+
+    Logarithms alone overstate unanimous votes, so that luck among those would pass for mistakes.
+    """
+    return np.vstack([np.log(votes.clip(0, 1) + defaults.VOTE_FLOOR), _LOG_ODDS * votes[:1]])
 
 
 def sparing_unknown_classes(found: Verdict, labels: Codes, is_known: Mask) -> Verdict:

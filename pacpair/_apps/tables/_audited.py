@@ -63,6 +63,7 @@ class OwnModel(NamedTuple):
     Attributes:
         columns: those of the table that hold the scores, if any do.
         titles: the names of the scores' columns, if they have names.
+        texts: those that their encoder is yet to embed; "" where a row has none.
         is_of_frame: whether the rows are a DataFrame's, in which "10" is text and 10 a number.
     """
 
@@ -70,11 +71,12 @@ class OwnModel(NamedTuple):
     scores: Values | None = None
     titles: Sequence[str] = ()
     embeddings: Values | None = None
+    texts: Texts | None = None
     is_of_frame: bool = False
 
     @property
     def is_given(self) -> bool:
-        return self.scores is not None or self.embeddings is not None
+        return any(values is not None for values in (self.scores, self.embeddings, self.texts))
 
     @property
     def has_a_score_per_class(self) -> bool:
@@ -93,12 +95,14 @@ class OwnModel(NamedTuple):
         return self
 
     def is_known(self, count: int) -> Mask:
+        if self.texts is not None:
+            return self.texts != ""
         values = self.embeddings if self.scores is None else self.scores
         return np.ones(count, bool) if values is None else np.isnan(values).sum(axis=1) == 0
 
     def take(self, rows: Indices) -> "OwnModel":
-        scores, embeddings = (v if v is None else v[rows] for v in (self.scores, self.embeddings))
-        return self._replace(scores=scores, embeddings=embeddings)
+        arrays = {name: getattr(self, name) for name in ("scores", "embeddings", "texts")}
+        return self._replace(**{name: v[rows] for name, v in arrays.items() if v is not None})
 
     def by_class(
         self, classes: Sequence[str], labels: Indices, *, sort_as_text: bool
@@ -145,6 +149,7 @@ class Request(NamedTuple):
     second: str | None
     voter: str | None
     own: OwnModel
+    has_encoder: bool
     holdout: float | None
     seed: int
 
@@ -195,10 +200,11 @@ def read_audited(table: Table, request: Request) -> Audited:
 def _keep(table: Table, y: Numbers, own: OwnModel) -> tuple[Table, Indices]:
     """The rows that have a label and a score, and their numbers."""
     is_labelled, is_scored = ~np.isnan(y), own.is_known(len(y))
+    needed = "score" if own.texts is None else "text"
     table.log.note_skipped(~is_labelled, "with no label")
-    table.log.note_skipped(is_labelled & ~is_scored, "with no score")
+    table.log.note_skipped(is_labelled & ~is_scored, f"with no {needed}")
     if not (is_kept := is_labelled & is_scored).any():
-        raise table.error("no row has both a label and a score")
+        raise table.error(f"no row has both a label and a {needed}")
     return table.keep(is_kept), np.flatnonzero(is_kept)
 
 
@@ -218,6 +224,10 @@ def _of_features(table: Table, request: Request) -> Audited:
     roles, label = assignment.roles, str(assignment.roles.label)
     if label in own.columns:
         raise table.error(f"{quoted(label)} cannot be both the label and a score")
+    prose = _text_columns(table, assignment) if request.has_encoder else []
+    if prose:
+        cells = zip(*(table.text(name) for name in prose), strict=True)
+        own = OwnModel(texts=np.array(["\n".join(filter(None, each)) for each in cells], object))
     is_unordered = _is_unordered(table, roles, own)
     if is_unordered and own.scores is not None and not own.has_a_score_per_class:
         raise table.error(f"for classes with no order, give {argument('score')} once for each")
@@ -229,10 +239,13 @@ def _of_features(table: Table, request: Request) -> Audited:
     roles = assignment.roles
 
     has_features = bool(assignment.columns) or table.sparse is not None
-    can_fit = has_features and (not is_unordered or table.is_numeric(label) or y.max() < 2)
+    can_fit = bool({*assignment.columns} - {*prose}) or table.sparse is not None
+    can_fit &= not is_unordered or table.is_numeric(label) or y.max() < 2
     is_held = _split(table, labelled, request, usual_share=defaults.HOLDOUT if can_fit else 0)
     training = np.flatnonzero(~is_held)
-    if own.is_given:
+    if prose:
+        x, shown = None, prose
+    elif own.is_given:
         x, shown = None, [name for name in assignment.columns if not is_free_text(table, name)]
     else:
         encoder, x = encode(table, labelled, training)
@@ -241,7 +254,7 @@ def _of_features(table: Table, request: Request) -> Audited:
     kind: Kind = "choices" if roles.options else "classes"
     if not (roles.options or is_unordered):
         points = x if own.embeddings is None else own.embeddings
-        kind = _kind_of_grades(table, labelled, points, training)
+        kind = "grades" if own.scores is not None else _kind_of(table, labelled, points, training)
     if kind == "classes":
         classes, y = np.unique(y, return_inverse=True)
         _require_repeats(table, label, len(classes))
@@ -276,6 +289,24 @@ def _of_features(table: Table, request: Request) -> Audited:
         has_positions=bool(roles.options and roles.label),
         units=None if are_classes else units.codes,
     )
+
+
+def _text_columns(table: Table, assignment: Assignment) -> list[str]:
+    """Those that an encoder reads: the text that was asked for as a feature, or all free text."""
+    if assignment.roles.options:
+        raise table.error(f"{argument('encoder')} is for labelled texts or for two replies")
+    asked = assignment.roles.features
+    found = [name for name in asked if table.cells[name].is_text and not table.is_numeric(name)]
+    found = found or [name for name in assignment.columns if is_free_text(table, name)]
+    if not found:
+        raise table.error(
+            f"{argument('encoder')} needs a column of texts, but none has many different ones; "
+            f"name it with {argument('feature')}"
+        )
+    table.log.note(f"The encoder reads {listing(found)}; see {argument('feature')}.")
+    if unused := [name for name in assignment.columns if name not in found]:
+        table.log.note(f"No label is judged by {listing(unused)}.")
+    return found
 
 
 def _split(table: Table, labelled: LabelledRows, request: Request, usual_share: float) -> Mask:
@@ -340,24 +371,28 @@ def _describe_classes(table: Table, label: str, count: int) -> str:
     return f"Label {quoted(label)}: {count:,} classes with no order{advice}."
 
 
-def _kind_of_grades(
+def _kind_of(
     table: Table, labelled: LabelledRows, points: Matrix | None, training: Indices
 ) -> Kind:
     """Whether labels that have an order are to be audited by it, or as classes.
 
     Args:
-        points: features or embeddings, or None where the user gave scores.
+        points: features or embeddings, or None for texts, which are embedded later.
     """
     roles, y, groups = labelled.assignment.roles, labelled.y, labelled.groups
     label, count = str(roles.label), len(np.unique(y))
-    if points is None or (groups is not None and has_pairs(y[training], groups[training])):
+    if groups is not None and has_pairs(y[training], groups[training]):
         return "grades"
     if count <= 2:
         return "classes"
     is_declared = roles.order or roles.best or table.cells[label].levels
     if is_declared or (y % 1).any() or count > len(y) / 3:
         return "grades"
-    if count > _FEW_GRADES and audit.look_ordered(points[training], y[training]):
+    if (
+        count > _FEW_GRADES
+        and points is not None
+        and audit.look_ordered(points[training], y[training])
+    ):
         flag = argument("categorical", label)
         table.log.note(f"The features follow the label's order; for classes, give {flag}.")
         return "grades"

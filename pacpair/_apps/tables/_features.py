@@ -206,7 +206,8 @@ def learn_encoder(
         raise table.error(
             "no column is left to learn from: features are numbers, dates, or text whose values "
             f"recur. {''.join(f'{why}. ' for why in rules.examples[:1])}"
-            f"For votes on named items, use {workflow('rate')}"
+            f"For votes on named items, use {workflow('rate')}; to audit the labels of texts, "
+            f"give {workflow('audit')} {argument('encoder')}"
         )
     return FeatureEncoder(columns, file_width=None if table.has_header else len(table.columns))
 
