@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
+from typing import cast
 
 import equinox as eqx
 import jax
@@ -162,7 +163,7 @@ class HeadTraining:
             adversary=adversary_of(self._settings),
         )
         *_, (model, history) = epochs_of(trainer, start, self._source, self._rng)
-        return model.encoder.network, history
+        return cast(Head, model.encoder).network, history
 
     def layers(self, scaling: Scaling, end: Network, share: float) -> FeatureMap:
         """With weights this share of the way from the start to the `end`. At 0 it gives z·P."""

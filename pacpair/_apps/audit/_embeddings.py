@@ -110,7 +110,7 @@ class _Judges:
         self._sharpness = minimize_scalar(
             lambda sharpness: -np.sum(wanted * log_softmax(sharpness * cosines, axis=1)),
             bounds=(0, defaults.MOST_SHARPNESS),
-        ).x
+        ).x  # pyright: ignore[reportAttributeAccessIssue]
 
     def chances(self, rows: Indices) -> PerLabel:
         """The geometric mean of the prediction and of the centroids' softmax that is most like it.
@@ -143,7 +143,8 @@ def _speakers(points: Dense, judges: Indices, asked: Indices) -> sparse.csr_arra
     if not len(others := asked[~is_judge[asked]]):
         return speakers
     near = similar_rows(points, others, is_judge)
-    votes = normalize(1 / (2 + np.indices(near.shape)[1]), "l1")
+    votes = 1 / (2 + np.indices(near.shape)[1])
+    votes /= votes.sum(axis=1, keepdims=True)
     places = others.repeat(near.shape[1]), near.ravel()
     return speakers + sparse.csr_array((votes.ravel(), places), speakers.shape)
 
