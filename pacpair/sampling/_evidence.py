@@ -31,6 +31,7 @@ _ROUNDS, _STEPS, _FIRST_STEPS = 3, 12, 4
 _FIRST_RATE, _FIRST_EVENNESS = 0.4, 10.0
 _LEAST_VOTE, _LEAST_FIT = 0.02, 0.1
 _PRIOR_ITEMS = 30.0  # a class's rate of errors starts from this many items at the overall rate
+_PRIOR_RIGHT = 10.0  # and the overall rate from this many right labels
 _USUAL_WEIGHTS, _SHARPENING = (1.0, 1.0, 2.0), 1.4
 _PRIOR_VERIFIED = 5.0  # the verified items that the T from the other labels is worth
 
@@ -168,8 +169,13 @@ class _Table(NamedTuple):
         """An item's rivals are the labels with the most votes among its neighbours."""
         own, nearby, votes = labels[:, None], take(labels, geometry.neighbours), geometry.votes
         if verified is not None:
-            nearby = jnp.hstack([verified[:, None], nearby])
-            votes = jnp.hstack([1.0 * (verified[:, None] >= 0), votes])
+            # A whole region may be mislabelled, so the commonest true classes take the spare slots.
+            seen = jax.ops.segment_sum(jnp.ones(len(labels)), verified, len(labels))
+            seen, common = jax.lax.top_k(seen, min(_RIVALS, len(labels)))
+            seen, common = (jnp.tile(each, (len(labels), 1)) for each in (seen, common))
+            known = take(verified, geometry.neighbours)
+            nearby = jnp.hstack([verified[:, None], jnp.where(known >= 0, known, nearby), common])
+            votes = jnp.hstack([1.0 * (verified[:, None] >= 0), votes, 1e-3 * (seen > 0)])
         support = jnp.sum((nearby[:, :, None] == nearby[:, None, :]) * votes[:, None, :], axis=2)
         support = jnp.where(is_repeat(nearby) | (nearby == own), 0, support)
         support, places = jax.lax.top_k(support, min(_RIVALS, geometry.votes.shape[1]))
@@ -253,7 +259,7 @@ def _with_noise(table: _Table, fit: _Fit) -> _Fit:
     chances = table.chances(fit.predicted + fit.noise)
     wrong = jnp.where(table.is_label, 0, chances)
     errors, alike = table.of_others(wrong), table.of_others(wrong, by_cell=True)
-    overall = wrong.sum() / table.is_present.sum()
+    overall = wrong.sum() / (table.is_present.sum() + _PRIOR_RIGHT)
     rate = (errors + _PRIOR_ITEMS * overall) / (table.of_others(chances) + _PRIOR_ITEMS)
     rate = jnp.clip(rate, _LEAST_RATE, 1 - _LEAST_RATE)
     even, total = fit.evenness * table.frequency, errors + fit.evenness

@@ -24,6 +24,7 @@ from pacpair.sampling._sampler import ItemSampler, PerItem, Snapshot, classes_of
 
 _EVIDENCE = ("auto", "inputs", "embeddings")
 _LIKELY = 0.3  # of the chance of the likeliest class
+_LEAST_SHARE = 1 / 3
 _TINY = 1e-30
 
 
@@ -34,9 +35,9 @@ class LabelPosterior(ItemSampler):
     without its label, as p. A confusion matrix T, which is learned with them, says how often each
     class gets each label. Then
 
-        Q_i = p_i(y_i)·T[y_i, y_i] / Σ_c p_i(c)·T[c, y_i],    a_i ∝ Q_i^(1/nu),
+        Q_i = p_i(y_i)·T[y_i, y_i] / Σ_c p_i(c)·T[c, y_i],    a_i = Q_i^(1/nu),
 
-    and each class keeps its share of q.
+    except that a class's mean a is raised to 1/3 if it is less, so that no class is lost.
 
     It serves `same_class` and `triplets`. `run.suspicion` is ln((1 - Q)/Q), and
     `run.memory.confusion(labels)` gives the classes and their confusion matrix. Neither measures
@@ -59,7 +60,7 @@ class LabelPosterior(ItemSampler):
     verified: Ids | None = None
     _: dataclasses.KW_ONLY
     labels: Ids | None = None
-    nu: Scalar = eqx.field(converter=as_float, default=0.5)
+    nu: Scalar = eqx.field(converter=as_float, default=0.7)
     evidence: Literal["auto", "inputs", "embeddings"] = eqx.field(static=True, default="auto")
 
     def __post_init__(self) -> None:
@@ -110,13 +111,15 @@ class LabelPosterior(ItemSampler):
             classes, logs = posterior.classes[:, 0], jax.nn.log_sigmoid(-posterior.suspicion)
         else:
             logs = jnp.log(posterior.chances[:, :-1].max(axis=1) + _TINY)
-        count = len(classes)
-        classes %= count + 1  # padding is a class apart
-        trust = jnp.exp((logs - jax.ops.segment_max(logs, classes, count + 1)[classes]) / self.nu)
+        count = len(classes) + 1
+        classes %= count  # padding is a class apart
+        # A class's largest tilt is taken out, or all of them could underflow.
+        best = jax.ops.segment_max(logs / self.nu, classes, count)
+        trust = jnp.exp(logs / self.nu - best[classes])
         total, size = (
-            jax.ops.segment_sum(each, classes, count + 1) for each in (trust, jnp.ones(count))
+            jax.ops.segment_sum(each, classes, count) for each in (trust, jnp.ones_like(trust))
         )
-        return trust * (size / total)[classes]
+        return trust * jnp.maximum(jnp.exp(best), _LEAST_SHARE * size / total)[classes]
 
     def classes(self, snapshot: Snapshot) -> Classes | None:
         if self.verified is None:

@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from pacpair import Status, losses, models, pairs, sampling, sweep, train
+from pacpair.adversary import Adversary
 from pacpair.sampling import LabelPosterior
 
 rng = np.random.default_rng(0)
@@ -37,6 +38,15 @@ def test_wrong_labels_are_named_and_not_drawn(key):
     assert_allclose(matrix, counted.loc[classes, classes], atol=0.01)
     with pytest.raises(ValueError, match="those that the run's source was given"):
         run.memory.confusion(NAMES[TRUTH])
+
+
+def test_factors_follow_the_chances_but_no_class_is_lost():
+    classes, suspicion = jnp.array([0, 0, 1, 1, -1]), jnp.array([-30.0, 0, 30, 30, 0])
+    slots = jnp.stack([classes, 0 * classes - 1], axis=1)
+    memory = sampling.Posterior(slots, 0.0 * slots, 0.0 * slots, suspicion)
+    source = pairs.same_class(X[:5], LABELS[:5])
+    snapshot = sampling.Snapshot(MODEL, None, losses.logistic, Adversary(), source, memory=memory)
+    assert_allclose(LabelPosterior(nu=0.1).factors(snapshot)[:4], [1, 2**-10, 1 / 3, 1 / 3], 1e-5)
 
 
 def test_padded_triplets_of_token_ids_are_judged_by_their_embeddings(key):
