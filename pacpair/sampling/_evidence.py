@@ -27,7 +27,7 @@ Weights = Float[Array, " clues"]
 
 # These were chosen on the sets of docs/noisy-labels.md, with other seeds.
 _RIVALS = 10
-_ROUNDS, _STEPS, _FIRST_STEPS = 3, 12, 4
+_ROUNDS, _STEPS, _FIRST_STEPS, _VERIFIED_STEPS = 3, 12, 4, 48
 _FIRST_RATE, _FIRST_EVENNESS = 0.4, 10.0
 _LEAST_VOTE, _LEAST_FIT = 0.02, 0.1
 _PRIOR_ITEMS = 30.0  # a class's rate of errors starts from this many items at the overall rate
@@ -322,7 +322,10 @@ def _with_verified(
     clues = jnp.stack([predicted - table.log_size, noise, 5 * correction, -1.0 * table.is_label])
     clues = jnp.where(table.log_size[None] > _ABSENT, clues, 0)
     usual, seen = jnp.array([1.0, 1.0, 0.0, 0.0]), _ABSENT * (1 - truth)
-    weights = jax.lax.fori_loop(
-        0, _STEPS, lambda _, weights: _ascend(table, clues, weights, usual, seen, is_known), usual
-    )
+
+    def step(_: Int[Array, ""], weights: Weights) -> Weights:
+        return _ascend(table, clues, weights, usual, seen, is_known)
+
+    # A step moves a logit by about 1, and p may be sure of a wrong class.
+    weights = jax.lax.fori_loop(0, _VERIFIED_STEPS, step, usual)
     return jnp.where(is_known[:, None], seen, table.predicted(clues, weights))
