@@ -15,6 +15,7 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob
 LONG = {
     "README",
     "audit",
+    "command-line",
     "estimators",
     "guarantees",
     "networks",
@@ -24,7 +25,6 @@ LONG = {
     "sampling",
     "sweeps",
     "training",
-    "workflows",
 }
 
 

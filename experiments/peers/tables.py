@@ -1,5 +1,6 @@
 """Each job's tables, from its mean `value` for each data set, metric, condition and method."""
 
+import click
 import pandas as pd
 
 from experiments.cells import best_in_bold, score, side_by_side, titled
@@ -110,7 +111,8 @@ def audit_embeddings(means: pd.DataFrame) -> None:
 
 
 def audit_clean(means: pd.DataFrame) -> None:
-    table = _pivot(means, "data", "metric").map("{:.1%}".format)
+    click.echo(table := _pivot(means, "data", "metric"))
+    table = table.agg(["median", "max"]).set_axis(["median set", "worst set"]).map("{:.1%}".format)
     table.columns = ["Rows flagged", "Most of one label in one subgroup"]
     publish("audit", "clean", titled(table, "No label changed"))
 

@@ -66,7 +66,13 @@ class AuditResult(Result[AuditSummary]):
         conflicts: the `kind` and `set` of rows whose labels cannot all be right; None if none are.
         suspect_voters: the voters, most suspect first; None if there are none.
         kept, flagged: a DataFrame's own rows, in two parts. Those of files are only written.
-            A held-out row is always kept.
+            A held-out row is always kept. Written rows are copies, in which no formula is escaped;
+            totals are left out, and a workbook keeps its values but not its formulas.
+        summary: the `result` in a sentence, the `warnings`, what was `read`, the `task`, the
+            `evidence` and its `auc`, `is_weak` if that is too low for a lack of flags to say much,
+            the `threshold`, `conflicts`, `exports`, and counts such as `audited_rows`,
+            `flagged_rows` (those taken out) and `flagged_held_out_rows`. For replies it also has
+            `accuracy_on_new_prompts` and `biases`.
     """
 
     conflicts: pd.DataFrame | None
@@ -122,7 +128,9 @@ def audit(
 ) -> AuditResult:
     """Find the labels to check, as `pacpair audit` does. The data is never changed.
 
-    It takes classes, grades, choices between two options, votes, and pairs of replies.
+    It takes classes, grades, choices between two options, votes, and pairs of replies. Replies are
+    text or lists of messages; SHP's and HelpSteer3's need `first_wins` and `second_wins` for their
+    codes. Only the 2,000 most suspect rows get a reason of their own.
 
     Args:
         data, out, bom: as in `fit`.
@@ -133,6 +141,8 @@ def audit(
         score: your own model's scores, from out of fold; nothing is then trained. It is a column's
             name or an array with a value for each row, where higher favours the higher label or
             the first side. Or it has several columns: one for each class, or for each side.
+            Those of classes are probabilities or logits, named like cat or p_cat, or in an array
+            in scikit-learn's order. No score is turned round.
         embeddings: or an array with a vector for each row, which is judged by the rows like it.
         voter: the column of who gave each label. For votes and replies, by default one with a name
             like voter or worker.
