@@ -146,6 +146,7 @@ SIMILAR = 10  # rows, that speak for an embedded row and that a reason cites
 VOTE_FLOOR = 0.03  # added to each share of a vote before its logarithm
 CHANCE_FLOOR = 1e-9  # the same for the chances that embeddings give, whose tails do tell
 MOST_SHARPNESS = 50.0  # nats for a unit of cosine with a centroid, at most
+LOW_RATE = 0.04  # of wrong labels; in embeddings, the luck of a subgroup passed for up to .025
 UNEVEN_ERRORS = 0.02  # nats a row, by which a pattern of errors must lead; luck gave up to .01
 TEXT_RIDGES = (30.0, 10.0, 3.0, 1.0)  # of the words and the encoder's vectors, by validation
 VECTOR_SCALE = 0.5  # of those vectors beside the words; more of them learns the prompts by heart

@@ -95,7 +95,7 @@ def fit_noise(
             Clusters of measurements are then taken for the classes; categories, for groups at risk.
         is_cleaned: whether its model set aside the labels that it took to be wrong, and with them
             some luck. Hard rows miss into the classes beside their own, so a pattern of errors then
-            needs clear evidence. With two labels all misses look alike, and any rate needs more.
+            needs clear evidence. So does a low rate, which one subgroup's luck could make.
     """
     sources, _, count = evidence.shape
     start = Link(np.zeros(sources), np.zeros(count), defaults.SLIPS, _slips(labels, weights, count))
@@ -129,7 +129,7 @@ def fit_noise(
         return Noise(clean, clean, 0.0)
     gains = noisy.log_likelihoods(evidence, labels) - clean.log_likelihoods(evidence, labels)
     needed = max(defaults.NOISE_EVIDENCE, defaults.EVIDENCE_PER_RATE * noisy.rate)
-    if is_cleaned and count == 2:
+    if is_cleaned and noisy.rate < defaults.LOW_RATE:
         needed += defaults.NOISE_EVIDENCE
     prior_odds = defaults.NOISE_EVIDENCE if are_clusters else -needed
     return Noise(clean, noisy, float(expit(_as_if_independent(say * gains, units) + prior_odds)))
