@@ -142,7 +142,8 @@ class LabelPosterior(ItemSampler):
         x, classes = _flattened(vectors), classes_of(source)
         if self.verified is None:
             return label_posterior(x, classes)
-        verified, is_valid = _renumbered(*map(jnp.asarray, (self.verified, self.labels)), classes)
+        verified, labels = jnp.asarray(self.verified), jnp.asarray(self.labels)
+        verified, is_valid = _renumbered(verified, labels, classes)
         posterior = label_posterior(x, classes, verified)
         return posterior.with_suspicion(jnp.where(is_valid, posterior.suspicion, jnp.nan))
 
