@@ -46,12 +46,12 @@ def with_optax(batches: str) -> Callable[[], None]:
     is_supcon = batches == "SupCon"
     epoch = supcon_epoch(optimizer, data.labels) if is_supcon else task.plain_epoch(optimizer)
     keys = list(jax.random.split(key, task.EPOCHS))
-    x, labels, kept = jax.device_put((data.x, data.labels, 1.0))
+    x, labels = jax.device_put((data.x, data.labels))
 
     def run() -> None:
         state = start
         for key in keys:
-            state = epoch(*state, x, labels, key, kept)
+            state = epoch(*state, x, labels, key)
         jax.block_until_ready(state)
 
     return run

@@ -28,7 +28,7 @@ def supcon_epoch(optimizer: optax.GradientTransformation, labels: Labels) -> Cal
 
     @eqx.filter_jit
     def epoch(
-        network: Network, state: optax.OptState, x: Array, labels: Array, key: Array, _: Array
+        network: Network, state: optax.OptState, x: Array, labels: Array, key: Array
     ) -> tuple[Network, optax.OptState]:
         weights, rest = eqx.partition(network, eqx.is_array)
 

@@ -73,33 +73,26 @@ class Network(eqx.Module):
         return 8 * (a @ b - 0.5)
 
 
-def plain_epoch(optimizer: optax.GradientTransformation, *, selects: bool = False) -> Callable:
-    """A compiled epoch without pacpair: uniform batches of items, and all their pairs.
+def plain_epoch(optimizer: optax.GradientTransformation) -> Callable:
+    """A compiled epoch without pacpair: uniform batches of items, and all their pairs."""
 
-    With `selects`, each batch keeps only its share `kept` of items of least loss.
-    """
-
-    def batch_loss(network: Network, x: Array, labels: Array, key: Array, kept: Array) -> Array:
+    def batch_loss(network: Network, x: Array, labels: Array, key: Array) -> Array:
         z = jax.vmap(lambda x, key: network(x, key=key))(x, jax.random.split(key, len(x)))
         is_same = labels[:, None] == labels[None, :]
         losses = jax.nn.softplus(jnp.where(is_same, -1, 1) * 8 * (z @ z.T - 0.5))
         kinds = (is_same & ~jnp.eye(len(x), dtype=bool), ~is_same)
-        if selects:
-            by_item = sum((losses * kind).sum(1) / jnp.maximum(kind.sum(1), 1) for kind in kinds)
-            is_kept = jnp.argsort(jnp.argsort(by_item)) < kept * len(x)
-            kinds = tuple(kind & is_kept[:, None] & is_kept[None, :] for kind in kinds)
         return sum((losses * kind).sum() / jnp.maximum(kind.sum(), 1) for kind in kinds) / 2
 
     @eqx.filter_jit
     def epoch(
-        network: Network, state: optax.OptState, x: Array, labels: Array, key: Array, kept: Array
+        network: Network, state: optax.OptState, x: Array, labels: Array, key: Array
     ) -> tuple[Network, optax.OptState]:
         weights, rest = eqx.partition(network, eqx.is_array)
 
         def step(carry: tuple, row: tuple[Array, Array]) -> tuple[tuple, None]:
             (weights, state), (batch, key) = carry, row
             network = eqx.combine(weights, rest)
-            gradient = eqx.filter_grad(batch_loss)(network, x[batch], labels[batch], key, kept)
+            gradient = eqx.filter_grad(batch_loss)(network, x[batch], labels[batch], key)
             updates, state = optimizer.update(gradient, state, weights)
             return (optax.apply_updates(weights, updates), state), None
 

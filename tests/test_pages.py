@@ -34,10 +34,10 @@ def written_tables():
 
 def marked_tables():
     """The page, the name and all the text after the marker, for each marked table of the manual."""
-    for path in pages.DOCS.glob("*.md"):
+    for path in [*pages.DOCS.glob("*.md"), pages.DOCS / "../README.md"]:
         _, *parts = re.split(r"^<!-- table: (.*) -->", path.read_text(encoding="utf-8"), flags=re.M)
         for name, rest in zip(parts[::2], parts[1::2], strict=True):
-            yield path.stem, name, rest
+            yield str(path.relative_to(pages.DOCS).with_suffix("")), name, rest
 
 
 def test_each_marked_table_has_one_writer_and_each_writer_one_marked_table():

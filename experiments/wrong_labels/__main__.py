@@ -32,6 +32,9 @@ VARIANTS = {
     "tail": "long tail",
     "unseen": "unseen classes",
 }
+IN_README = [("banking77", each) for each in ("clean", "u40", "n30", "unseen")] + [
+    ("agnews", "real")
+]
 
 
 def score_file(cache: Path, name: str, variant: str, seed: int, method: str) -> Path:
@@ -114,6 +117,17 @@ def summary(ours: pd.DataFrame, peers: pd.DataFrame) -> pd.DataFrame:
     return titled(text, "MAP@R")
 
 
+def headline(ours: pd.DataFrame, peers: pd.DataFrame) -> pd.DataFrame:
+    """The last of `ours` beside its strongest rival, which may be the inputs as they are."""
+    rivals, mine = by_cell(peers.join(ours[recipe.INPUTS])).mean(), by_cell(ours).mean().iloc[:, -1]
+    text = best_in_bold(
+        pd.DataFrame({"pacpair": mine, "The strongest rival": rivals.max(axis=1)}), "row"
+    )
+    text["The strongest rival"] += ": " + rivals.idxmax(axis=1)
+    text.index = [", ".join(cell) for cell in text.index]
+    return titled(text, "MAP@R")
+
+
 def draw(stem: Path, ours: pd.DataFrame, peers: pd.DataFrame) -> None:
     """A row for each cell: the peers hollow, pacpair filled, and the inputs as a stroke."""
     cells = by_cell(peers.join(ours))
@@ -183,6 +197,12 @@ def main(
     scores.to_csv(out / "wrong_labels.csv", float_format="%.4f")
     publish_figure(out / "wrong_labels")
     publish("noisy-labels", "wrong-labels", summary(ours, theirs))
+
+    texts = [(SETS[name], VARIANTS[variant]) for name, variant in IN_README]
+    if (is_shown := scores.index.droplevel("seed").isin(texts)).any():
+        draw(out / "wrong_texts", ours[is_shown], theirs[is_shown])
+        publish_figure(out / "wrong_texts")
+        publish("../README", "texts", headline(ours[is_shown], theirs[is_shown]))
 
 
 if __name__ == "__main__":

@@ -83,7 +83,7 @@ class ItemGibbs(ItemSampler):
     nu: Temperature = eqx.field(converter=as_number_or_schedule, default=1.0)
     _: dataclasses.KW_ONLY
     warmup: Scalar = eqx.field(converter=as_float, default=2)
-    # These five were chosen on the images of docs/noisy-labels.md, with other seeds.
+    # These five were chosen on digits and MNIST, with a margin loss and uniformly wrong labels.
     sharpness: Scalar = eqx.field(converter=as_float, default=2.0)
     least_spread: Scalar = eqx.field(converter=as_float, default=0.02)
     clean_tolerance: Scalar = eqx.field(converter=as_float, default=2.5)
