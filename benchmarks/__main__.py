@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import figure3, grid, network_epoch, scale, time_to_auc, trajectory
+from benchmarks import figure3, grid, scale, time_to_auc, trajectory
 from benchmarks.timing import show, table
 
 
@@ -15,7 +15,7 @@ from benchmarks.timing import show, table
     help="The folder of public data sets. Without it, the rows that need them are left out.",
 )
 def main(data: Path | None) -> None:
-    parts = (figure3, trajectory, scale, time_to_auc, network_epoch)
+    parts = (figure3, trajectory, scale, time_to_auc)
     rows = [row for part in parts for row in part.measure()]
     if data is None:
         show(rows)

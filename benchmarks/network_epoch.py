@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from functools import partial
 
-from benchmarks.timing import Row, race, show
+import click
+
+from benchmarks.timing import Row, race, table
 
 WITH_TABLE, WITHOUT_TABLE = 1020, 1030  # items, on either side of 2^20 pairs
 
@@ -86,5 +88,14 @@ def measure() -> list[Row]:
     ]
 
 
+@click.command(help=__doc__)
+def main() -> None:
+    rows = measure()
+    # Imported late, since every contender's process starts by importing this module.
+    from experiments.pages import publish
+
+    publish("speed", "networks", table(rows))
+
+
 if __name__ == "__main__":
-    show(measure())
+    main()

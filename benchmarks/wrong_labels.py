@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 import click
 import numpy as np
 
-from benchmarks.timing import Row, Timing, race, show
+from benchmarks import minilm_epoch
+from benchmarks.timing import Row, Timing, race, show, table
 
 if TYPE_CHECKING:
     from experiments.wrong_labels.tasks import Labels, Vectors
@@ -81,7 +82,13 @@ def measure(data: Path, cache: Path, rounds: int = 5) -> list[Row]:
     gibbs, alone, posterior, cleaned = race(contenders, rounds=rounds).values()
     return [
         Row("400 steps on Banking77, `ItemGibbs`", gibbs, "pytorch-metric-learning", alone),
-        Row("The same, `LabelPosterior`", posterior, "the same, after cleanlab", cleaned),
+        Row("The same, as a cold process", gibbs, "pytorch-metric-learning", alone, "cold"),
+        Row(
+            "400 steps with `LabelPosterior`",
+            posterior,
+            "cleanlab, then pytorch-metric-learning",
+            cleaned,
+        ),
     ]
 
 
@@ -115,7 +122,14 @@ def measure_growth(items: int, rounds: int = 3) -> list[Row]:
 )
 @click.option("--items", type=click.IntRange(2000), default=100_000)
 def main(data: Path | None, cache: Path, items: int) -> None:
-    show((measure(data, cache) if data else []) + measure_growth(items))
+    if data is None:
+        show(measure_growth(items))
+        return
+    rows = measure(data, cache) + measure_growth(items) + minilm_epoch.measure()
+    # Imported late, since every contender's process starts by importing this module.
+    from experiments.pages import publish
+
+    publish("speed", "wrong-labels", table(rows))
 
 
 if __name__ == "__main__":
