@@ -196,9 +196,9 @@ class WeightAscent(_InnerAscent):
         if key is not None and not pairs.has_small_table:
             pairs = pairs.sample(key, self.samples)
         step_size = _PAPER_STEP if self.step_size is None else self.step_size
-        return self.shift(loss, model, pairs, step_size)
+        return self._shift(loss, model, pairs, step_size)
 
-    def shift(
+    def _shift(
         self, loss: Loss, model: Model, pairs: Pairs, step_size: Scalar | float | None
     ) -> PyTree:
         """The v that ascent on all the pairs finds; with no `step_size`, by normalised steps."""
@@ -243,7 +243,7 @@ class InputAscent(_InnerAscent):
         gradient = jax.grad(lambda shift: evaluate(loss, model, None, moved(shift)))
         return moved(self._ascend(gradient, first, self.step_size))
 
-    def attack_batch(
+    def _attack_batch(
         self, loss: Callable[[Model, Items], Scalar], model: Model, items: Items, share: float = 1.0
     ) -> Items:
         """The items, each moved by `share` of its own δ so as to raise `loss(model, items)`."""

@@ -61,7 +61,7 @@ def weight_attack_error(
     """
     shifts = [attack.begin_epoch(None, as_loss(loss), model, None, pairs)]
     if attack.step_size is None:
-        shifts.append(attack.shift(loss, model, pairs, None))
+        shifts.append(attack._shift(loss, model, pairs, None))
     return jnp.stack([pair_error(attack.perturb(model, v)[0], pairs) for v in shifts]).max()
 
 

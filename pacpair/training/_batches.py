@@ -198,7 +198,7 @@ def _embedded_once(
     if not isinstance(adversary, InputAscent):
         raise ValueError(f"{type(adversary).__name__} moves each pair anew, so it needs batch_size")
     unmoved = jax.lax.stop_gradient(embedded)
-    moved = adversary.attack_batch(lambda w, x: loss(w, embed(w, x), unmoved), model, items, share)
+    moved = adversary._attack_batch(lambda w, x: loss(w, embed(w, x), unmoved), model, items, share)
     return loss(model, embed_batch(model, moved, keys)[0], embedded), new_statistics
 
 
