@@ -161,7 +161,7 @@ def test_traced_pairs_without_a_negative_fail_as_data():
 
 def test_a_query_and_its_document_each_move_by_the_radius():
     rows = pairs.matched(QUERIES[:4], DOCUMENTS[:4]).items
-    moved = InputAscent(0.5).attack_batch(
+    moved = InputAscent(0.5)._attack_batch(
         lambda _, x: x.query.sum() + x.document.sum(), TOWERS, rows
     )
     for side in (moved.query - rows.query, moved.document - rows.document):
