@@ -172,7 +172,7 @@ def test_the_real_encoder():
 def texts_of(data, **settings):
     """Each row's prompt and two replies, as the audit reads them."""
     table = io.read_frame(data) if isinstance(data, pd.DataFrame) else io.read_table([data])
-    request = io.Request(io.Roles(**settings), None, None, None, io.OwnModel(), None, 0)
+    request = io.Request(io.Roles(**settings), None, None, None, io.OwnModel(), False, None, 0)
     prompts, texts, prompt_of, first, second = io.read_audited(table, request).x
     return [(prompts[prompt_of[a]], texts[a], texts[b]) for a, b in zip(first, second, strict=True)]
 

@@ -195,7 +195,7 @@ def test_a_report_gets_a_date_as_a_date(days):
 @pytest.mark.parametrize("score", [[], ["x"]])
 def test_an_audit_keeps_no_text_that_was_set_aside(score):
     table = read_frame(BASE.assign(age=NOISE % 60, remark=[f"private {k}" for k in range(N)]))
-    audited = read_audited(table, Request(Roles(), None, None, None, OwnModel(score), 0, 0))
+    audited = read_audited(table, Request(Roles(), None, None, None, OwnModel(score), False, 0, 0))
     assert [*audited.shown.row(0)] == (["age"] if score else ["x", "age"])
 
 

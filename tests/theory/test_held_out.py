@@ -214,7 +214,7 @@ def test_a_vacuous_certificate_says_so():
         ),
         (lambda: theory.certify_comparisons([]), "empty"),
         (lambda: theory.certify_comparisons([0, 1.5]), r"\[0, 1\]; got 1.5"),
-        (lambda: theory.certify_comparisons([0, np.nan]), r"\[0, 1\]; got nan"),
+        (lambda: theory.certify_comparisons([0, np.nan]), r"\[0, 1\]; leave out .* got nan"),
         (lambda: theory.certify_comparisons([0, 1], groups=[0]), "groups must hold"),
         (lambda: theory.certify_comparisons([0, 1], delta=np.nan), "delta"),
         (lambda: theory.certify_pair_list([0], [[1, 1]]), "with itself"),
