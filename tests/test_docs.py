@@ -59,7 +59,7 @@ def test_commands_run_and_print_what_is_shown(name, tmp_path, monkeypatch):
     assert silent
     assert len(with_output) == text.count("$ pacpair")
     for line, shown in silent + with_output:
-        result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
+        result = CliRunner().invoke(main, shlex.split(line, comments=True), catch_exceptions=False)
         assert result.exit_code == 0, result.output
         assert " ".join(shown.split()) in " ".join(result.stdout.split())
 
