@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Real
 from pacpair._core.checks import require, require_positive
 from pacpair._core.settings import Checked, as_float
 from pacpair._core.types import Flag, Scalar
-from pacpair.losses._margin import MarginLoss, Values
+from pacpair.losses._margin import MarginLoss, Values, logistic
 
 Scores = Float[Array, "anchors candidates"]
 Targets = Real[Array, "anchors candidates"]
@@ -65,7 +65,7 @@ class InfoNCE(_Tempered):
     def __call__(self, scores: Scores, targets: Targets, where: Mask) -> PerAnchor:
         positive, negative = _sides(targets, where)
         logits = jnp.where(where, scores, 0) / self.temperature
-        return _mean(jax.nn.softplus(_log_sum_exp(logits, negative)[:, None] - logits), positive)
+        return _mean(logistic(logits - _log_sum_exp(logits, negative)[:, None]), positive)
 
 
 class SupCon(_Tempered):

@@ -64,7 +64,10 @@ def _spread(
     """
     circles = min(math.ceil(batches / _BATCHES_PER_CIRCLE), _MOST_CIRCLES)
     (order_key, key), total = jax.random.split(key), widths.sum()
-    orders = jnp.argsort(jax.random.bits(order_key, (circles, len(widths))), axis=1, stable=False)
+    # Each index rides in the low bits of its random key, since `argsort` is several times slower.
+    low, index = jnp.uint32(2 ** len(widths).bit_length() - 1), jnp.arange(len(widths), dtype="u4")
+    keys = jax.random.bits(order_key, (circles, len(widths)), "u4") & ~low | index[None]
+    orders = (jnp.sort(keys, axis=1, stable=False) & low).astype(jnp.int32)
     turns = below(total, random_bits(key, (circles, math.ceil(batches / circles), 1)))
     points = (total // count * jnp.arange(count)[None, None] - turns) % total
 
