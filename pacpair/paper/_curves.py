@@ -219,6 +219,7 @@ def errors(model: Plane, items: Points, attack: WeightAscent, under_attack: Flag
             return optax.tree.sub(mean_times_difference(chances), of_targets)
 
         steps, step_size, ball = attack.steps, attack.step_size, Ball(attack.radius)
+        assert step_size is not None  # `weight_ascent` gives the paper's
         shift = ascend(gradient, model, steps=steps, step_size=step_size, projection=ball)
         attacked = eqx.apply_updates(model, shift)
         worst_drop = attack.radius * jnp.hypot(*model.weights)
