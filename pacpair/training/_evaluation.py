@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jaxtyping import Array, ArrayLike, Int, PyTree
 
 from pacpair._core.arrays import equations, select
@@ -61,8 +61,14 @@ def as_data(evaluate: Evaluate, model: Model) -> Evaluate:
         return measure(evaluate, eqx.combine(tree.unflatten(leaves), structure))
 
     traced, shapes = jax.make_jaxpr(of_leaves, return_shape=True)(*leaves)
-    code, constants = traced.jaxpr, [jnp.asarray(each) for each in traced.consts]
-    lowered = jax.jit(lambda *given: _run(code, *given)).trace(constants, leaves).lower()
+    constants = [jnp.asarray(each) for each in traced.consts]
+
+    def of_both(constants: list[Array], leaves: list[Array]) -> list[Array]:
+        return jaxpr_as_fun(ClosedJaxpr(traced.jaxpr, constants))(*leaves)
+
+    # In newer JAX the first program holds its constants, and `jit`'s cache would keep any tracers.
+    again = jax.jit(of_both).trace(constants, leaves)
+    code, lowered = again.jaxpr, again.lower()
     # No text shows what a callback does.
     callbacks = [each.params["callback"] for each in equations(code) if "callback" in each.params]
     identity = (hashlib.sha256(lowered.as_text().encode()).digest(), *callbacks)
@@ -71,14 +77,10 @@ def as_data(evaluate: Evaluate, model: Model) -> Evaluate:
 
 @dataclass(frozen=True)
 class _Program:
-    code: Jaxpr = field(compare=False, repr=False)
+    code: ClosedJaxpr = field(compare=False, repr=False)
     names: tuple[str, ...]
     identity: Hashable
 
     def __call__(self, constants: list[Array], model: Model) -> Metrics:
         leaves = jax.tree.leaves(eqx.filter(model, eqx.is_array))
-        return dict(zip(self.names, _run(self.code, constants, leaves), strict=True))
-
-
-def _run(code: Jaxpr, constants: list[Array], leaves: list[Array]) -> list[Array]:
-    return jaxpr_as_fun(ClosedJaxpr(code, constants))(*leaves)
+        return dict(zip(self.names, jaxpr_as_fun(self.code)(*constants, *leaves), strict=True))
