@@ -14,7 +14,7 @@ def with_pacpair(sampler: str, batches: str, items: int | None = None) -> Callab
     import jax
     import optax
 
-    from benchmarks.supcon_loop import TEMPERATURE
+    from benchmarks.optax_loops import TEMPERATURE
     from experiments import embedding_task as task
     from pacpair import losses, pairs, sampling, train
 
@@ -39,14 +39,14 @@ def with_optax(batches: str) -> Callable[[], None]:
     import jax
     import optax
 
-    from benchmarks.supcon_loop import supcon_epoch
+    from benchmarks.optax_loops import all_pairs_epoch, supcon_epoch
     from experiments import embedding_task as task
 
     data, key = task.split(*task.load("mnist"), 0.2, 0), jax.random.key(0)
     network, optimizer = task.Network(key, data.x.shape[1]), optax.adam(1e-3)
     start = network, optimizer.init(eqx.filter(network, eqx.is_array))
     is_supcon = batches == "SupCon"
-    epoch = supcon_epoch(optimizer, data.labels) if is_supcon else task.plain_epoch(optimizer)
+    epoch = supcon_epoch(optimizer, data.labels) if is_supcon else all_pairs_epoch(optimizer)
     keys = list(jax.random.split(key, task.EPOCHS))
     x, labels = jax.device_put((data.x, data.labels))
 

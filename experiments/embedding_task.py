@@ -1,13 +1,11 @@
-"""The noisy-label protocol: two sets of images, one network, and a plain optax loop to train it."""
+"""The noisy-label protocol: two sets of images, and one network."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 EPOCHS, STEPS, BATCH = 30, 60, 96
@@ -71,35 +69,3 @@ class Network(eqx.Module):
 
     def compare(self, a: Float[Array, " 16"], b: Float[Array, " 16"]) -> Float[Array, ""]:
         return 8 * (a @ b - 0.5)
-
-
-def plain_epoch(optimizer: optax.GradientTransformation) -> Callable:
-    """A compiled epoch without pacpair: uniform batches of items, and all their pairs."""
-
-    def batch_loss(network: Network, x: Array, labels: Array, key: Array) -> Array:
-        z = jax.vmap(lambda x, key: network(x, key=key))(x, jax.random.split(key, len(x)))
-        is_same = labels[:, None] == labels[None, :]
-        losses = jax.nn.softplus(jnp.where(is_same, -1, 1) * 8 * (z @ z.T - 0.5))
-        kinds = (is_same & ~jnp.eye(len(x), dtype=bool), ~is_same)
-        return sum((losses * kind).sum() / jnp.maximum(kind.sum(), 1) for kind in kinds) / 2
-
-    @eqx.filter_jit
-    def epoch(
-        network: Network, state: optax.OptState, x: Array, labels: Array, key: Array
-    ) -> tuple[Network, optax.OptState]:
-        weights, rest = eqx.partition(network, eqx.is_array)
-
-        def step(carry: tuple, row: tuple[Array, Array]) -> tuple[tuple, None]:
-            (weights, state), (batch, key) = carry, row
-            network = eqx.combine(weights, rest)
-            gradient = eqx.filter_grad(batch_loss)(network, x[batch], labels[batch], key)
-            updates, state = optimizer.update(gradient, state, weights)
-            return (optax.apply_updates(weights, updates), state), None
-
-        batch_key, key = jax.random.split(key)
-        batches = jax.random.randint(batch_key, (STEPS, BATCH), 0, len(x))
-        rows = (batches, jax.random.split(key, STEPS))
-        (weights, state), _ = jax.lax.scan(step, (weights, state), rows)
-        return eqx.combine(weights, rest), state
-
-    return epoch
