@@ -202,7 +202,7 @@ def normalised(gradient: PyTree) -> PyTree:
     largest = optax.tree.max(jax.tree.map(abs, gradient))
     gradient = jax.tree.map(lambda leaf: leaf / jnp.where(largest == 0, 1, largest), gradient)
     norm = jnp.maximum(optax.tree.norm(gradient), 1)
-    return jax.tree.map(lambda leaf, old: (leaf / norm).astype(old.dtype), gradient, gradient)
+    return jax.tree.map(lambda leaf: leaf / norm, gradient)
 
 
 def ascend(

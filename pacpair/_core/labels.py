@@ -83,14 +83,20 @@ def read_classes(labels: Ids, count: int) -> Int[np.ndarray, " items"]:
     return codes
 
 
+def numbered(labels: Any) -> Any:
+    """0, 1, 2, ... for the distinct values of a JAX array, in ascending order. It may be traced."""
+    import jax.numpy as jnp
+
+    return jnp.unique(labels, size=len(labels), return_inverse=True)[1]
+
+
 def read_traced_codes(name: str, values: Ids, count: int) -> tuple[Any, Flag]:
     """`read_codes` for ids that may be traced, with whether none is missing."""
     if not is_traced(values):
         return read_codes(name, values, count), True
     given = namespace(values).asarray(values)
     require_shape(name, given, count, "item")
-    codes = namespace(given).unique(given, size=count, return_inverse=True)[1]
-    return codes.astype(np.int32), require(given == given, f"{name} must not be missing")
+    return numbered(given).astype(np.int32), require(given == given, f"{name} must not be missing")
 
 
 def read_groups(groups: Ids | None, count: int) -> Int[np.ndarray, " items"]:

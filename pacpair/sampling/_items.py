@@ -20,7 +20,7 @@ from pacpair._core.checks import (
     require_scalar,
     require_shape,
 )
-from pacpair._core.labels import Ids, read_codes
+from pacpair._core.labels import Ids, numbered, read_codes
 from pacpair._core.settings import as_float, as_number_or_schedule
 from pacpair._core.types import Flag, Model, Scalar
 from pacpair.adversary import Adversary
@@ -30,7 +30,7 @@ from pacpair.pairs import Listed, Matched, Pairs, Spanned
 from pacpair.sampling._distribution import read_vector, weights
 from pacpair.sampling._matches import judge_matches
 from pacpair.sampling._rules import Temperature, check_temperature, nu_at
-from pacpair.sampling._sampler import ItemSampler, PerItem, Snapshot, numbered, take_snapshot
+from pacpair.sampling._sampler import ItemSampler, PerItem, Snapshot, take_snapshot
 
 Classes = Int[Array, " items"]  # numbered from 0, and fewer than the items
 

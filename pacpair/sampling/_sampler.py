@@ -16,6 +16,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from pacpair._core.arrays import length, squared_norm, take
 from pacpair._core.checks import require_count, require_shape
+from pacpair._core.labels import numbered
 from pacpair._core.settings import Checked
 from pacpair._core.types import Embedding, Model, Scalar
 from pacpair.adversary import Adversary
@@ -133,11 +134,6 @@ class Snapshot(eqx.Module):
 def pairs_to_judge(items: int) -> int:
     """How many pairs are enough to say something of every item."""
     return max(_PAIRS_PER_ITEM * items, _FEWEST_PAIRS)
-
-
-def numbered(labels: Array) -> Int[Array, " items"]:
-    """0, 1, 2, ... for the distinct labels in ascending order. They may be traced."""
-    return jnp.unique(labels, size=len(labels), return_inverse=True)[1]
 
 
 def classes_of(source: Spanned) -> Int[Array, " items"]:
