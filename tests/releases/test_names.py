@@ -14,6 +14,9 @@ HERE = Path(__file__).parent
 CHANGES = {
     "pacpair rate --seed\n": "",  # see CHANGELOG.md, as for the next
     r"(workflows\.rate\(.*) seed=0,": r"\1",
+    # The attacks' default steps are normalised; CHANGELOG.md says how to get the earlier ones.
+    r"((?:Input|Weight)Ascent\(.*step_size=)0\.1": r"\1None",
+    r"(input_attack_error\(.*loss=)\.\.\.": r"\1None",
     r"(pacpair\.train\(.*)\*\*settings": r"\1epochs, steps",  # which were always required
     r"ItemGibbs\.tilt": "ItemSampler.tilt",  # it is inherited
 }
