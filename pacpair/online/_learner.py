@@ -410,7 +410,23 @@ def _read_chunk(
             f"integer labels must be exact in {float_labels.dtype}; number them from 0",
             labels,
         )
+    if labels.dtype == np.float64 != float_labels.dtype and not is_traced(labels):
+        _require_resolved(labels, np.asarray(float_labels, float), slots)
     return items, float_labels, is_valid
+
+
+def _require_resolved(labels: np.ndarray, rounded: np.ndarray, slots: Slots) -> None:
+    """Refuse labels, such as timestamps, if rounding would tie about a tenth of their pairs."""
+    if not (error := abs(labels - rounded).max(initial=0)):
+        return
+    kept = [] if is_traced(slots) else np.asarray(slots.labels)[np.asarray(slots.arrival) > 0]
+    spread = np.ptp(np.append(rounded, kept)) or np.ptp(labels)
+    # A spread far below the error is that of 0.3 and 0.1 + 0.2, which are meant to tie.
+    require(
+        not 1e-6 * error < spread < 20 * error,
+        f"labels near {labels[0]:.6g} lie too close together for {slots.labels.dtype} to order "
+        "them; subtract a constant, such as the stream's first label, from all of them",
+    )
 
 
 def _blocks(items: Items, labels: Labels) -> Iterator[tuple[Items, Labels, np.int32]]:

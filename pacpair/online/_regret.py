@@ -53,7 +53,7 @@ class _Record(NamedTuple):
 
     Attributes:
         stream: the items themselves.
-        iterates: the flattened parameters, before the item's update.
+        iterates: the flattened trained parameters, before the item's update.
         partners: the buffer's arrival times, likewise.
         updates: their number, that item's included.
     """
@@ -90,7 +90,8 @@ def regret(
     is_inside = (horizons >= 1) & (horizons <= length(items))
     require(is_inside, f"horizons must lie between 1 and the {length(items)} items", horizons)
     state = learner.init(key, model, jax.tree.map(lambda leaf: leaf[0], items))
-    state, record = _run(learner, state, *learner._read(state, items, labels)[:2])
+    is_frozen = learner._frozen(model, state.buffer)
+    state, record = _run(learner, state, is_frozen, *learner._read(state, items, labels)[:2])
     state.raise_if_failed()
     iterates, updates = np.asarray(record.iterates), np.asarray(record.updates)
 
@@ -99,7 +100,7 @@ def regret(
 
         def losses_and_gradients(points: Float[np.ndarray, "... parameters"]) -> list[np.ndarray]:
             points = np.broadcast_to(points.astype(iterates.dtype), iterates.shape)
-            found = _losses(learner, model, record, points, np.int32(horizon), on_buffer)
+            found = _losses(learner, model, is_frozen, record, points, np.int32(horizon), on_buffer)
             return [np.asarray(part, float)[:horizon] for part in found]
 
         def mean_loss_and_gradient(w: Point) -> list[np.ndarray]:
@@ -113,7 +114,7 @@ def regret(
     def at(horizon: int) -> Regret:
         on_buffer, gradient_norm, _ = measure(horizon, on_buffer=True)
         on_all_pairs, _, best = measure(horizon, on_buffer=False)
-        best = _flatten(model)[1](jnp.asarray(best, iterates.dtype))
+        best = _flatten(model, is_frozen)[1](jnp.asarray(best, iterates.dtype))
         return Regret(on_buffer, on_all_pairs, updates[horizon - 1], gradient_norm, best)
 
     found = jax.tree.map(
@@ -123,17 +124,24 @@ def regret(
     return found._replace(best=eqx.combine(found.best, model))
 
 
-def _flatten(model: Model) -> tuple[Float[Array, " parameters"], Callable[[Array], PyTree]]:
-    return ravel_pytree(eqx.filter(model, eqx.is_inexact_array))
+def _flatten(
+    model: Model, is_frozen: PyTree[bool]
+) -> tuple[Float[Array, " parameters"], Callable[[Array], PyTree]]:
+    """The trained parameters, and a function from other values of them to all the float arrays."""
+    frozen, trained = eqx.partition(eqx.filter(model, eqx.is_inexact_array), is_frozen)
+    point, unflatten = ravel_pytree(trained)
+    return point, lambda point: eqx.combine(unflatten(point), frozen)
 
 
 @eqx.filter_jit
-def _run(learner: Learner, state: State, items: PyTree, labels: Array) -> tuple[State, _Record]:
+def _run(
+    learner: Learner, state: State, is_frozen: PyTree[bool], items: PyTree, labels: Array
+) -> tuple[State, _Record]:
     start, structure = eqx.partition(state, eqx.is_array)
 
     def step(before: State, row: tuple[PyTree, Scalar]) -> tuple[State, tuple[Array, ...]]:
         after, _ = learner.step(eqx.combine(before, structure), *row)
-        recorded = (_flatten(before.model)[0], before.buffer.arrival, after.updates)
+        recorded = (_flatten(before.model, is_frozen)[0], before.buffer.arrival, after.updates)
         return eqx.filter(after, eqx.is_array), recorded
 
     end, recorded = jax.lax.scan(step, start, (items, labels))
@@ -144,6 +152,7 @@ def _run(learner: Learner, state: State, items: PyTree, labels: Array) -> tuple[
 def _losses(
     learner: Learner,
     model: Model,
+    is_frozen: PyTree[bool],
     record: _Record,
     points: Float[ArrayLike, "items parameters"],
     horizon: Int[ArrayLike, ""],
@@ -152,7 +161,7 @@ def _losses(
     """Each l_t and its gradient, at row t of `points`. Rows past the horizon cost nothing."""
 
     def build(point: Array) -> Model:
-        return eqx.combine(_flatten(model)[1](point), model)
+        return eqx.combine(_flatten(model, is_frozen)[1](point), model)
 
     def loss(point: Array, row: _Record) -> Scalar:
         if not on_buffer:
