@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
-from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, ArrayLike, Bool, Int, PyTree
 
@@ -54,11 +54,12 @@ class Program:
         shardings = (each.params.get("sharding") for each in equations(self._jaxpr))
         if any(getattr(each, "spec", None) == BY_DEVICE for each in shardings):
             raise ValueError("a sweep gives each device runs of its own, so leave `devices` out")
-
-    @property
-    def hides_failures(self) -> bool:
-        """Whether it calls `train` and returns no status."""
-        return not self._has_status and _calls(self._jaxpr, run_epochs)
+        calls = (each.params.get("name") for each in equations(self._jaxpr))
+        if not self._has_status and run_epochs.__name__ in calls:
+            raise ValueError(
+                "the function calls train but returns no 'status', so a failed run would pass for "
+                "a finished one; return a dict with 'status': run.status"
+            )
 
     @property
     def asks_python(self) -> bool:
@@ -161,10 +162,6 @@ class GridPrograms:
             name: np.result_type(*{program.results[name].dtype for program in self._programs})
             for name in names
         }
-
-    @property
-    def hides_failures(self) -> bool:
-        return any(program.hides_failures for program in self._programs)
 
     @property
     def asks_python(self) -> bool:
@@ -280,11 +277,6 @@ def _flatten(result: PyTree) -> tuple[dict[str, Array], bool]:
     has_nan = jnp.array([jnp.isnan(array).any() for array in arrays.values()]).any()
     status = first_failure(*reported, unless(~has_nan, Status.DIVERGED))
     return arrays | {"status": status}, bool(reported)
-
-
-def _calls(jaxpr: Jaxpr, function: Callable[..., object]) -> bool:
-    """Whether the code calls a jitted function, at any depth."""
-    return any(each.params.get("name") == function.__name__ for each in equations(jaxpr))
 
 
 def _without_settings(node: PyTree) -> PyTree:

@@ -37,9 +37,9 @@ def sweep(
     one RuntimeWarning, and stay in the results with their status.
 
     Args:
-        function: pure, and returning a `Run` or any pytree of arrays. Include `run.status` under
-            the name "status". A run with a NaN among its results has failed too. The results'
-            names and shapes must be the same for all static values.
+        function: pure, and returning a `Run` or any pytree of arrays. If it calls `train`, it must
+            include `run.status` under the name "status". A run with a NaN among its results has
+            failed too. The results' names and shapes must be the same for all static values.
         grid: the values of each hyperparameter. A list of numbers is traced. Any other list, such
             as one of samplers, is static and labelled by its values; a mapping {label: value} is
             static and labelled by its keys.
@@ -63,12 +63,6 @@ def sweep(
     _require_batchable_keys()
     layout = read_grid(grid, static, seeds)
     programs = GridPrograms(function, layout)
-    if programs.hides_failures:
-        warnings.warn(
-            "the function calls train but returns no 'status', so failed runs will go unreported; "
-            "return a dict with 'status': run.status",
-            stacklevel=2,
-        )
     store = None if directory is None else Store(Path(directory), programs.fingerprint())
     found = _resume(store, layout.axes, programs, memory)
 

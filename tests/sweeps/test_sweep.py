@@ -182,7 +182,7 @@ def test_failed_runs_are_reported_beside_the_rest():
     with pytest.warns(RuntimeWarning, match="DIVERGED"):
         results = quiet(lambda key, a: {"log": jnp.log(a), "status": 0}, {"a": [1.0, -1.0]})
     assert results["status"].ravel().tolist() == [Status.OK, Status.DIVERGED]
-    with pytest.warns(UserWarning, match="calls train but returns no 'status'"):
+    with pytest.raises(ValueError, match="calls train but returns no 'status'"):
         quiet(lambda key: jax.jit(fit)(key, 0.1).risk, {})
 
 
