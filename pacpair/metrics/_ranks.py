@@ -24,6 +24,7 @@ from pacpair._core.labels import (
     Equal,
     read_grades,
     read_groups,
+    read_traced_codes,
     read_weights,
     require_equal,
     require_known,
@@ -183,9 +184,9 @@ def _ndcg_terms(
     if k is not None:
         require_count("k", k)
     is_valid: Flag = True
-    for name, values in (("scores", scores), ("labels", labels), ("groups", groups)):
+    for name, values in (("scores", scores), ("labels", labels)):
         if is_traced(values):
-            require_shape(name, array := as_array(values), count, "item")  # pyright: ignore[reportArgumentType]
+            require_shape(name, array := as_array(values), count, "item")
             is_valid &= require(array == array, f"{name} must not be missing")
     # Known scores become codes on the host, where scores that differ cannot round to a tie.
     scores = as_array(scores) if is_traced(scores) else read_grades(scores, count, "scores")
@@ -193,11 +194,9 @@ def _ndcg_terms(
         read_grades(labels, count)
     grades = namespace(labels).asarray(labels, float)
     is_valid &= require_non_negative("labels", grades)
-    if is_traced(groups):
-        codes, size = xp.unique(as_array(groups), size=count, return_inverse=True)[1], count  # pyright: ignore[reportArgumentType]
-    else:
-        codes = read_groups(groups, count)
-        size = int(codes.max()) + 1
+    ids = np.zeros(count, int) if groups is None else groups
+    codes, has_groups = read_traced_codes("groups", ids, count)
+    size = count if is_traced(codes) else int(codes.max()) + 1
     scores, grades, codes = map(xp.asarray, (scores, grades, codes))
 
     def total(ids: Int[Any, " items"], values: Real[Any, " items"], length: int) -> Any:
@@ -215,7 +214,7 @@ def _ndcg_terms(
     ties = xp.cumsum((rank == 1) | (ordered != xp.roll(ordered, 1))) - 1
     shared = total(ties, gains, count)[ties] / total(ties, xp.ones(count), count)[ties]
     dcg, ideal = (total(codes, each * discount, size) for each in (shared, best))
-    return dcg / xp.where(ideal > 0, ideal, np.nan), sizes > 0, is_valid
+    return dcg / xp.where(ideal > 0, ideal, np.nan), sizes > 0, is_valid & has_groups
 
 
 def _count(scores: Values) -> int:

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 
 from pacpair._core.checks import require
 from pacpair._core.labels import ALL_TIED, read_codes, read_grades, read_groups
-from pacpair.metrics import Codes, Ids, Values, item_misrankings
+from pacpair.metrics import Codes, Ids, Values
 from pacpair.theory._certificate import Certificate, require_delta
 from pacpair.theory._inequalities import chernoff_bound
 
@@ -158,38 +158,6 @@ def _is_boolean(labels: Values) -> bool:
     if values.dtype == object:  # such as pandas' nullable booleans
         return all(isinstance(value, bool | np.bool_) for value in values.flat)
     return values.dtype == bool
-
-
-class ScoredItems(NamedTuple):
-    """Scored items. Each of an item's comparable pairs has weight `pair_weights` in the mean."""
-
-    errors: Float[np.ndarray, " items"]
-    comparable: Int[np.ndarray, " items"]
-    labels: Int[np.ndarray, " items"]
-    groups: Int[np.ndarray, " items"]
-    pair_weights: Float[np.ndarray, " items"]
-    design: StudyDesign
-
-    @property
-    def mean(self) -> float:
-        return float(self.errors @ self.pair_weights / 2)
-
-
-def read_ranking(
-    scores: Values, labels: Values, groups: Ids | None, *, continuous: bool, all_pairs: bool = False
-) -> ScoredItems:
-    """Each item's errors, and their weights under the design of `read_labels`."""
-    errors, comparable = item_misrankings(scores, labels, groups=groups)
-    count = len(errors)
-    read = read_labels(labels, count, groups, continuous=continuous, all_pairs=all_pairs)
-    codes = read_groups(read.groups, count)
-    group_pairs = np.bincount(codes, comparable) / 2
-    if groups is not None:
-        weights = 1 / (read.design.size * np.maximum(group_pairs, 1)[codes])
-    else:
-        pairs = group_pairs[0] if read.has_two_classes else count * (count - 1) / 2
-        weights = np.full(count, 1 / pairs)
-    return ScoredItems(errors, comparable, read.grades, codes, weights, read.design)
 
 
 def group_design(

@@ -10,10 +10,10 @@ from scipy.spatial.distance import cdist
 from scipy.special import ndtr
 
 from pacpair._core.checks import require, require_finite, require_shape
-from pacpair._core.labels import ArrayLike, as_ids, read_targets
-from pacpair.metrics import Ids, Values
+from pacpair._core.labels import ArrayLike, as_ids, read_groups, read_targets
+from pacpair.metrics import Codes, Ids, Values, item_misrankings
 from pacpair.theory._certificate import Certificate, require_delta
-from pacpair.theory._designs import ScoredItems, StudyDesign, comparison_design, read_ranking
+from pacpair.theory._designs import PerItem, StudyDesign, comparison_design, read_labels
 from pacpair.theory._inequalities import kl_inverse
 
 Vector = Float[np.ndarray, " features"]
@@ -50,14 +50,21 @@ def certify_linear_ranking(
     """
     direction, x = _read_linear(weights, "x", x)
     scores = x @ direction
-    ranking = read_ranking(scores, labels, groups, continuous=continuous)
-    if (pairs := int(ranking.comparable.sum()) // 2) > PAIR_LIMIT:
+    errors, comparable = item_misrankings(scores, labels, groups=groups)
+    read = read_labels(labels, len(x), groups, continuous=continuous)
+    if (pairs := int(comparable.sum()) // 2) > PAIR_LIMIT:
         raise ValueError(
             f"{pairs:,} comparable pairs are past the limit of {PAIR_LIMIT:,}; "
             "pass a random subset of the items, or hold some out for `certify_ranking`"
         )
-    margins = _ranking_margins(scores, x, ranking)
-    return _certify(margins, ranking.mean, ranking.design, delta, randomised)
+    # For each item, the weight in the mean of each of its pairs.
+    codes = read_groups(read.groups, len(x))
+    if groups is None:
+        shares = np.full(len(x), 1 / (pairs if read.has_two_classes else math.comb(len(x), 2)))
+    else:
+        shares = 1 / (read.design.size * np.maximum(np.bincount(codes, comparable) / 2, 1)[codes])
+    margins = _ranking_margins(scores, x, read.grades, codes, shares)
+    return _certify(margins, float(errors @ shares / 2), read.design, delta, randomised)
 
 
 def certify_linear_comparisons(
@@ -74,7 +81,8 @@ def certify_linear_comparisons(
 
     Args:
         differences: the first item's features less the second's.
-        targets: the probability that the first wins. Ties, at 0.5, are left out.
+        targets: the probability that the first wins. Ties, at 0.5, are left out. An error is to
+            rank against the likelier winner, so 0.6 counts as 1.
         groups, fixed_items: as in `certify_comparisons`.
     """
     direction, differences = _read_linear(weights, "differences", differences)
@@ -129,14 +137,13 @@ def _certify(
 
 
 def _ranking_margins(
-    scores: Float[np.ndarray, " items"], x: Matrix, ranking: ScoredItems
+    scores: PerItem, x: Matrix, labels: Codes, groups: Codes, shares: PerItem
 ) -> Iterator[tuple[Margins, float]]:
     """The normalised margins of the comparable pairs, in blocks of pairs that weigh the same."""
-    labels = ranking.labels
-    order = np.lexsort((labels, ranking.groups))
-    for group in np.split(order, np.flatnonzero(np.diff(ranking.groups[order])) + 1):
+    order = np.lexsort((labels, groups))
+    for group in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
         lower_counts = np.searchsorted(labels[group], labels[group])
-        rows, share = max(_BLOCK // len(group), 1), float(ranking.pair_weights[group[0]])
+        rows, share = max(_BLOCK // len(group), 1), float(shares[group[0]])
         for start in range(0, len(group), rows):
             winners = group[start : start + rows]
             losers = group[: lower_counts[start : start + rows][-1]]

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import equinox as eqx
 import jax
@@ -36,6 +36,8 @@ from pacpair.training import Run
 Error = Literal["triplet", "pair", "ranking"]
 Rows = Int[np.ndarray, " rows"]
 Flags = tuple[bool, ...]  # one for each leaf of a model
+# Gives that many examples, as indices. A target of 1/2 marks tied labels.
+Draw = Callable[[np.random.Generator, int], Example]
 
 _SD_EXPONENTS = range(-12, 4)  # the bound pays for every sd, so any may be chosen on its data
 _SAMPLING_SHARE = 0.05  # of delta, for the Monte Carlo
@@ -202,14 +204,7 @@ def _split(
     return np.sort(order[is_seen]), np.sort(order[~is_seen])
 
 
-class _Design(NamedTuple):
-    """`draw(rng, count)` gives examples as indices. A target of 1/2 marks tied labels."""
-
-    study: StudyDesign
-    draw: Callable[[np.random.Generator, int], Example]
-
-
-def _design(labels: np.ndarray, error: Error) -> _Design:
+def _design(labels: np.ndarray, error: Error) -> tuple[StudyDesign, Draw]:
     if error == "ranking":
         return _ranking_design(labels)
     classes = read_classes(labels, len(labels))
@@ -222,10 +217,10 @@ def _design(labels: np.ndarray, error: Error) -> _Design:
         is_same = np.arange(count) % 2 == 0
         return Example((anchor, np.where(is_same, similar, dissimilar)), 1.0 * is_same)  # pyright: ignore[reportArgumentType]
 
-    return _Design(study, draw)
+    return study, draw
 
 
-def _ranking_design(labels: np.ndarray) -> _Design:
+def _ranking_design(labels: np.ndarray) -> tuple[StudyDesign, Draw]:
     read = read_labels(labels, len(labels), None)
     grades, size = read.grades, len(labels)
 
@@ -237,7 +232,7 @@ def _ranking_design(labels: np.ndarray) -> _Design:
             second = (first + rng.integers(1, size, count)) % size
         return Example((first, second), (1 + np.sign(grades[first] - grades[second])) / 2)  # pyright: ignore[reportArgumentType]
 
-    return _Design(read.design, draw)
+    return read.design, draw
 
 
 def _own_copy(name: str, model: Model) -> Model:

@@ -4,6 +4,7 @@ With a rival, a loss is (1 + the ranker's - the rival's)/2, which lies in [0, 1]
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -37,7 +38,6 @@ from pacpair.theory._designs import (
     group_design,
     read_clusters,
     read_labels,
-    read_ranking,
     seeded_by,
 )
 from pacpair.theory._inequalities import bernstein_bound
@@ -93,11 +93,11 @@ def certify_ranking(
             "the variance-adaptive bound is for all pairs, so it takes no groups or clusters"
         )
     require(not two_sided, "the variance-adaptive bound is one-sided; leave it out for two sides")
-    ranking = read_ranking(scores, labels, groups, continuous=continuous, all_pairs=True)
-    design, item_means = ranking.design.given(HELD_OUT), ranking.errors / (len(ranking.errors) - 1)
-    return design.certify_untied(
-        ranking.mean, lambda delta: bernstein_bound(item_means, delta), delta
-    )
+    errors, _ = item_misrankings(scores, labels)
+    design = read_labels(labels, len(errors), None, continuous=continuous, all_pairs=True).design
+    item_means = errors / (len(errors) - 1)
+    bound = partial(bernstein_bound, item_means)
+    return design.given(HELD_OUT).certify_untied(item_means.mean(), bound, delta)
 
 
 def certify_ndcg(

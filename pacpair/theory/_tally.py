@@ -16,6 +16,7 @@ from jaxtyping import Bool, Float, PyTree, Real
 from scipy.special import expit
 
 from pacpair._core.types import Model
+from pacpair.theory._betting import smallest_rejected
 from pacpair.theory._certificate import confidence, require_delta, round_up
 
 BLOCK = 8  # items. Longer blocks lose less to the pairs between them, but are fewer to bet on
@@ -174,9 +175,9 @@ def log_wealth(means: Float[np.ndarray, "*kinds blocks"], bets: Bets) -> np.ndar
 
 def anytime_bound(log_wealth: Bets, bets: Bets, blocks: int, delta: float) -> float:
     """The least θ at which the bets' mean of Π(1 - c·X_k)/(1 - c·θ)^K reaches 1/delta, or 1."""
-    low, high, goal = 0.0, 1.0, math.log(len(bets) / delta)
-    for _ in range(50):
-        middle = (low + high) / 2
-        has_reached = np.logaddexp.reduce(log_wealth - blocks * np.log1p(-bets * middle)) >= goal
-        low, high = (low, middle) if has_reached else (middle, high)
-    return high
+
+    def log_mean(risk: float) -> float:
+        gains = log_wealth - blocks * np.log1p(-bets * risk)
+        return np.logaddexp.reduce(gains) - math.log(len(bets))
+
+    return smallest_rejected(log_mean, delta)
