@@ -94,7 +94,7 @@ class Run(NamedTuple, Generic[AnyModel]):
     status: Int[Array, ""]
     trainer: "Trainer"
     suspicion: Float[Array, " items"] | None = None
-    # From `Trainer.finish` on label-blind pairs: whether anything may have changed between epochs.
+    # From `Trainer.finish`, for the stability bounds: whether anything changed between epochs.
     has_changed: Bool[Array, ""] | None = None
     memory: PyTree = None
 
@@ -240,7 +240,7 @@ class Trainer(RunSettings):
     def finish(self, state: State, pairs: Pairs, history: History) -> Run:
         """The run, from the last state and the rows that `step` gave, stacked."""
         run = _finish(self, state, pairs, self._plan(pairs), history)
-        if state.seal is None and not pairs.label_blind:
+        if state.seal is None and not _may_be_bounded(self, pairs):
             return run
         has_every_row = state.epoch == jnp.size(history.status)
         return run._replace(has_changed=~(is_intact(run.trainer, pairs, state) & has_every_row))
@@ -367,6 +367,11 @@ def _require_same_epoch(devices: Devices | None, epoch: int) -> None:
         ) from error
 
 
+def _may_be_bounded(trainer: Trainer, pairs: Pairs) -> bool:
+    """No stability bound covers other runs, which are spared the checksum of their whole state."""
+    return pairs.label_blind and trainer.batch_size == 1 and trainer.batch_items is None
+
+
 def _table(source: Pairs, plan: Plan) -> Listed | None:
     """Built outside the loop over epochs, since it never changes."""
     return source.table() if plan.has_table else None
@@ -394,7 +399,7 @@ def _start(trainer: Trainer, key: PRNGKeyArray, model: Model, pairs: Pairs, plan
         average=None if trainer.average is None else first_mean((w, v)),
         item_counts=jnp.zeros(length(pairs.items), jnp.int32),
         status=unless(is_valid, Status.BAD_INPUT),
-        seal=jnp.uint32(0) if pairs.label_blind else None,  # no bound covers other pairs
+        seal=jnp.uint32(0) if _may_be_bounded(trainer, pairs) else None,
     )
     if trainer.keep_best is None:
         return state
