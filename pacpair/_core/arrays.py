@@ -58,6 +58,22 @@ def take_rows(tree: PyTree, rows: Int[Array, "*pairs"]) -> PyTree:
     return jax.tree.map(lambda leaf: take(leaf, rows), tree, is_leaf=is_on_host)
 
 
+def running(
+    combine: Callable[[Array, Array], Array], values: Int[Array, " size"]
+) -> Int[Array, " size"]:
+    """Running sums with `jnp.add`, or running maxima with `jnp.maximum`, in log₂(size) passes.
+
+    On a CPU this compiles to one kernel, where `cumsum` takes about seven.
+    """
+    places = jnp.arange(len(values))
+
+    def double(level: Array, totals: Array) -> Array:
+        earlier = places - (1 << level)
+        return jnp.where(earlier < 0, totals, combine(totals, take(totals, earlier.clip(0))))
+
+    return jax.lax.fori_loop(0, (len(values) - 1).bit_length(), double, values)
+
+
 def length(tree: PyTree) -> int:
     return len(jax.tree.leaves(tree, is_leaf=is_on_host)[0])
 

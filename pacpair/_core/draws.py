@@ -39,6 +39,13 @@ def random_bits(key: PRNGKeyArray, shape: tuple[int, ...]) -> Bits:
     return jax.random.key_data(jax.random.split(key, shape))[..., :2]
 
 
+def random_blocks(key: PRNGKeyArray, *shapes: tuple[int, ...]) -> list[Bits]:
+    """`random_bits` of several shapes from one call, since on a CPU each compiles to a loop."""
+    ends = list(itertools.accumulate(map(math.prod, shapes)))
+    blocks = jnp.split(random_bits(key, (ends[-1],)), ends[:-1])
+    return [block.reshape(*shape, 2) for block, shape in zip(blocks, shapes, strict=True)]
+
+
 def below(bound: Int[Array, "..."], bits: Bits) -> Int[Array, "*draws"]:
     """Uniform integers in [0, bound).
 

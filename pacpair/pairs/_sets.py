@@ -6,14 +6,15 @@ one batch avoid each other's groups, which gives an anchor more classes to be to
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Real
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Real, UInt32
 
-from pacpair._core.arrays import length, take
-from pacpair._core.draws import below, random_bits
+from pacpair._core.arrays import length, running, take
+from pacpair._core.draws import below, random_blocks
 from pacpair.pairs._batches import batch_law, labelled
 from pacpair.pairs._matched import Matched
 from pacpair.pairs._source import Example, Pairs
@@ -35,16 +36,21 @@ class SetLaw(NamedTuple):
 
         They are that many `batches` of equal size, one after another.
         """
+        # Neighbours on one of `_spread`'s circles rarely meet, so a long epoch has several.
+        circles = min(math.ceil(batches / _BATCHES_PER_CIRCLE), _MOST_CIRCLES)
+        order_bits, turn_bits, item_bits = random_blocks(
+            key, (circles, len(self.groups)), (circles, math.ceil(batches / circles)), (count, size)
+        )
         groups, order = jax.lax.sort_key_val(self.groups, jnp.arange(len(self.groups)))
         # Whole numbers, since a running sum in float32 would drop the small weights.
-        units = jnp.ceil(take(self.prior, order) * 2**30).astype(jnp.int32)
-        ends, (group_key, key) = jnp.cumsum(units), jax.random.split(key)
+        ends = running(jnp.add, jnp.ceil(take(self.prior, order) * 2**30).astype(jnp.int32))
         # A group's last item stands for it.
         is_last = jnp.append(groups[1:] != groups[:-1], True)
-        starts = jnp.pad(jax.lax.cummax(jnp.where(is_last, ends, 0))[:-1], (1, 0))
+        starts = jnp.pad(running(jnp.maximum, jnp.where(is_last, ends, 0))[:-1], (1, 0))
         widths = jnp.where(is_last, ends - starts, 0)
-        last = _spread(group_key, widths, batches, count // batches).reshape(count, 1)
-        places = starts[last] + below(widths[last], random_bits(key, (count, size)))
+        spread = partial(_spread, widths, ends[-1], count // batches)
+        last = jax.vmap(spread, out_axes=1)(order_bits, turn_bits).reshape(-1, 1)[:count]
+        places = starts[last] + below(widths[last], item_bits)
         chosen = order[jnp.searchsorted(ends, places, side="right")]
         return Example((chosen,), take(self.labels, chosen).astype(self.prior.dtype))
 
@@ -55,26 +61,21 @@ class SetLaw(NamedTuple):
 
 
 def _spread(
-    key: PRNGKeyArray, widths: Int[Array, " items"], batches: int, count: int
+    widths: Int[Array, " items"],
+    total: Int[Array, ""],
+    count: int,
+    order_bits: UInt32[Array, "items 2"],
+    turn_bits: UInt32[Array, "batches 2"],
 ) -> Int[Array, "batches count"]:
     """Draws in proportion to the widths, which seldom repeat within a batch.
 
-    The widths lie round a circle in a random order, and a batch takes `count` evenly spaced
-    points. Neighbours on a circle rarely meet, so a long epoch has several circles.
+    The widths lie round a circle in a random order, and a batch takes `count` evenly spaced points.
     """
-    circles = min(math.ceil(batches / _BATCHES_PER_CIRCLE), _MOST_CIRCLES)
-    (order_key, key), total = jax.random.split(key), widths.sum()
     # Each index rides in the low bits of its random key, since `argsort` is several times slower.
     low, index = jnp.uint32(2 ** len(widths).bit_length() - 1), jnp.arange(len(widths), dtype="u4")
-    keys = jax.random.bits(order_key, (circles, len(widths)), "u4") & ~low | index[None]
-    orders = (jnp.sort(keys, axis=1, stable=False) & low).astype(jnp.int32)
-    turns = below(total, random_bits(key, (circles, math.ceil(batches / circles), 1)))
-    points = (total // count * jnp.arange(count)[None, None] - turns) % total
-
-    def on_circle(order: Int[Array, " items"], points: Array) -> Array:
-        return order[jnp.searchsorted(jnp.cumsum(widths[order]), points, side="right")]
-
-    return jax.vmap(on_circle, out_axes=1)(orders, points).reshape(-1, count)[:batches]
+    order = (jnp.sort(order_bits[:, 0] & ~low | index, stable=False) & low).astype(jnp.int32)
+    points = (total // count * jnp.arange(count)[None] - below(total, turn_bits)[:, None]) % total
+    return order[jnp.searchsorted(running(jnp.add, widths[order]), points, side="right")]
 
 
 def set_law(source: Pairs) -> SetLaw:
@@ -88,7 +89,7 @@ def set_law(source: Pairs) -> SetLaw:
         return SetLaw(groups, source.labels, weights / weights.sum())
     # Every span starts where its group does.
     law, starts = batch_law(source), unpack(source.rows)[1][0].start
-    groups = jax.lax.cummax(jnp.zeros(len(source.order), jnp.int32).at[starts].max(starts))
+    groups = running(jnp.maximum, jnp.zeros(len(source.order), jnp.int32).at[starts].max(starts))
     grades = source.labels if source.grades is None else source.grades
     return SetLaw(groups[law.position], grades, law.chance / law.chance.sum())
 

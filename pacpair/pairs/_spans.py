@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, Real
 
 from pacpair import _migrations
-from pacpair._core.arrays import on_device, select, take
+from pacpair._core.arrays import on_device, running, select, take
 from pacpair._core.checks import as_array, is_traced, namespace, require, require_shape
 from pacpair._core.draws import Alias, as_key, below, categorical, random_bits
 from pacpair._core.labels import ONE_CLASS
@@ -91,7 +91,7 @@ class Spanned(Pairs):
         elif self.weight_below is None:
             rows = categorical(as_key(row_bits[0]), self.row_prior, count)
         else:  # rounded as the partners' weights are, which takes far less code to compile
-            ends = jnp.cumsum(jnp.ceil(self.row_prior * 2**30).astype(jnp.int32))
+            ends = running(jnp.add, jnp.ceil(self.row_prior * 2**30).astype(jnp.int32))
             rows = jnp.searchsorted(ends[:-1], below(ends[-1], row_bits), side="right")
         first, spans = unpack(take(self.rows, rows))
         offsets = (
@@ -183,7 +183,7 @@ class Spanned(Pairs):
         old = self.weight_of(Span.only(jnp.arange(len(self.order))))
         weights = old * take(factors, self.order)
         units = jnp.ceil(weights / weights.sum() * 2**30).astype(jnp.int32)
-        below = jnp.pad(jnp.cumsum(jnp.maximum(units, old > 0), dtype=jnp.int32), (1, 0))
+        below = jnp.pad(running(jnp.add, jnp.maximum(units, old > 0)), (1, 0))
         source = self._replace(weight_below=below, row_alias=None, label_blind=False)
         first, spans = unpack(self.rows)
         prior = self.row_prior * take(factors, first)
@@ -420,9 +420,10 @@ class TracedItems(SortedItems):
         self.group_start, self.group_stop = _traced_edges(is_new_group)
         self.label_start, self.label_stop = _traced_edges(is_new_group | (jnp.diff(labels) != 0))
         self.is_weighted, self.most = weights is not None, most
-        units = np.ones(len(kept)) if weights is None else np.ceil(weights * 2**30)
-        units = take(on_device(units.astype(np.int32)), self.order)
-        self.weight_below = jnp.pad(jnp.cumsum(units, dtype=jnp.int32), (1, 0))
+        self.weight_below = jnp.arange(len(kept) + 1, dtype=jnp.int32)
+        if weights is not None:
+            units = take(on_device(np.ceil(weights * 2**30).astype(np.int32)), self.order)
+            self.weight_below = jnp.pad(running(jnp.add, units), (1, 0))
 
     def pairs(
         self,
@@ -451,9 +452,9 @@ class TracedItems(SortedItems):
             prior = _shares_within(prior, strata)
 
         # The rows that have pairs come first, and the last of them is repeated as padding.
-        row_count = jnp.count_nonzero(sizes).astype(jnp.int32)
-        rows = jax.lax.cummax(jnp.flatnonzero(sizes, size=len(sizes)))
-        prior = jnp.where(jnp.arange(len(sizes)) < row_count, take(prior, rows), 0)
+        row_count, slots = jnp.count_nonzero(sizes).astype(jnp.int32), jnp.arange(len(sizes))
+        rows = take(jnp.argsort(sizes == 0), jnp.minimum(slots, row_count - 1))
+        prior = jnp.where(slots < row_count, take(prior, rows), 0)
         packed = jnp.stack(jax.tree.leaves((self.order[position], spans)), axis=1, dtype=jnp.int32)
         return Spanned(
             items=items,
@@ -504,7 +505,7 @@ def _traced_edges(changes: Bool[Array, " gaps"]) -> tuple[Array, Array]:
     between = jnp.arange(1, count, dtype=jnp.int32)
     starts = jnp.pad(jnp.where(changes, between, 0), (1, 0))
     stops = jnp.pad(jnp.where(changes, between, count), (0, 1), constant_values=count)
-    return jax.lax.cummax(starts), jax.lax.cummin(stops, reverse=True)
+    return running(jnp.maximum, starts), running(jnp.minimum, stops[::-1])[::-1]
 
 
 def _run_edges(keys: Int[np.ndarray, " items"]) -> tuple[np.ndarray, np.ndarray]:

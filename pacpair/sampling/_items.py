@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from pacpair import _migrations
-from pacpair._core.arrays import length, take
+from pacpair._core.arrays import length, running, take
 from pacpair._core.checks import (
     is_traced,
     require,
@@ -235,7 +235,7 @@ def _decile_and_median(
         (jnp.where(is_seen, classes, count), losses), num_keys=2, is_stable=False
     )[1]
     sizes = jax.ops.segment_sum(is_seen.astype(jnp.int32), classes, count)
-    start, last = take(jnp.cumsum(sizes) - sizes, classes), take(sizes, classes) - 1
+    start, last = take(running(jnp.add, sizes) - sizes, classes), take(sizes, classes) - 1
     below, fraction = jnp.divmod(jnp.outer(_LEVELS, last), 1)
     low, high = (start[None] + jnp.minimum(below.astype(int) + k, last[None]) for k in (0, 1))
     return (1 - fraction) * ascending[low] + fraction * ascending[high]
@@ -249,6 +249,7 @@ def _peer_groups(pairs: Pairs) -> Classes:
     """
     if not isinstance(pairs, Spanned):
         return jnp.zeros(length(pairs.items), int)
-    classes = numbered(pairs.labels)
-    is_ranking = pairs.relation != "same" and pairs.arity == 2
-    return jnp.where(is_ranking & (classes.max() >= _MOST_GRADES), 0, classes)
+    if pairs.has_classes:
+        return pairs.labels.astype(int)
+    grades = numbered(pairs.labels)
+    return jnp.where(grades.max() >= _MOST_GRADES, 0, grades)

@@ -4,7 +4,8 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from pacpair._core.arrays import length, take, take_rows
 from pacpair._core.status import Status, first_failure, unless
@@ -30,6 +31,8 @@ from pacpair.sampling._sampler import (
 )
 
 _PROBES = 4  # the batches from which the history estimates a risk
+_PAIRS_FOR_THRESHOLD = 4096
+_UNUSED = np.uint32(2**32 - 1)  # by the sets' draws, which split their key into far fewer parts
 
 
 def draw_sets(
@@ -41,14 +44,16 @@ def draw_sets(
     table: Listed | None,
 ) -> Draws:
     """Compute q over the items, and draw the whole epoch's sets from it."""
-    source, (pool_key, _, key) = labelled(snapshot.source), jax.random.split(key, 3)
+    source = labelled(snapshot.source)
     law, is_uniform = set_law(source), type(sampler) is Uniform
     factors = jnp.ones_like(law.prior)
     if not is_uniform:
         if source.has_classes and table is None:  # every anchor has positives, however rare
             snapshot = dataclasses.replace(snapshot, source=source.balanced())
+        # A rule over items seldom reads the pool, which then is never compiled.
+        pool_key = jax.random.fold_in(key, _UNUSED)
         candidates = snapshot.source.sample(pool_key, plan.size) if table is None else table
-        snapshot = dataclasses.replace(snapshot, loss=_pair_loss(loss, snapshot, candidates))
+        snapshot = dataclasses.replace(snapshot, loss=_pair_loss(loss, snapshot))
         snapshot = remembering(sampler, snapshot, candidates)
         factors = _item_factors(sampler, snapshot, candidates)
 
@@ -83,14 +88,20 @@ def draw_sets(
     return Draws(tilted, sets, ratios if is_weighted else None)
 
 
-def _pair_loss(loss: BatchLoss, snapshot: Snapshot, candidates: Listed) -> OfOnePair:
+def _pair_loss(loss: BatchLoss, snapshot: Snapshot) -> OfOnePair:
     """With its threshold midway between the mean similarities within classes and across them."""
-    if labelled(snapshot.source).relation != "same":
+    if (source := labelled(snapshot.source)).relation != "same":
         return OfOnePair.of_batch(loss)
-    scores, target = snapshot.margins(candidates), candidates.indices.target
-    sides = [candidates.prior * side for side in (target, 1 - target)]
-    means = jnp.stack([weighted_sum(scores, side) / side.sum() for side in sides])
-    return OfOnePair.of_batch(loss, jnp.nanmean(means))
+
+    def add(sums: Float[Array, " 2"], block: Listed) -> Float[Array, " 2"]:
+        scores = jnp.where(block.prior > 0, snapshot.margins(block), 0)
+        return sums + jnp.stack([scores * block.prior, block.prior]).sum(axis=1)
+
+    assert snapshot.key is not None
+    total, mass = source.balanced().fold_sample(
+        snapshot.key, _PAIRS_FOR_THRESHOLD, add, jnp.zeros(2)
+    )
+    return OfOnePair.of_batch(loss, total / mass)
 
 
 def _item_factors(sampler: Sampler, snapshot: Snapshot, candidates: Listed) -> PerItem:
