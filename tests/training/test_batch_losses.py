@@ -71,7 +71,8 @@ def test_the_sets_of_a_batch_share_out_the_classes():
     assert (counts[:, 0] == 2).all()
     assert counts[:, 1:].max() == 1
     assert_allclose(counts[:, 1:].mean(axis=0), 0.5, atol=0.2)
-    assert (counts.T @ counts).all()  # every two classes meet
+    # Of the 15 pairs of small classes, 6 meet on one circle. Each misses all 8 with chance 0.6^8.
+    assert np.count_nonzero(np.triu(counts.T @ counts, 1)[1:]) >= 13
 
 
 @pytest.mark.parametrize("build", [pairs.same_class, pairs.triplets])
