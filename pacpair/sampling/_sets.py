@@ -1,6 +1,7 @@
 """q for a batch loss, which draws items and not pairs: any sampler's rule as a law over items."""
 
 import dataclasses
+import math
 
 import jax
 import jax.numpy as jnp
@@ -30,7 +31,7 @@ from pacpair.sampling._sampler import (
     remembering,
 )
 
-_PROBES = 4  # the batches from which the history estimates a risk
+_STEPS_PER_PROBE, _MOST_PROBES = 10, 4  # a probe is a batch from which the history takes a risk
 _PAIRS_FOR_THRESHOLD = 4096
 _UNUSED = np.uint32(2**32 - 1)  # by the sets' draws, which split their key into far fewer parts
 
@@ -63,12 +64,12 @@ def draw_sets(
         tilted_law = tilted_law._replace(groups=classes, labels=classes)
 
     # One draw from each law holds the epoch's sets, and then those that the history measures.
-    batches = plan.steps + _PROBES
+    batches = plan.steps + min(math.ceil(plan.steps / _STEPS_PER_PROBE), _MOST_PROBES)
     count = batches * plan.pairs_per_step
     laws = jax.tree.map(lambda *each: jnp.stack(each), *[law, tilted_law][: 2 - is_uniform])
     drawn = jax.vmap(lambda each: each.draw(key, count, plan.set_size, batches))(laws)
     probes = jax.tree.map(lambda leaf: leaf[:, plan.draws :], drawn)
-    risks = jax.vmap(lambda sets: _risk(loss, snapshot, sets))(probes)
+    risks = jax.vmap(lambda sets: _risk(loss, snapshot, sets, batches - plan.steps))(probes)
     q = tilted_law.prior
     # ln 0 counts for nothing here, but its derivative would spoil the run's.
     log_q, log_ratio = (jnp.log(jnp.where(q > 0, each, 1)) for each in (q, ratio))
@@ -121,14 +122,14 @@ def _item_factors(sampler: Sampler, snapshot: Snapshot, candidates: Listed) -> P
     return jnp.prod(mass / prior, axis=1)
 
 
-def _risk(loss: BatchLoss, snapshot: Snapshot, sets: Example) -> Scalar:
-    """The mean loss, in inference mode, of the batches that share these sets equally."""
+def _risk(loss: BatchLoss, snapshot: Snapshot, sets: Example, count: int) -> Scalar:
+    """The mean loss, in inference mode, of `count` batches that share these sets equally."""
     model, source = snapshot.model, labelled(snapshot.source)
     chosen = sets.items[0].ravel()
     if snapshot.embeddings is None:
         embedded = embed(model, take_rows(source.items, chosen))
     else:
         embedded = take_rows(snapshot.embeddings, chosen)
-    batches = jax.tree.map(lambda a: a.reshape(_PROBES, -1, *a.shape[1:]), (sets, embedded))
+    batches = jax.tree.map(lambda a: a.reshape(count, -1, *a.shape[1:]), (sets, embedded))
     losses = jax.vmap(lambda s, e: mean_over_anchors(loss, model, source, s, e, e))(*batches)
     return losses.mean()

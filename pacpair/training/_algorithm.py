@@ -80,8 +80,9 @@ class History(NamedTuple):
     """One row per epoch: the q that it drew from, and the model with which it started.
 
     The first five fields are exact from a table, and otherwise estimated from a pool. With a
-    batch loss, the two risks are means over four batches, the next three fields describe q over
-    the items, and `draws` holds sets of items, with their labels as the target.
+    batch loss, the two risks come from one extra batch for every ten steps, and at most four; the
+    next three fields describe q over the items; and `draws` holds sets of items, with their labels
+    as the target.
 
     Attributes:
         risk: the mean loss under the prior.

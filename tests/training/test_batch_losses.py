@@ -127,11 +127,14 @@ def test_timestamps_stay_apart_in_a_list(start):
     ],
 )
 def test_samplers_judge_items_by_the_batch_loss(sampler, loss, share):
-    run = train(KEY, MODEL, SOURCE, loss=loss, sampler=sampler, keep_draws=True, **SHORT)
-    last = np.ravel(run.history.draws.items[0][-1])
+    def fit(key):
+        return train(key, MODEL, SOURCE, loss=loss, sampler=sampler, keep_draws=True, **SHORT)
+
+    run = jax.lax.map(lambda key: fit(key)._replace(trainer=None), jax.random.split(KEY, 8))
+    last = np.ravel(run.history.draws.items[0][:, -1])
     assert share[0] <= IS_WRONG[last].mean() / IS_WRONG.mean() < share[1]
-    assert share[1] > 1 or run.history.q_risk[-1] < run.history.risk[-1]
-    assert run.history.kl[-1] > 0.01
+    assert share[1] > 1 or run.history.q_risk[:, -1].mean() < run.history.risk[:, -1].mean()
+    assert (run.history.kl[:, -1] > 0.01).all()
     assert run.q is None
 
 
