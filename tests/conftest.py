@@ -6,7 +6,6 @@ import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
-from pacpair._core.compiled import make_room_to_compile
 from tests import shapes, speed
 
 # The commands keep compiled code in a folder of the user's, which no test may touch.
@@ -36,10 +35,16 @@ def pytest_configure(config):
     speed.configure(compiles_quickly=not config.getoption("--optimised"))
 
 
+@pytest.fixture(autouse=True, scope="session")
+def compile_once(tmp_path_factory):
+    speed.cache_programs(tmp_path_factory.mktemp("compiled"))
+
+
 @pytest.fixture(autouse=True)
 def room_to_compile():
-    """The tests are a loop over many shapes, too."""
-    make_room_to_compile()
+    speed.make_room_now_and_then()
+    with speed.older_objects_frozen():
+        yield
 
 
 @pytest.fixture

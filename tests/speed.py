@@ -3,15 +3,22 @@
 The tests spend most of their time compiling programs that then run for milliseconds.
 """
 
+import contextlib
 import gc
 import os
 import subprocess
 import sys
+import time
 
 import jax
+from jax.experimental.compilation_cache import compilation_cache
+
+from pacpair._core.compiled import make_room_to_compile
 
 # XLA's older code generator, on one thread, compiles in about a third of the processor time.
 XLA_FLAGS = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+
+_last_count = 0.0
 
 
 def configure(*, compiles_quickly):
@@ -32,3 +39,30 @@ def xla_accepts(flags):
     variables = os.environ | {"XLA_FLAGS": flags}
     probe = subprocess.run([sys.executable, "-c", program], env=variables, capture_output=True)
     return probe.returncode == 0
+
+
+def cache_programs(folder):
+    """Different functions often lower to one program, which loads far sooner than it compiles."""
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    compilation_cache.reset_cache()  # collection has compiled, so JAX has decided on no cache
+
+
+def make_room_now_and_then():
+    """The tests are a loop over many shapes, too.
+
+    Counting the mappings takes longer than many a test, and a second adds only hundreds of them.
+    """
+    global _last_count
+    if time.process_time() > _last_count + 1:
+        make_room_to_compile()
+        _last_count = time.process_time()
+
+
+@contextlib.contextmanager
+def older_objects_frozen():
+    """Keep a test's collections to its own objects. `jax.checking_leaks` makes one per trace."""
+    gc.freeze()
+    yield
+    gc.collect()
+    gc.unfreeze()
