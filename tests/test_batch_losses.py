@@ -47,7 +47,7 @@ def test_masking_a_candidate_is_deleting_it(name):
     ]
     spoiled = np.where(where, SCORES, np.nan)
     assert_allclose(loss(spoiled, TARGETS, where), expected, rtol=1e-5)
-    gradient = jax.grad(lambda s: loss(s, TARGETS, where).sum())(jnp.asarray(spoiled))
+    gradient = np.asarray(jax.jit(jax.grad(lambda s: loss(s, TARGETS, where).sum()))(spoiled))
     assert np.array_equal(gradient != 0, where & (gradient != 0))
     assert np.isfinite(gradient).all()
 
@@ -55,7 +55,8 @@ def test_masking_a_candidate_is_deleting_it(name):
 @pytest.mark.parametrize("name", CASES)
 def test_an_anchor_without_candidates_has_no_loss_and_no_gradient(name):
     where = np.zeros(SCORES.shape, bool)
-    value, gradient = jax.value_and_grad(lambda s: CASES[name][0](s, TARGETS, where).sum())(SCORES)
+    both = jax.jit(jax.value_and_grad(lambda s, where: CASES[name][0](s, TARGETS, where).sum()))
+    value, gradient = both(SCORES, where)
     assert value == 0
     assert not gradient.any()
 

@@ -1,5 +1,6 @@
 """The manual's six problems, each held to a known truth or to fresh data."""
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -59,10 +60,12 @@ def balanced(x, classes):
     return pairs.same_class(x, classes, balanced=True)
 
 
-@pytest.mark.parametrize("build", [balanced, neighbours, pairs.triplets])
+@pytest.mark.parametrize(
+    "build", [pytest.param(balanced, marks=pytest.mark.slow), neighbours, pairs.triplets]
+)
 def test_a_metric_finds_the_one_feature_that_sets_the_class(build):
     classes, test_classes = (np.digitize(x[:, 0], [-0.5, 0.5]) for x in (X, X_TEST))
-    test = pairs.triplets(X_TEST, test_classes).sample(KEY, 10_000)
+    test = eqx.filter_jit(pairs.Pairs.sample)(pairs.triplets(X_TEST, test_classes), KEY, 10_000)
     metric = fit(euclidean := models.mahalanobis(4), build(X, classes), loss=losses.hinge)
     assert metrics.pair_error(metric, test) < 0.12 < 0.3 < metrics.pair_error(euclidean, test)
 

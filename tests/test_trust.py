@@ -77,6 +77,7 @@ def test_a_run_that_ends_within_its_warmup_trusts_every_pair(key):
     assert Trust.of(run, source).kl == pytest.approx(0, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_sums_over_many_pairs_of_few_items_keep_their_mass():
     source = pairs.listed(np.array([3.0, 0, -3]), np.tile([(0, 1), (1, 2)], (2**21, 1)))
     trust = Trust(jnp.asarray, source, nu=1)

@@ -53,7 +53,9 @@ def assert_feed_agrees_with_steps(learner, width):
     chex.assert_trees_all_close(found, expected, rtol=1e-4, atol=1e-6)
 
 
-@pytest.mark.parametrize("number", [0, 1, 2, 5])
+@pytest.mark.parametrize(
+    "number", [1, 2, *(pytest.param(each, marks=pytest.mark.slow) for each in (0, 5))]
+)
 def test_feed_agrees_with_single_steps(number):
     assert_feed_agrees_with_steps(*case(number))
 

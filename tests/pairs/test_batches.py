@@ -60,6 +60,7 @@ def test_a_pairs_expected_weight_in_a_batch_is_its_prior(source, tilted):
     assert weights.max() <= 1 / 3 + 1e-6
 
 
+@pytest.mark.slow
 def test_an_items_chance_stays_accurate_among_a_million():
     count = 10**6
     source = pairs.ranked(np.zeros(count), np.arange(count))

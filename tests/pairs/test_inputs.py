@@ -1,3 +1,4 @@
+import equinox as eqx
 import jax
 import numpy as np
 import pandas as pd
@@ -75,4 +76,4 @@ def test_bad_input_names_its_cause(build, message):
 def test_group_ids_may_be_of_any_type(groups):
     source = pairs.ranked(pd.DataFrame(X), pd.Series([0, 1, 2], index=[9, 8, 7]), groups=groups)
     assert source.size == 1
-    assert [int(index[0]) for index in source.table().indices.items] == [2, 0]
+    assert [int(index[0]) for index in eqx.filter_jit(source.table)().indices.items] == [2, 0]

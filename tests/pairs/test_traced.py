@@ -46,8 +46,9 @@ def assert_same_table(found, source):
     """The host's pairs in the host's order, and then padding."""
     expected, size = table(source.padded(lambda _: 200)), source.size
     assert rows(found.indices)[:size] == rows(expected.indices)[:size]
-    np.testing.assert_allclose(found.prior[:size], expected.prior[:size], rtol=1e-5)
-    assert not np.any(found.prior[size:])
+    prior, expected_prior = jax.device_get((found.prior, expected.prior))
+    np.testing.assert_allclose(prior[:size], expected_prior[:size], rtol=1e-5)
+    assert not np.any(prior[size:])
 
 
 @pytest.mark.parametrize("name", BUILDERS)
@@ -56,9 +57,8 @@ def test_traced_labels_give_the_hosts_table_or_fail_where_it_raises(name):
         source = BUILDERS[name](X, labels)
         return source.table(), source.count()
 
-    tables, counts = jax.jit(jax.vmap(build))(LABELS)
+    tables, counts = jax.device_get(jax.jit(jax.vmap(build))(LABELS))
     assert all(np.all((index >= 0) & (index < 8)) for index in tables.indices.items)
-    indices, prior = jax.device_get((tables.indices, tables.prior))
     for number, labels in enumerate(LABELS):
         try:
             source = BUILDERS[name](X, labels)
@@ -67,9 +67,8 @@ def test_traced_labels_give_the_hosts_table_or_fail_where_it_raises(name):
             continue
         assert tables.is_valid[number]
         assert counts[number] == source.count()
-        assert_same_table(
-            source._listing(lane(indices, number), jnp.asarray(prior[number])), source
-        )
+        found = source._listing(lane(tables.indices, number), tables.prior[number])
+        assert_same_table(found, source)
 
 
 @pytest.mark.parametrize("name", ["balanced", "triplets", "groups"])
@@ -95,6 +94,7 @@ def test_no_classes_give_more_triplets_than_the_bound():
         assert max(counts) <= _spans.most_triplets(count) <= 1.5 * max(counts)
 
 
+@pytest.mark.slow
 def test_a_million_traced_items_are_still_balanced():
     count = 10**6
     build = jax.jit(partial(pairs.same_class, np.zeros(count, np.int8), balanced=True))
@@ -116,7 +116,7 @@ def test_a_run_on_traced_labels_is_the_hosts_or_ends_with_bad_input(key):
 
 
 @pytest.mark.parametrize("name", CLASSES)
-@pytest.mark.parametrize("padding", [0, 3])
+@pytest.mark.parametrize("padding", [pytest.param(0, marks=pytest.mark.slow), 3])
 def test_relabelling_in_a_scan_gives_the_source_of_the_new_classes(name, padding):
     classes = np.pad(LABELS[1:6].astype(np.int32), [(0, 0), (0, padding)], constant_values=-1)
     # Three items are alone in their classes, so the host left their rows out.
@@ -127,7 +127,7 @@ def test_relabelling_in_a_scan_gives_the_source_of_the_new_classes(name, padding
         return new._replace(is_valid=source.is_valid), (new.table(), new.order)
 
     start = eqx.filter_jit(lambda: source.relabelled(source.labels))()
-    tables, orders = jax.lax.scan(relabel, start, classes)[1]
+    tables, orders = jax.device_get(jax.lax.scan(relabel, start, classes)[1])
     assert tables.is_valid.tolist() == [True, True, True, name != "triplets", False]
     assert orders.max() == 7
     for number in np.flatnonzero(tables.is_valid):

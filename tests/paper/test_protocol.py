@@ -39,7 +39,9 @@ def test_tiled_errors_equal_the_public_metrics():
     assert_allclose(jax.jit(_curves.errors)(model, x, attack, True), expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("ascent_steps", [0, 6], ids=["SGD-Q", "SGDA-Q"])
+@pytest.mark.parametrize(
+    "ascent_steps", [pytest.param(0, marks=pytest.mark.slow), 6], ids=["SGD-Q", "SGDA-Q"]
+)
 def test_a_public_trial_is_a_trial_of_figure_3(key, ascent_steps):
     settings = {"epochs": 3, "radius": 0.05 if ascent_steps else None}
     found = jax.jit(jax.vmap(lambda n: paper.trial(key, n, 1.0, **settings)))(jnp.array([30, 101]))

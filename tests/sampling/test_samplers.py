@@ -233,7 +233,9 @@ def test_a_tilt_of_the_wrong_kind_is_explained(key):
         draw(Given(lambda *_: 0.0), key)
 
 
-@pytest.mark.parametrize("method", ["table", "rejection", "pool"])
+@pytest.mark.parametrize(
+    "method", [pytest.param("table", marks=pytest.mark.slow), "rejection", "pool"]
+)
 def test_a_cold_sampler_works_or_stalls(key, method):
     # From w = 0 every loss is ln 2, so nu = 0.05 accepts one pair in a million.
     def fit(nu):

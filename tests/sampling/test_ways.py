@@ -72,7 +72,9 @@ def mean_gradient(key, model, source, *, steps, **settings):
             GIBBS,
             marks=pytest.mark.slow,
         ),
-        (Fixed(GIVEN, method="weighted"), {"batch_size": 4}, GIVEN),
+        pytest.param(
+            Fixed(GIVEN, method="weighted"), {"batch_size": 4}, GIVEN, marks=pytest.mark.slow
+        ),
         (LossProportional(method="weighted"), {"batch_size": 4}, PRIOR),
         (Uniform(), {"batch_items": 4}, PRIOR),
         (CorrectedItems(method="pool"), {"batch_size": 4}, PRIOR),
@@ -110,7 +112,7 @@ def test_batches_of_items_serve_a_distance_without_a_gradient_at_zero(key, sourc
             return self.threshold - jnp.linalg.norm(a - b)
 
     model = Euclidean(MODEL)
-    exact = eqx.filter_grad(metrics.risk)(model, source)
+    exact = eqx.filter_jit(eqx.filter_grad(metrics.risk))(model, source)
     found = mean_gradient(key, model, source, batch_items=12, steps=3000)
     assert_allclose(found.embedding.weights, exact.embedding.weights, atol=0.01)
 

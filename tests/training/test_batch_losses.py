@@ -8,6 +8,7 @@ import optax
 import pytest
 import rax
 from numpy.testing import assert_allclose
+from scipy import optimize, special
 
 from pacpair import Status, losses, metrics, models, pairs, sampling, train
 from pacpair.adversary import InputAscent, WeightAscent
@@ -41,18 +42,26 @@ class Told(sampling.ItemSampler):
 
 
 def unit(vectors):
-    return vectors / jnp.linalg.norm(vectors, axis=-1, keepdims=True)
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
 
 
 def nce(positive, negatives):
-    return -jax.nn.log_softmax(jnp.append(positive, negatives) / 0.1)[0]
+    return -special.log_softmax(np.append(positive, negatives) / 0.1)[0]
+
+
+set_law = eqx.filter_jit(pairs.set_law)
+
+
+@eqx.filter_jit
+def draw(law, *sizes):
+    return law.draw(KEY, *sizes)
 
 
 def test_a_set_is_one_class_by_its_weight_and_then_items_by_theirs():
     labels, weights = np.array([0, 1, 0, 1, 1, 2]), np.array([1, 2, 3, 0, 1, 1]) / 8
-    law = pairs.set_law(pairs.same_class(X[:6], labels).padded())
+    law = set_law(pairs.same_class(X[:6], labels).padded())
     assert_allclose(law.prior, [1 / 6] * 6 + [0, 0])
-    drawn = law._replace(prior=jnp.pad(weights, (0, 2))).draw(KEY, 4000, 2)
+    drawn = draw(law._replace(prior=np.pad(weights, (0, 2))), 4000, 2)
     expected = {
         (i, j): weights[i] * weights[j] / weights[labels == labels[i]].sum()
         for i in range(6)
@@ -65,8 +74,8 @@ def test_a_set_is_one_class_by_its_weight_and_then_items_by_theirs():
 
 def test_the_sets_of_a_batch_share_out_the_classes():
     labels = np.repeat(np.arange(7), [8, 2, 2, 2, 2, 2, 2])
-    law = pairs.set_law(pairs.same_class(np.eye(20), labels))
-    classes = np.asarray(law.draw(KEY, 5 * 70, 2, 70).target[:, 0], int).reshape(70, 5)
+    law = set_law(pairs.same_class(np.eye(20), labels))
+    classes = np.asarray(draw(law, 5 * 70, 2, 70).target, int)[:, 0].reshape(70, 5)
     counts = np.eye(7)[classes].sum(axis=1)
     assert (counts[:, 0] == 2).all()
     assert counts[:, 1:].max() == 1
@@ -83,15 +92,15 @@ def test_a_step_on_classes_descends_the_mean_over_anchors(build):
     assert len(set(chosen)) < 9  # so an item's own copy must be left out
 
     def objective(weight):
-        cosines, terms = (z := unit(X[chosen] @ weight.T)) @ z.T, []
+        cosines, terms = (z := unit(X[chosen] @ weight.reshape(4, 6).T)) @ z.T, []
         for row, item in zip(cosines, chosen, strict=True):
             is_same = LABELS[chosen] == LABELS[item]
             if each := [nce(s, row[~is_same]) for s in row[is_same & (chosen != item)]]:
                 terms.append(sum(each) / len(each))
         return sum(terms) / len(terms)
 
-    weight = MODEL.encoder.weight
-    assert_allclose(weight - run.model.encoder.weight, jax.grad(objective)(weight), atol=1e-4)
+    before, after = (np.ravel(each.encoder.weight).astype(float) for each in (MODEL, run.model))
+    assert_allclose(before - after, optimize.approx_fprime(before, objective), atol=1e-4)
 
 
 @pytest.mark.parametrize("is_traced", [False, True])
@@ -114,14 +123,16 @@ def test_a_rax_loss_sees_one_query_at_a_time_with_its_own_grades(is_traced):
 @pytest.mark.parametrize("start", [1.7e9, np.datetime64("2024-01-01T00:00:00")])
 def test_timestamps_stay_apart_in_a_list(start):
     seconds = np.array([3, 0, 1, 7])
-    assert pairs.set_law(pairs.ranked(X[:4], start + seconds)).labels.tolist() == [3, 0, 1, 7]
+    assert set_law(pairs.ranked(X[:4], start + seconds)).labels.tolist() == [3, 0, 1, 7]
 
 
 @pytest.mark.parametrize(
     ("sampler", "loss", "share"),
     [
         (sampling.ItemGibbs(), losses.InfoNCE(), (0, 0.1)),
-        (sampling.ItemGibbs(), losses.MultiSimilarity(), (0, 0.3)),
+        pytest.param(
+            sampling.ItemGibbs(), losses.MultiSimilarity(), (0, 0.3), marks=pytest.mark.slow
+        ),
         (sampling.Gibbs(), losses.SupCon(), (0, 0.75)),
         (sampling.LossProportional(), losses.InfoNCE(), (1.2, 9)),
     ],
@@ -140,8 +151,8 @@ def test_samplers_judge_items_by_the_batch_loss(sampler, loss, share):
 
 @pytest.mark.parametrize("labels", [np.arange(120) < 2, np.maximum(np.arange(120), 3)])
 def test_rare_negatives_and_rare_positives_fill_half_of_the_batches(labels):
-    law = pairs.set_law(pairs.same_class(X, labels).padded())
-    assert_allclose(law.prior[:4][labels[:4] == labels[0]].sum(), 0.5, rtol=1e-5)
+    prior = np.asarray(set_law(pairs.same_class(X, labels).padded()).prior)
+    assert_allclose(prior[:4][labels[:4] == labels[0]].sum(), 0.5, rtol=1e-5)
     run = train(KEY, MODEL, pairs.same_class(X, labels), loss=losses.InfoNCE(), **SHORT)
     assert run.history.risk[0] > 1
     assert run.risk > 0
@@ -149,7 +160,7 @@ def test_rare_negatives_and_rare_positives_fill_half_of_the_batches(labels):
 
 def test_a_fixed_q_over_pairs_becomes_one_over_their_items():
     source = pairs.triplets(X[:12], TRUTH[:12])
-    q = np.all([index >= 3 for index in source.table().indices.items], axis=0)
+    q = np.min(eqx.filter_jit(source.table)().indices.items, axis=0) >= 3
     run = train(KEY, MODEL, source, loss=losses.InfoNCE(), sampler=sampling.Fixed(q), **SHORT)
     assert (run.item_counts > 0).tolist() == [False] * 3 + [True] * 9
 
@@ -189,7 +200,7 @@ def test_temperatures_and_labels_can_be_swept():
         return run.status, metrics.map_at_r(models.embed(run.model, X), TRUTH)
 
     labels = jnp.array([TRUTH, TRUTH, np.arange(120)])
-    status, scores = jax.vmap(fit)(jnp.array([0.2, -1, 0.2]), labels)
+    status, scores = jax.jit(jax.vmap(fit))(jnp.array([0.2, -1, 0.2]), labels)
     assert status.tolist() == [Status.OK, Status.BAD_INPUT, Status.BAD_INPUT]
     assert scores[0] > 0.9 > scores[1]
 

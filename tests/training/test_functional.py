@@ -30,9 +30,9 @@ def test_a_linen_module_trains_with_dropout_and_keeps_its_statistics():
     def apply(variables, x, key, train):
         return Scorer().apply(variables, x[None], train, rngs={"dropout": key})[0]
 
-    variables = Scorer().init(KEY, X)
+    variables = jax.jit(Scorer().init)(KEY, X)
     run = train(KEY, models.Functional(apply, variables), PAIRS, **SETTINGS)
-    scores = Scorer().apply(run.model.params, X)
+    scores = jax.jit(Scorer().apply)(run.model.params, X)
     assert metrics.auc(scores[:, 0], X[:, 0] > X[:, 1]) > 0.99
     chex.assert_trees_all_equal(run.model.params["batch_stats"], variables["batch_stats"])
     assert_allclose(models.embed(run.model, X), scores, atol=1e-5)

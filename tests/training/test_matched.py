@@ -7,6 +7,7 @@ import numpy as np
 import optax
 import pytest
 from numpy.testing import assert_allclose
+from scipy import optimize, special
 
 from pacpair import Status, losses, metrics, models, pairs, sampling, train
 from pacpair.adversary import InputAscent
@@ -20,7 +21,7 @@ SHORT = {"epochs": 8, "steps": 20, "batch_items": 64, "step_size": 0.02, "optimi
 
 
 def unit(vectors):
-    return vectors / jnp.linalg.norm(vectors, axis=-1, keepdims=True)
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
 
 
 def reciprocal_rank(model):
@@ -28,7 +29,7 @@ def reciprocal_rank(model):
     return metrics.reciprocal_rank(*sides)
 
 
-@pytest.mark.parametrize("place", [np.asarray, pairs.on_host])
+@pytest.mark.parametrize("place", [pytest.param(np.asarray, marks=pytest.mark.slow), pairs.on_host])
 def test_a_step_is_symmetric_and_no_right_document_is_a_negative(place):
     # Query 0 has two right documents, one of which is also query 1's. So is one hard negative.
     queries, documents = np.array([0, 0, 1, 2, 3]), np.array([0, 1, 1, 2, 3])
@@ -41,22 +42,22 @@ def test_a_step_is_symmetric_and_no_right_document_is_a_negative(place):
     assert (len(rows), len(set(rows))) == (12, 5)
     right = set(zip(queries, documents, strict=True))
 
-    def objective(model):
-        logits = unit(QUERIES[:4] @ model.encoder.weight.T) / 0.1
-        logits = logits @ unit(DOCUMENTS[:10] @ model.second.weight.T).T
+    def objective(weights):
+        first, second = np.split(weights.reshape(8, 8 + 10), [8], axis=1)
+        logits = unit(QUERIES[:4] @ first.T) @ unit(DOCUMENTS[:10] @ second.T).T / 0.1
         terms = []
         for q, d in zip(queries[rows], documents[rows], strict=True):
             seen = [*documents[rows], *negatives[rows].ravel()]
             wrong_documents = [each for each in seen if (q, each) not in right]
             wrong_queries = [each for each in queries[rows] if (each, d) not in right]
-            terms.append(jax.nn.log_softmax(logits[q, np.array([d, *wrong_documents])])[0])
-            terms.append(jax.nn.log_softmax(logits[np.array([q, *wrong_queries]), d])[0])
-        return -jnp.stack(terms).mean()
+            terms.append(special.log_softmax(logits[q, [d, *wrong_documents]])[0])
+            terms.append(special.log_softmax(logits[[q, *wrong_queries], d])[0])
+        return -np.mean(terms)
 
-    step = jax.tree.map(jnp.subtract, TOWERS, run.model)
-    expected = jax.jit(jax.grad(objective))(TOWERS)
-    for found, wanted in zip(jax.tree.leaves(step), jax.tree.leaves(expected), strict=True):
-        assert_allclose(found, wanted, atol=1e-4)
+    before, after = (
+        np.hstack(jax.tree.leaves(m), dtype=float).ravel() for m in (TOWERS, run.model)
+    )
+    assert_allclose(before - after, optimize.approx_fprime(before, objective), atol=1e-4)
 
 
 @pytest.mark.parametrize("has_two_towers", [False, True])
@@ -94,7 +95,8 @@ def test_item_gibbs_names_the_mismatched_pairs_and_spares_clean_ones():
         )
         return run.suspicion, run.history.kl[-1], reciprocal_rank(run.model)
 
-    suspicion, kl, score = jax.vmap(fit)(jnp.array([120, 120, 1]), jnp.array([1, jnp.inf, 1]))
+    results = jax.jit(jax.vmap(fit))(np.array([120, 120, 1]), np.array([1, np.inf, 1]))
+    suspicion, kl, score = jax.device_get(results)
     assert metrics.auc(suspicion[0], np.arange(300) < 120) > 0.97
     assert score[0] > score[1] + 0.02
     assert kl[2] < 0.01 < 0.3 < kl[0]

@@ -21,6 +21,7 @@ from tests.optional import flax_nnx
 rng = np.random.default_rng(0)
 X = (rng.normal(size=(40, 3)) * [1, 2, 3] + [5, 0, -5]).astype(np.float32)
 RANKED = pairs.ranked(X, X[:, 0] + rng.normal(size=40))
+DIFFERENCES = np.subtract(*eqx.filter_jit(lambda: RANKED.table().examples())().items)
 CLASSES = pairs.same_class(X, X[:, 1] > 0, balanced=True)
 KEY = jax.random.key(0)
 SHORT = {"epochs": 2, "steps": 5, "step_size": 0.01}
@@ -82,7 +83,7 @@ def test_losses_for_q_have_no_dropout(kind):
     attack = WeightAscent(0.0)
     run = train(KEY, model, RANKED, sampler=Gibbs(), adversary=attack, **SHORT)
     w = np.asarray(run.model.weights[...])
-    expected = oracles.logistic(np.subtract(*RANKED.table().examples().items) @ w)
+    expected = oracles.logistic(DIFFERENCES @ w)
     assert_allclose(run.q, oracles.gibbs(expected, 1), rtol=1e-4)
     assert_allclose(metrics.risk(run.model, RANKED), expected.mean(), rtol=1e-5)
     assert_allclose(models.embed(run.model, X), X @ w, atol=1e-5)
@@ -118,7 +119,7 @@ def normalised(flavour):
         pytest.param(
             "ema", {"batch_size": 100, "adversary": WeightAscent(0.1)}, marks=pytest.mark.slow
         ),
-        ("flax", {"batch_items": 200}),
+        pytest.param("flax", {"batch_items": 200}, marks=pytest.mark.slow),
         pytest.param(
             "flax", {"batch_size": 100, "adversary": InputAscent(0.01)}, marks=pytest.mark.slow
         ),
@@ -327,7 +328,7 @@ def test_lbfgs_on_the_whole_table_finds_scikit_learns_optimum():
         steps=15,
         **whole,
     )
-    d = np.subtract(*RANKED.table().examples().items)
+    d = DIFFERENCES
     peer = LogisticRegression(C=1 / (0.2 * len(d)), fit_intercept=False, tol=1e-8)
     peer.fit(np.vstack([d, -d]), np.repeat([1, 0], len(d)))
     assert_allclose(run.model.weights, peer.coef_[0], atol=1e-3)
