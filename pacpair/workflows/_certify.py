@@ -276,14 +276,7 @@ def _bound(rows: Scored, delta: float, two_sided: bool) -> theory.Certificate | 
 
 
 def _score_bound(certificate: theory.Certificate) -> ScoreBound:
-    return ScoreBound(
-        estimate=certificate.estimate,
-        lower=certificate.lower,
-        bound=certificate.bound,
-        delta=certificate.delta,
-        effective_size=certificate.effective_size,
-        assumption=certificate.assumption,
-    )
+    return ScoreBound(**report.as_bound(certificate), lower=certificate.lower)
 
 
 def _comparison(difference: theory.Difference, names: list[str]) -> Comparison:

@@ -17,7 +17,7 @@ from jaxtyping import Int
 from pacpair import estimators, metrics, theory
 from pacpair._apps import audit, defaults, report
 from pacpair._apps._output import PathLike, sha256
-from pacpair._apps.report import Bound, Coefficient, FitReading, FitSummary, Measures, Rival
+from pacpair._apps.report import Coefficient, FitReading, FitSummary, Measures, Rival
 from pacpair._apps.tables import (
     Dataset,
     LeakWarning,
@@ -260,7 +260,7 @@ def _test_and_report(
         held_out_rows=len(held.y) if held else 0,
         held_out=measures,
         rival=rival,
-        certificate=None if certificate is None else _bound(certificate),
+        certificate=None if certificate is None else report.as_bound(certificate),
         no_certificate=no_certificate,
         nu=model.nu_,
         penalty=model.penalty_,
@@ -277,7 +277,7 @@ def _test_and_report(
         margins = np.subtract(*scores[pairs])
     effects, forecasts = _effects(model, dataset, pairs), _forecasts(model, held)
     page = report.fit_report(
-        summary, model.history_, margins, effects, rows, dataset.shown, forecasts
+        summary, margins, effects, rows, dataset.shown, forecasts
     )
     return FitResult(
         summary=as_json(summary),
@@ -418,16 +418,6 @@ def _certify(
         assumption = f"{certificate.assumption} {_NO_DRIFT}"
         certificate = certificate._replace(assumption=assumption)
     return certificate, None
-
-
-def _bound(certificate: theory.Certificate) -> Bound:
-    return Bound(
-        estimate=certificate.estimate,
-        bound=certificate.bound,
-        delta=certificate.delta,
-        effective_size=certificate.effective_size,
-        assumption=certificate.assumption,
-    )
 
 
 # What the report shows

@@ -14,7 +14,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc, expit, ndtri, stdtr
+from scipy.special import chdtrc, ndtri, stdtr
 
 from pacpair import estimators
 from pacpair._apps import report
@@ -22,10 +22,8 @@ from pacpair._apps._output import PathLike, sha256
 from pacpair._apps.ratings import (
     LARGEST_COVARIANCE,
     UnsettledPositionError,
-    decay,
     find_outsized,
-    implied_pairs,
-    is_crowd,
+    is_crowd
 )
 from pacpair._apps.report import Judge, RateReading, RateSummary
 from pacpair._apps.tables import (
@@ -59,7 +57,7 @@ from pacpair.workflows._job import Job, ModelResult, as_json, records
 from pacpair.workflows._source import Data, Source
 
 _ELO_BASE = 1000
-_NEXT_PAIRS, _COMPARED, _BINS = 20, 10, 10
+_NEXT_PAIRS, _COMPARED = 20, 10
 _WARNED_CATEGORIES = 3  # for each kind of trouble
 _ONE_SIDED = 0.95  # of an item's votes
 _RISING, _SCATTERED = 0.05, 0.001  # the levels of the two tests of ratings against mentions
@@ -320,7 +318,6 @@ def _report(
     if not layout.ranking:
         chances = board.predict_proba(votes.x, covariates=votes.covariates)[:, 1]
         rows = rows.assign(chance_of_first=chances.round(6))
-    expected_scores, chances_ahead = _head_to_head(board, ratings)
     tables = report.Board(
         ratings=ratings,
         suspects=job.source.by_suspicion(rows.assign(suspicion=board.suspicion_[: len(rows)])),
@@ -328,9 +325,7 @@ def _report(
         ratings_by_category=categories,
         ratings_over_time=None if votes.times is None else _over_time(board, ratings, display),
         next_pairs=board.next_pairs(_NEXT_PAIRS).round(6) if items <= LARGEST_COVARIANCE else None,
-        expected_scores=expected_scores,
-        chances_ahead=chances_ahead,
-        calibration=_calibration(board, votes),
+        expected_scores=_expected_scores(board, ratings),
         judges={judge["voter"]: display.table(alone) for judge, alone in judges},
     )
     return RateResult(
@@ -597,42 +592,11 @@ def _over_time(
     return pd.DataFrame({"rating": wide.round(6).stack().dropna()}).reset_index()
 
 
-def _head_to_head(
-    board: estimators.Leaderboard, ratings: pd.DataFrame
-) -> tuple[pd.DataFrame, pd.DataFrame | None]:
-    """Among the largest group's leaders, the expected scores and the chances of being ahead."""
+def _expected_scores(board: estimators.Leaderboard, ratings: pd.DataFrame) -> pd.DataFrame:
+    """Of the largest group's leaders against each other; NaN where no ratings fit the votes."""
     ranked = ratings.loc[~ratings["provisional"]]
     names = ranked["name"][ranked["group"] == ranked["group"].min()].tolist()[:_COMPARED]
     pairs = [(a, b) for a in names for b in names]
-
-    def matrix(chances: Numbers) -> pd.DataFrame:
-        return pd.DataFrame(chances.reshape(len(names), -1), pd.Index(names), pd.Index(names))
-
-    has_covariance = ranked["best_rank"].notna().all()
     is_unfit = [a != b and any(a in c and b in c for c in board.cycles_) for a, b in pairs]
-    expected_scores = matrix(np.where(is_unfit, np.nan, board.predict_proba(pairs)[:, 1]))
-    return expected_scores, matrix(board.chance_ahead(pairs)) if has_covariance else None
-
-
-def _calibration(board: estimators.Leaderboard, votes: ParsedVotes) -> pd.DataFrame:
-    """By tenths of the weight, the favourite's `expected` and `observed` scores."""
-    votes = _with_unranked(votes)
-    weights = np.ones(len(votes.y)) if votes.counts is None else votes.counts
-    if votes.voters is not None:
-        weights = weights * board.voter_weights_.loc[votes.voters].to_numpy()
-    if votes.times is not None:
-        ages = votes.times[weights > 0].max() - votes.times
-        days = ages if pd.api.types.is_numeric_dtype(ages) else ages / pd.Timedelta(days=1)
-        weights = weights * decay(days.to_numpy(), board.half_life_)
-    x, y = votes.x, votes.y
-    if votes.layout.ranking:
-        a, b, y = implied_pairs(pd.factorize(x["ranking"])[0], pd.factorize(x["name"])[0], y)
-        x, weights = x["name"].to_numpy()[np.column_stack([a, b])], weights[a]
-    chances = expit(board.decision_function(x, covariates=votes.covariates))
-    expected = np.maximum(chances, 1 - chances).round(6)
-    observed = 0.5 + np.sign(chances.round(6) - 0.5) * (y - 0.5)
-    shares = np.arange(1, _BINS) / _BINS
-    edges = np.quantile(expected, shares, weights=weights, method="inverted_cdf")
-    table = pd.DataFrame({"expected": expected, "observed": observed, "weight": 1.0})
-    sums = pd.DataFrame(table.mul(weights, axis=0).groupby(np.searchsorted(edges, expected)).sum())
-    return sums.div(sums["weight"], axis=0).drop(columns="weight").dropna()
+    scores = np.where(is_unfit, np.nan, board.predict_proba(pairs)[:, 1])
+    return pd.DataFrame(scores.reshape(len(names), -1), pd.Index(names), pd.Index(names))

@@ -106,7 +106,7 @@ def test_everything_at_once_matches_the_estimator_and_keeps_text_as_text(tmp_pat
 
     page = (tmp_path / "report.html").read_text("utf-8")
     titles = re.findall("<h2>(.*?)</h2>", page)
-    assert titles[:3] == ["Leaderboard", "Head to head", "Calibration"]
+    assert titles[:2] == ["Leaderboard", "Head to head"]
     assert not re.search("<script>|<b>", page)
     plots = [ElementTree.XML(base64.b64decode(svg)) for svg in re.findall('base64,(.*?)"', page)]
     assert {*NAMES} <= {*plots[0].itertext()} & {*plots[-1].itertext()}

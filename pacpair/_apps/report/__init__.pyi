@@ -18,7 +18,6 @@ from ._summaries import Asymptotic as Asymptotic
 from ._summaries import AuditReading as AuditReading
 from ._summaries import AuditSummary as AuditSummary
 from ._summaries import Bias as Bias
-from ._summaries import Bound as Bound
 from ._summaries import CertifyReading as CertifyReading
 from ._summaries import CertifySummary as CertifySummary
 from ._summaries import Coefficient as Coefficient
@@ -34,3 +33,4 @@ from ._summaries import Reading as Reading
 from ._summaries import Rival as Rival
 from ._summaries import ScoreBound as ScoreBound
 from ._summaries import Skipped as Skipped
+from ._summaries import as_bound as as_bound

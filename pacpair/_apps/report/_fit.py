@@ -1,6 +1,6 @@
 """What `fit` prints, and what its report says."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import cast
 
@@ -59,7 +59,6 @@ def fit_lines(summary: FitSummary, out: Path) -> list[str]:
 
 def fit_report(
     summary: FitSummary,
-    history: Mapping[str, np.ndarray],
     margins: Float[np.ndarray, " pairs"],
     effects: Sequence[Effect],
     rows: pd.DataFrame,
@@ -88,9 +87,7 @@ def fit_report(
     ]
     if nu < np.inf:
         figures["sampling"] = f"nu = {nu:g}"
-        sections.append(_against_uniform(summary))
-    if plots := _training(history, margins, nu):
-        sections.append(Section("Training", plots=plots, in_halves=True))
+        sections.append(_against_uniform(summary, margins))
     return render(summary, figures, sections)
 
 
@@ -146,21 +143,13 @@ def _certificate(summary: FitSummary) -> list[str]:
     ]
 
 
-def _against_uniform(summary: FitSummary) -> Section:
-    nu, rival = float(summary["nu"]), summary["rival"]
-    candidates = pd.DataFrame(summary["validation"], dtype=float)
+def _against_uniform(summary: FitSummary, margins: Float[np.ndarray, " pairs"]) -> Section:
+    nu, rival, table = float(summary["nu"]), summary["rival"], None
     text = (
         "Uniform sampling trusts every training pair alike. q gives less weight to pairs that the "
         f"model gets wrong, the more so the lower nu is. The saved model uses {_sampling_name(nu)}."
     )
-    plots, table = {}, None
-    best = pd.Series(candidates.groupby("nu")["score"].max()).dropna().iloc[::-1]
-    is_mixed = summary["network_share"] and not (rival and rival["network_share"])
-    if len(best) > 1 and not is_mixed:  # the other candidates are linear, so q is not the cause
-        text += " q is chosen only if it leads in validation by more than noise."
-        measure = "log-likelihood" if summary["task"] == "preference" else "pairs in order"
-        caption = "Validation within the training rows, at each nu's best penalty."
-        plots[caption] = _plots.validation(best, nu, measure)
+    plots = {"q moves weight away from the training pairs on the left.": _plots.trust(margins, nu)}
     if summary["held_out"]:
         columns = {f"{_sampling_name(nu)} (saved)": summary["held_out"]}
         if rival:
@@ -172,20 +161,6 @@ def _against_uniform(summary: FitSummary) -> Section:
         table = pd.DataFrame(columns).drop(index="auc", errors="ignore")  # it is pairs in order
         table = table.rename(index=_METRICS).T.rename_axis("held out").reset_index()
     return Section("q against uniform sampling", [text], plots, table, in_halves=True)
-
-
-def _training(
-    history: Mapping[str, np.ndarray], margins: Float[np.ndarray, " pairs"], nu: float
-) -> dict[str, str]:
-    epochs = 1 + np.argmax(history["risk"] == history["risk"][-1])  # later ones repeat the last
-    plots = {}
-    if epochs > 2:  # one exact solve has no curve
-        caption = "The loss at the start of each epoch, on a sample of the pairs."
-        plots[caption] = _plots.training({k: v[:epochs] for k, v in history.items()}, nu)
-    if nu < np.inf:
-        caption = "q against margin: q moves weight away from the pairs on the left."
-        plots[caption] = _plots.trust(margins, nu)
-    return plots
 
 
 def _features(summary: FitSummary, effects: Sequence[Effect]) -> Section:

@@ -4,7 +4,7 @@ import functools
 import io
 import math
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Concatenate, ParamSpec
 
 import matplotlib
@@ -74,33 +74,6 @@ def _mark_dates(axes: Axes, most: int | None = None) -> None:
 
 
 # Models and audits
-
-
-@_panel
-def validation(axes: Axes, best: pd.Series, chosen: float, measure: str) -> None:
-    """`best` is the validation score of each nu, in falling order of nu."""
-    places = np.arange(len(best))
-    axes.plot(places, best, "o-", color=GREY)
-    point = (list(best.index).index(chosen), float(best.loc[chosen]))
-    axes.plot(*point, "o", color=BLUE, markersize=9)
-    axes.annotate("chosen", point, (0, 9), textcoords="offset points", ha="center", color=BLUE)
-    axes.set_xticks(places, ["uniform" if nu == np.inf else f"{nu:g}" for nu in best.index])
-    axes.set(xlabel="nu (lower distrusts more)", ylabel=measure)
-    axes.ticklabel_format(axis="y", useOffset=False)
-    padding = max((best.max() - best.min()) / 4, 0.01)  # so that noise looks like noise
-    axes.set_ylim(best.min() - padding, best.max() + padding)
-    axes.margins(x=0.1)
-
-
-@_panel
-def training(axes: Axes, history: Mapping[str, np.ndarray], nu: float) -> None:
-    epochs = 1 + np.arange(len(history["risk"]))
-    axes.plot(epochs, history["risk"], color=GREY, label="all pairs alike")
-    if nu < np.inf:
-        axes.plot(epochs, history["q_risk"], color=BLUE, label="weighted by q")
-    axes.set(xlabel="epoch", ylabel="training loss")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.legend()
 
 
 @_panel
@@ -237,17 +210,6 @@ def matrix(chances: pd.DataFrame) -> str:
         axes.invert_yaxis()
 
     return _as_svg(draw, (_WIDTH / 2, 0.5 + 0.26 * count))
-
-
-@_panel
-def board_calibration(axes: Axes, bins: pd.DataFrame) -> None:
-    ends = [0.5, bins.to_numpy().max(initial=0.6)]
-    axes.plot(ends, ends, color=GREY, linewidth=0.8)
-    axes.plot(bins["expected"], bins["observed"], "o", color=BLUE)
-    axes.set(xlabel="the favourite's expected score", ylabel="its score in the votes")
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
-        axis.set_major_formatter(PercentFormatter(1, decimals=0))
 
 
 def history(over_time: pd.DataFrame, names: list[str], unit: str) -> str:

@@ -30,8 +30,6 @@ class Board(NamedTuple):
     ratings_over_time: pd.DataFrame | None
     next_pairs: pd.DataFrame | None
     expected_scores: pd.DataFrame
-    chances_ahead: pd.DataFrame | None
-    calibration: pd.DataFrame
     judges: Mapping[str, pd.DataFrame]  # each one's own ratings
 
 
@@ -155,8 +153,7 @@ def rate_report(summary: RateSummary, board: Board) -> str:
     if board.judges:
         sections.append(_judges(summary, board))
     if board.expected_scores.count().sum() > len(board.expected_scores):  # beyond the diagonal
-        sections.append(_head_to_head(board))
-    sections.append(_calibration(board.calibration))
+        sections.append(_head_to_head(board.expected_scores))
     if len(warnings := summary["warnings"]) > _LEADING_WARNINGS:  # the ranking must stay in sight
         sections.append(Section("Warnings", bullets=[w[0].upper() + w[1:] for w in warnings]))
         summary = {**summary, "warnings": [f"read the {len(warnings)} warnings below the plots"]}
@@ -216,22 +213,9 @@ def _judges(summary: RateSummary, board: Board) -> Section:
     return Section("Judges", _judge_sentences(summary), table=table.head(_LISTED))
 
 
-def _head_to_head(board: Board) -> Section:
+def _head_to_head(expected_scores: pd.DataFrame) -> Section:
     caption = "The row's expected score in one vote against the column, in percent."
-    plots = {caption: _plots.matrix(board.expected_scores)}
-    if board.chances_ahead is not None and board.chances_ahead.notna().any(axis=None):
-        caption = "The chance that the row's true rating is above the column's, in percent."
-        plots[caption] = _plots.matrix(board.chances_ahead)
-    return Section("Head to head", plots=plots, in_halves=True)
-
-
-def _calibration(bins: pd.DataFrame) -> Section:
-    text = (
-        "Points near the line mean that the ratings' chances fit the votes. These are the votes "
-        "that made the ratings, so new ones will fit less well, above all where items have few."
-    )
-    plots = {"Each point holds about a tenth of the votes.": _plots.board_calibration(bins)}
-    return Section("Calibration", [text], plots, in_halves=True)
+    return Section("Head to head", plots={caption: _plots.matrix(expected_scores)}, in_halves=True)
 
 
 def _blocs(summary: RateSummary, ratings: pd.DataFrame) -> Section:

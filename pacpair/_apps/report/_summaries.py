@@ -3,7 +3,10 @@
 A summary is a plain dict, as JSON would give it back: a figure that is not known is None.
 """
 
-from typing import TypedDict, final
+from typing import TYPE_CHECKING, TypedDict, final
+
+if TYPE_CHECKING:
+    from pacpair.theory import Certificate
 
 Unbounded = float | str  # a number that may be "inf" or "-inf", which `float` reads
 Measures = dict[str, float]  # of a model, on held-out rows
@@ -43,6 +46,10 @@ class Bound(TypedDict):
     delta: float
     effective_size: float
     assumption: str
+
+
+def as_bound(certificate: "Certificate") -> Bound:
+    return Bound(**{key: getattr(certificate, key) for key in Bound.__annotations__})
 
 
 # fit
