@@ -50,3 +50,9 @@ def room_to_compile():
 @pytest.fixture
 def key():
     return jax.random.key(0)
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    """For tests that never look at a report's plots, which take most of a small run."""
+    monkeypatch.setattr("pacpair._apps.report._plots._as_svg", lambda *_, **__: "<svg/>")

@@ -179,7 +179,7 @@ Any other:
 @click.option(
     "--best",
     type=click.Choice(["lowest", "highest"]),
-    help="The end of --place that wins. For places it is the lowest; for points, a message asks.",
+    help="The end of --place or --scores that wins. For places it is the lowest.",
 )
 @click.option(
     "--unranked",
@@ -325,7 +325,8 @@ def predict(model: Path, file: Path, **flags: Any) -> None:
     text = as_csv(result.scores, bom=flags["bom"])
     if sys.stdout.isatty():  # a file or a pipe gets the names as they are, to be joined on
         text = "\n".join(map(tables.printable, text.split("\n")))
-    click.echo(as_bytes(text), nl=False)
+    # Bytes are UTF-8 whatever the stream's encoding is, but a StringIO takes only text.
+    click.echo(as_bytes(text) if hasattr(sys.stdout, "buffer") else text, nl=False)
 
 
 _CERTIFY_EXAMPLES = """\b

@@ -37,7 +37,8 @@ class Progress:
             self.say(text)
 
     def say(self, *lines: str, err: bool = False) -> None:
-        encoding = sys.stdout.encoding  # on Windows, a pipe's may lack some of the names
+        # On Windows, a pipe's encoding may lack some of the names. A StringIO has none.
+        encoding = sys.stdout.encoding or "utf-8"
         text = "\n".join(map(tables.printable, lines)).encode(encoding, "backslashreplace")
         with self._line.external_write_mode():
             click.echo(text.decode(encoding), err=err)

@@ -243,7 +243,7 @@ class _Ratings(SavedModel):
         names = {*rows["first"], *rows["second"]}
         if unknown := sorted(name for name in names if self._key(name) not in self.ratings):
             count = counted(len(unknown), "unknown name")
-            table.log.note(f"The mean rating stands in for {count}: {listing(unknown)}.")
+            table.log.note(f"There is no chance for {count}: {listing(unknown)}.")
         scores = rows.filter(["first", "second"])
         scores["known"] = ~scores.isin(unknown).any(axis=1)
         scores["score"] = self._of_array(rows.to_numpy())

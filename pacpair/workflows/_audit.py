@@ -66,13 +66,14 @@ class AuditResult(Result[AuditSummary]):
         conflicts: the `kind` and `set` of rows whose labels cannot all be right; None if none are.
         suspect_voters: the voters, most suspect first; None if there are none.
         kept, flagged: a DataFrame's own rows, in two parts. Those of files are only written.
-            A held-out row is always kept. Written rows are copies, in which no formula is escaped;
-            totals are left out, and a workbook keeps its values but not its formulas.
+            A held-out row is always kept, and so is an equal row before it that has no id.
+            Written rows are copies, in which no formula is escaped; totals are left out, and a
+            workbook keeps its values but not its formulas.
         summary: the `result` in a sentence, the `warnings`, what was `read`, the `task`, the
             `evidence` and its `auc`, `is_weak` if that is too low for a lack of flags to say much,
             the `threshold`, `conflicts`, `exports`, and counts such as `audited_rows`,
-            `flagged_rows` (those taken out) and `flagged_held_out_rows`. For replies it also has
-            `accuracy_on_new_prompts` and `biases`.
+            `flagged_rows` (of the training rows) and `flagged_held_out_rows`. For replies it also
+            has `accuracy_on_new_prompts` and `biases`.
     """
 
     conflicts: pd.DataFrame | None
@@ -237,7 +238,8 @@ def _report(
     job.stage("writing the report")
     verdict, roles, is_held = judgement.verdict, data.roles, data.is_held
     is_flagged = verdict.suspicion > defaults.FLAG
-    is_dropped = is_flagged & ~is_held  # cleaning the held-out rows would void fit's certificate
+    is_suspect = is_flagged & ~is_held  # cleaning the held-out rows would void fit's certificate
+    is_dropped = _removable(job, data, is_suspect)
     conflicts, oddities = _conflicts(data), _oddities(data)
     rows = data.rows.assign(
         suggested=pd.Series(verdict.suggested).map(data.names).to_numpy(),
@@ -265,12 +267,12 @@ def _report(
         task=data.kind,
         evidence=judgement.source,
         audited_rows=len(rows),
-        flagged_rows=int(is_dropped.sum()),
+        flagged_rows=int(is_suspect.sum()),
         held_out_rows=int(is_held.sum()),
         flagged_held_out_rows=int(np.sum(is_flagged & is_held)),
         threshold=defaults.FLAG,
         auc=verdict.auc,
-        is_weak=bool(verdict.auc < defaults.WEAK and not is_dropped.any()),
+        is_weak=bool(verdict.auc < defaults.WEAK and not is_suspect.any()),
         accuracy_on_new_prompts=judgement.accuracy,
         conflicts={kind: int(sets.max()) + 1 for kind, sets in conflicts.items()},
         flagged_voters=None if voters is None else int(np.count_nonzero(voters["flagged"])),
@@ -292,6 +294,19 @@ def _report(
         _inputs=job.source.inputs,
         _bom=job.bom,
     )
+
+
+def _removable(job: Job, data: Audited, is_suspect: Mask) -> Mask:
+    """The suspects without which `fit` still holds out the same rows."""
+    if data.is_pinned is None or not (count := np.sum(is_suspect & data.is_pinned)):
+        return is_suspect
+    message = (
+        f"{counted(count, 'flagged row stays', 'flagged rows stay')} among the kept ones, since "
+        "deleting one of several equal rows changes which are held out. To remove them, give "
+        f"{argument('id')} a column that names each row, or {argument('holdout', 0)}"
+    )
+    job.warn([message])
+    return is_suspect & ~data.is_pinned
 
 
 # The verdict on every row, from the rows that are not held out

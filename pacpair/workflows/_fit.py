@@ -276,9 +276,7 @@ def _test_and_report(
     else:
         margins = np.subtract(*scores[pairs])
     effects, forecasts = _effects(model, dataset, pairs), _forecasts(model, held)
-    page = report.fit_report(
-        summary, margins, effects, rows, dataset.shown, forecasts
-    )
+    page = report.fit_report(summary, margins, effects, rows, dataset.shown, forecasts)
     return FitResult(
         summary=as_json(summary),
         suspects=job.source.by_suspicion(rows),

@@ -22,8 +22,8 @@ class PredictResult:
         scores: a row for each of the data's, in order, under a DataFrame's own index. It has the
             `score`, and for two options or items the `chance_of_first`; for a ranker of two labels,
             the `chance_of_higher`. A metric gives `component_1`, `component_2` and so on instead.
-            For items, `comparable` says whether a chain of votes links the two. If they are of
-            groups that never met, the chance is missing.
+            For items, `comparable` says whether a chain of votes links the two. If none does,
+            as for an unknown name, the chance is missing.
         notes: counts of imputed cells, new categories and unknown names, and doubts about the file.
     """
 
@@ -77,8 +77,8 @@ def predict(
         scores["chance_of_first"] = expit(scores["score"])
     if model.kind == "ratings":
         scores["comparable"] = scores.pop("comparable")  # after the chance
-        is_apart = (scores["known"] & ~scores["comparable"]).fillna(False).astype(bool)
-        scores["chance_of_first"] = scores["chance_of_first"].mask(is_apart)
+        may_be_linked = scores["comparable"].fillna(True).astype(bool)
+        scores["chance_of_first"] = scores["chance_of_first"].where(may_be_linked)
     notes = [*table.log.notes(), *(f"Warning: {doubt}" for doubt in table.log.warnings())]
     return PredictResult(
         scores=source.indexed(scores), notes=notes, _inputs=source.inputs + saved, _bom=bool(bom)

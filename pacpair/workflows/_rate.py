@@ -23,7 +23,7 @@ from pacpair._apps.ratings import (
     LARGEST_COVARIANCE,
     UnsettledPositionError,
     find_outsized,
-    is_crowd
+    is_crowd,
 )
 from pacpair._apps.report import Judge, RateReading, RateSummary
 from pacpair._apps.tables import (
@@ -184,7 +184,7 @@ def rate(
         first, second: the columns of the two items' names.
         winner: the column of the outcome: a side, a tie, the winner's name, a score such as 2-1,
             or the chance that the first wins.
-        scores: or two columns of scores, of which the higher wins.
+        scores: or two columns of scores, of which the higher wins unless `best` says otherwise.
         wins: or two columns that count the votes for each item.
         first_wins, second_wins, tie, skip: the values of `winner` for each outcome, and for none.
         voter: the column of who voted; by default such as voter, worker or judge. The board is
@@ -198,7 +198,8 @@ def rate(
         venue: or a column of H, A and N: the first item was at home, away or on neutral ground.
         ranking, item, place: for races or ballots, the columns of each row's ranking, of its item,
             and of that item's place. Rankings take no voter, cluster, covariate or advantage.
-        best: "lowest" or "highest", the end of `place` that wins. For places it is the lowest.
+        best: "lowest" or "highest", the end of `place` or of `scores` that wins. For places it is
+            the lowest.
         unranked: "last" if an item that a ranking leaves out lost to those in it, as on a ballot
             of the top few; "absent" if it took no part. By default absent, or a message asks.
         cluster: the column that dependent votes share; by default a prompt or a question. With "",

@@ -1,6 +1,7 @@
 """`fit`, `predict` and `rate` from a file to their results."""
 
 import base64
+import contextlib
 import hashlib
 import io
 import json
@@ -108,6 +109,7 @@ def test_a_new_process_predicts_alike_by_name_without_a_label_or_jax(loans, tmp_
     np.testing.assert_allclose(np.array(scores)[1 - trained["line"]], trained["score"], atol=1e-6)
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_without_a_header_predict_takes_all_columns_or_only_the_features(tmp_path):
     table = csv(EXAMPLES / "loans.csv").iloc[:, ::-1]
     for name, part in {
@@ -116,7 +118,8 @@ def test_without_a_header_predict_takes_all_columns_or_only_the_features(tmp_pat
         "some": table.iloc[:, 1:],
     }.items():
         part.to_csv(tmp_path / name, index=False, header=False)
-    result = run("fit", tmp_path / "all", "--out", tmp_path, "--id", "7", "--holdout", "0")
+    flags = ["--id", "7", "--holdout", "0", "--model", "linear"]
+    result = run("fit", tmp_path / "all", "--out", tmp_path, *flags)
     assert "no certificate, because no rows were held out" in result.stdout
     assert len(csv(tmp_path / "suspects.csv")) == len(table)
     whole, bare = (csv(run("predict", tmp_path, tmp_path / name)) for name in ("all", "features"))
@@ -125,6 +128,7 @@ def test_without_a_header_predict_takes_all_columns_or_only_the_features(tmp_pat
     assert "but it has 6" in run("predict", tmp_path, tmp_path / "some", status=2).stderr
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_preferences_hold_out_whole_respondents(tmp_path):
     file = EXAMPLES / "trips.csv"
     run("fit", file, "--out", tmp_path, "--group", "traveller", "--nu", "inf")
@@ -172,8 +176,10 @@ def test_rate_finds_the_order_and_the_confused_voters(tmp_path):
     np.testing.assert_allclose(csv(result)["score"], [best - worst, best], atol=1e-5)
     assert "1 unknown name: 'stranger'" in result.stderr
     assert csv(result)["known"].tolist() == [True, False]
+    assert csv(result)["chance_of_first"].isna().tolist() == [False, True]
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_merged_names_stay_merged_in_prediction(tmp_path):
     (tmp_path / "old").write_text("winner,loser\n" + "Ayr,Bray\n" * 4)
     (tmp_path / "more").write_text("loser,winner\nbray,ayr\nAYR,Bray\n")
@@ -206,6 +212,16 @@ def test_an_estimators_warning_reaches_the_user_and_the_report(tmp_path):
     assert "2 disconnected groups" in run("rate", tmp_path / "input", "--out", tmp_path).stderr
     assert "2 disconnected groups" in (tmp_path / "report.html").read_text("utf-8")
     assert summary_of(tmp_path)["result"].startswith("c leads 3 items, in one of 2 groups")
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_the_commands_print_to_a_stream_of_text(tmp_path):
+    (file := tmp_path / "input").write_text("winner,loser\nZoë,Ash\nAsh,Zoë\nZoë,Ash\n", "utf-8")
+    with contextlib.redirect_stdout(printed := io.StringIO()):
+        main(["rate", str(file), "--out", str(tmp_path)], standalone_mode=False)
+        main(["predict", str(tmp_path), str(file)], standalone_mode=False)
+    assert "Zoë leads 2 items" in printed.getvalue()
+    assert printed.getvalue().endswith(run("predict", tmp_path, file).stdout)
 
 
 GOOD = "age,label\n1,0\n2,1\n3,0\n"

@@ -30,7 +30,7 @@ def run(commands, folder):
     return printed, set(modules.split())
 
 
-def test_rate(tmp_path):
+def test_rate_and_a_linear_fit_to_rows_or_choices(tmp_path):
     rng = np.random.default_rng(0)
     first = rng.integers(5, size=300)
     second = (first + rng.integers(1, 5, size=300)) % 5
@@ -46,12 +46,7 @@ def test_rate(tmp_path):
     }
     pd.DataFrame(votes).to_csv(tmp_path / "votes.csv", index=False)
     flags = ["--nu", "1", "--repair", "--time", "day", "--covariate", "length", "--by", "topic"]
-    _, loaded = run([["rate", "votes.csv", "--out", "board", *flags]], tmp_path)
-    assert pd.read_csv(tmp_path / "board" / "ratings.csv")["name"][0] == 4
-    assert "jax" not in loaded
 
-
-def test_a_linear_fit_to_rows_or_choices(tmp_path):
     x = np.random.default_rng(0).normal(size=(200, 2))
     rows = pd.DataFrame({"price_a": x[:, 0], "price_b": x[:, 1]})
     rows.assign(choice=np.where(x[:, 0] < x[:, 1], "a", "b")).to_csv(
@@ -59,7 +54,9 @@ def test_a_linear_fit_to_rows_or_choices(tmp_path):
     )
     pd.DataFrame({"x": x[:, 0], "label": x[:, 0] > x[:, 1]}).to_csv(tmp_path / "r.csv", index=False)
     commands = [["fit", f"{name}.csv", "--model", "linear", "--out", name] for name in "cr"]
-    _, loaded = run(commands, tmp_path)
+
+    _, loaded = run([["rate", "votes.csv", "--out", "board", *flags], *commands], tmp_path)
+    assert pd.read_csv(tmp_path / "board" / "ratings.csv")["name"][0] == 4
     summaries = [json.loads((tmp_path / name / "summary.json").read_text()) for name in "cr"]
     assert [summary["task"] for summary in summaries] == ["preference", "ranking"]
     assert "jax" not in loaded

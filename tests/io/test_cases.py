@@ -96,7 +96,7 @@ def test_a_preference_from_1_to_2_is_the_second_models_chance():
             "4 items in 'first', 'second', with the outcome in 'winner': first wins 60,",
         ),
         ("one-hot-winner.csv", "first wins 31, second wins 23, ties 6"),
-        ("walkover-minus-one.csv", "both scores are -1 in 16 rows"),
+        ("walkover-minus-one.csv", "Both scores are -1 in 16 rows"),
         ("doubles.csv", "the same members, but are kept apart"),
     ],
 )
@@ -130,6 +130,7 @@ def test_the_report_of_an_awkward_file_has_its_leader_and_its_notes(file):
     assert all(note in page for note in result.summary["read"]["notes"])
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_a_venue_gives_the_advantage_and_is_saved():
     result, games = rate("winner-venue.csv", penalty=0), pd.read_csv(CASES / "winner-venue.csv")
     assert result.summary["advantage"] == pytest.approx(0.764, abs=2e-3)
@@ -169,6 +170,7 @@ def test_no_flag_for_one_column_may_be_repeated(name):
         assert f"'{flag.opts[0]}': give it once" in result.stderr
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_seasons_may_differ_in_unused_columns(tmp_path):
     (tmp_path / "a.csv").write_text("Home,Away,HG,AG,Res\nAsh,Elm,2,0,H\nElm,Ash,1,1,D\n")
     (tmp_path / "b.csv").write_text("Odds,Away,Home,AG,HG\n1.5,Ash,Elm,3,0\n")
@@ -180,13 +182,16 @@ def test_seasons_may_differ_in_unused_columns(tmp_path):
         rate([tmp_path / "a.csv", tmp_path / "b.csv"])
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_other_shapes_of_tallies_and_outcomes():
     sides = {"item_a": ["Ash", "Ash"], "item_b": ["Elm", "Fir"]}
     tallies = pd.DataFrame(sides | {"votes_a": [5, 0], "votes_b": [1, 3], "ties": [2, 0]})
     assert "first wins 5, second wins 4, ties 2" in said(tallies)
     unnamed = pd.DataFrame(sides | {"p": [51, 9], "q": [49, 30]})
     flags = {"first": "item_a", "second": "item_b"}
-    assert "give `wins=('p', 'q')`" in said(unnamed, scores=("p", "q"), **flags)
+    assert "first wins 1, second wins 1" in said(unnamed, scores=("p", "q"), **flags)
+    with pytest.raises(ValueError, match=r"give `wins=\('votes_a', 'votes_b'\)`.*`count=''`"):
+        said(pd.concat([tallies] * 2), scores=("votes_a", "votes_b"))
     assert "first wins 60, second wins 79" in said(unnamed, wins=("p", "q"), **flags)
     chess = pd.DataFrame({"white": [*"aab"], "black": [*"bba"], "result": ["1-0", "½-½", "0:1"]})
     assert "first wins 1, second wins 1, ties 1" in said(chess)
@@ -282,6 +287,7 @@ def winners_and_losers():
     return pd.DataFrame(x.reshape(-1, 4), columns=names)
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_fit_learns_from_winners_and_losers_with_no_label():
     quick = {"model": "linear", "nu": np.inf, "penalty": 1e-4}
     result = workflows.fit(winners_and_losers(), options=("winner", "loser"), **quick)

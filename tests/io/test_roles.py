@@ -77,11 +77,18 @@ def test_a_column_that_alone_orders_the_pairs_is_doubted(leak, as_words):
     ("name", "values"),
     [("year", 1801 + np.arange(N)), ("area", NOISE.cumsum()), ("seed_rank", rng.permutation(N))],
 )
-def test_what_may_be_a_counter_stays_a_feature_with_a_warning(name, values):
+def test_what_may_be_a_counter_stays_a_feature(name, values):
     dataset, _, warnings = read(BASE.assign(**{name: values}))
-    assert dataset.encoder.features == ["x", name]
-    assert f"may only number the rows: '{name}'" in warnings
-    assert not read(BASE.assign(**{name: values}), features=[name])[2]
+    assert (dataset.encoder.features, warnings) == (["x", name], "")
+
+
+@pytest.mark.parametrize("order", [BASE["label"], X])
+def test_a_rising_number_is_a_question_if_the_label_follows_the_rows_too(order):
+    rows = BASE.iloc[np.argsort(order)].assign(ref=NOISE.cumsum())
+    with pytest.raises(ValueError, match=r"`ignore='ref'`.*`feature='ref'`"):
+        read(rows)
+    assert read(rows, ignore=["ref"])[0].encoder.features == ["x"]
+    assert read(rows, features=["ref"])[0].encoder.features == ["x", "ref"]
 
 
 def test_sets_are_found_by_their_values_and_shared_ids_are_clusters():
@@ -137,7 +144,8 @@ def test_letors_unjudged_rows_are_skipped(tmp_path):
     with pytest.raises(ValueError, match=r"give `skip='-1'`.*`best='highest'`"):
         read(frame)
     assert read(frame, best="highest")[0].training.y.tolist() == [2, -1, 0, 1]
-    assert read(frame.assign(label=[1, -1, 0, 1]))[0].training.y.tolist() == [1, -1, 0, 1]
+    with pytest.raises(ValueError, match="If that means not judged"):
+        read(frame.assign(label=[1, -1, 0, 1]))
     assert read(frame, spellings=Spellings(skip=["-1"]))[0].training.y.tolist() == [2, 0, 1]
 
 
@@ -148,7 +156,8 @@ def test_a_side_file_gives_a_table_its_groups(tmp_path):
     assert (dataset.training.groups.tolist(), dataset.encoder.file_width) == ([0, 0, 1, 1], 3)
     assert dataset.training.y.tolist() == [2, 0, 1, 0]
     side.write_text("3\n")
-    assert "its groups hold 3 rows, but there are 4" in read(path, label="1")[2]
+    with pytest.raises(ValueError, match="its groups hold 3 rows, but there are 4"):
+        read(path, label="1")
 
 
 def test_columns_that_are_set_aside_keep_rows_apart():

@@ -2,6 +2,7 @@
 
 import bz2
 import csv
+import functools
 import gzip
 import json
 import lzma
@@ -115,12 +116,13 @@ def test_damage_gives_a_result_or_an_error_that_names_the_file(tmp_path, name, t
         mark = bytes([rng.choice(list(b'",;\n\0{[\\'))])
         rest = [b"", noise + whole[at + len(noise) :], whole[at + 9 :], mark + whole[at:]]
         path.write_bytes(whole[:at] + rest[trial % 4])
+        read = functools.cache(lambda: read_table([path]))
         for interpret in (
             lambda table: read_dataset(table, Roles(label="label"), 0.25, 0).training.y,
             lambda table: read_votes(table, VoteColumns(), Spellings()).y,
         ):
             try:
-                assert np.isfinite(interpret(read_table([path]))).all()
+                assert np.isfinite(interpret(read())).all()
             except ValueError as error:
                 errors.append(str(error))
     assert [error for error in errors if not error.startswith(str(path))] == []

@@ -183,6 +183,30 @@ def test_a_column_with_a_role_does_not_become_the_count_or_id(read):
     assert (found.counts, found.layout.id, found.y.tolist()) == (None, None, [0, 1, 0.5])
 
 
+def test_two_times_need_the_end_that_wins(read):
+    text = votes("first,second,time_1,time_2", "9.8,10.1", "11,10", "9,9")
+    with pytest.raises(ValueError, match="say which end wins"):
+        read(text, scores=("time_1", "time_2"))
+    for best, y in {"lowest": [1, 0, 0.5], "highest": [0, 1, 0.5]}.items():
+        assert read(text, scores=("time_1", "time_2"), best=best)[0].y.tolist() == y
+
+
+def test_a_lone_negative_score_may_be_a_game_that_was_not_played(read):
+    text = "team_1,team_2,score_1,score_2\na,b,-1,0\n" + "a,b,2,1\n" * 4
+    with pytest.raises(ValueError, match=r"`skip='-1'`.*`skip=''`"):
+        read(text)
+    assert read(text, ([], [], [], ["-1"]))[0].y.tolist() == [1] * 4
+    assert read(text, ([], [], [], [""]))[0].y.tolist() == [0] + [1] * 4
+
+
+def test_what_may_be_the_first_sides_venue_is_a_question(read):
+    text = votes("left,right,winner,at", "left,H", "right,A", "tie,N")
+    with pytest.raises(ValueError, match=r"`venue='at'`.*`home=False`"):
+        read(text)
+    assert read(text, advantage="at")[0].x["advantage"].tolist() == [1, -1, 0]
+    assert read(text, home=False)[0].x["advantage"].tolist() == [0, 0, 0]
+
+
 def test_copies_are_pointed_out_only_where_an_id_shows_them(read):
     rows = "1,a,b,left\n1,a,b,left\n2,a,b,left\n"
     assert "1 exact copy" in read("id,left,right,winner\n" + rows)[1]

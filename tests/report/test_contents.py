@@ -55,6 +55,7 @@ def plotted(page):
     return {text for svg in plots for text in ElementTree.XML(svg).itertext()}
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_fit_names_its_files_without_their_folders(files, tmp_path):
     result = workflows.fit(files[:2], test=files[2], out=tmp_path / "out", **QUICK)
     names, notes = ["north/rows.csv", "south/rows.csv"], result.summary["read"]["notes"]
@@ -65,6 +66,7 @@ def test_fit_names_its_files_without_their_folders(files, tmp_path):
     assert str(tmp_path)[:20] not in written(tmp_path / "out")
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_audit_and_certify_do_so_too(files, tmp_path):
     names = ["north/rows.csv", "south/rows.csv", "more.csv"]
     result = workflows.audit(files, out=tmp_path / "out", on_progress=quiet)
@@ -90,6 +92,7 @@ def test_fit_shows_dates_as_dates_and_no_text_that_it_set_aside(visits):
     assert not [text for text in plotted(result.report) if re.fullmatch(r"\d{5}", text)]
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_an_audit_shows_no_text_that_it_set_aside(visits):
     result = workflows.audit(visits, holdout=0, on_progress=quiet)
     assert result.summary["flagged_rows"]

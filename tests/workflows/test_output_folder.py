@@ -23,7 +23,7 @@ from pacpair.cli import main
 from pacpair.io import load_model
 from pacpair.workflows._reproduce import _FIGURES
 
-pytestmark = pytest.mark.filterwarnings("error:.*is kept as")
+pytestmark = [pytest.mark.filterwarnings("error:.*is kept as"), pytest.mark.usefixtures("no_plots")]
 
 VOTES = pd.DataFrame({"winner": ["Zoë", "Zoë", "Ash"], "loser": ["Ash", "Ash", "Zoë"]})
 OF_FIT = {"model.json", "report.html", "summary.json", "suspects.csv"}

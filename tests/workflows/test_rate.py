@@ -39,6 +39,7 @@ def battles(count=600):
     )
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_a_question_in_both_orders_is_one_cluster():
     result = rate(CASES / "both-orders.csv")
     ash, birch = result.ratings.head(2).itertuples()
@@ -50,12 +51,14 @@ def test_a_question_in_both_orders_is_one_cluster():
     assert alone.upper - alone.rating == pytest.approx(0.2, abs=0.01)
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_a_baseline_that_is_always_first_has_no_advantage():
     result = rate(CASES / "one-baseline.csv", home=True)
     assert "advantage cannot be told from the ratings" in result.summary["warnings"][0]
     assert result.ratings["name"][:2].tolist() == ["Ash", "Birch"]
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_races_and_ballots_are_rankings():
     races = rate(CASES / "races.csv")
     assert races.summary["result"].startswith("Ash leads 6 items after 60 rankings")
@@ -68,6 +71,7 @@ def test_races_and_ballots_are_rankings():
     assert ballots.model.predict(pair) == pytest.approx(0.695 + 0.426, abs=2e-3)
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_ballots_may_tie_and_leave_items_out(tmp_path):
     (path := tmp_path / "votes.toi").write_text("# TITLE: x\n6: 1, {2, 3}\n2: 3,1\n1: 2\n")
     pairs = [("1", "2"), ("1", "3"), ("2", "3"), ("3", "1")]
@@ -112,6 +116,7 @@ def test_everything_at_once_matches_the_estimator_and_keeps_text_as_text(tmp_pat
     assert {*NAMES} <= {*plots[0].itertext()} & {*plots[-1].itertext()}
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_items_with_few_votes_are_marked_or_left_out():
     lucky = pd.DataFrame({"model_a": ["lucky"] * 3, "model_b": NAMES[0], "winner": "model_a"})
     votes = pd.concat([battles().iloc[:, :3], lucky])
@@ -131,7 +136,7 @@ def test_predict_marks_scores_across_groups(tmp_path):
     result = workflows.predict(tmp_path, pairs)
     assert list(result.scores)[-4:] == ["known", "score", "chance_of_first", "comparable"]
     assert result.scores["comparable"].tolist() == [True, False, False, False]
-    assert result.scores["chance_of_first"].isna().tolist() == [False, True, False, False]
+    assert result.scores["chance_of_first"].isna().tolist() == [False, True, True, True]
     assert result.scores["score"][1] == 0
     assert "In 1 row, there is no chance" in result.notes[-1]
     old = TESTS / "io" / "version_1"
@@ -182,6 +187,7 @@ def test_bad_ballots_are_named(tmp_path, text, message):
         rate(path)
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_many_small_categories_do_not_crowd_out_the_warning_of_one_with_no_order():
     swept = [(f"c{k}", "a", "b") for k in range(6)] * 2
     apart = [("z", *pair) for pair in ("ab", "ba", "cd", "dc")]

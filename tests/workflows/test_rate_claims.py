@@ -13,6 +13,8 @@ from experiments.leaderboard import designs
 from pacpair import workflows
 from pacpair.cli import main
 
+pytestmark = pytest.mark.usefixtures("no_plots")
+
 CASES = Path(__file__).parents[1] / "cases"
 RNG = np.random.default_rng
 

@@ -12,6 +12,8 @@ from pacpair import theory, workflows
 from pacpair._apps.tables import Roles, read_dataset, read_frame
 from pacpair.estimators import PairwiseRanker
 
+pytestmark = pytest.mark.usefixtures("no_plots")
+
 CASES = Path(__file__).parent.parent / "cases"
 FEATURES = [f"x{k}" for k in range(30)]
 QUICK = {"model": "linear", "nu": np.inf, "on_progress": lambda *_: None}
@@ -118,9 +120,10 @@ def test_equal_models_on_few_patients_have_no_winner():
 
 
 @pytest.mark.parametrize("name", ["patient", "animal"])
-def test_equal_models_seldom_win_whatever_the_cluster_is_called(name):
+@pytest.mark.parametrize("trials", [2, pytest.param(10, marks=pytest.mark.slow)])
+def test_equal_models_seldom_win_whatever_the_cluster_is_called(name, trials):
     rng, winners = np.random.default_rng(0), 0
-    for _ in range(10):
+    for _ in range(trials):
         who = rng.permutation(np.arange(24).repeat(rng.integers(20, 60, 24)))
         old, new = who % 2 + 0.7 * rng.normal(size=(2, 24))[:, who] + rng.normal(0, 0.1, len(who))
         rows = pd.DataFrame({name: who, "label": who % 2, "old": old, "new": new})
@@ -353,7 +356,9 @@ def test_a_day_is_a_cluster_if_its_results_are_alike_and_so_is_a_run_of_rows():
         workflows.certify(rows, score="right")
 
 
-@pytest.mark.parametrize(("name", "form"), [("month", "%Y-%m"), ("day", "%Y%m%d"), ("year", "%Y")])
+@pytest.mark.parametrize(
+    ("name", "form"), [("month", "%Y-%m"), ("day", "%Y%m%d"), ("year", "%Y"), ("date", "01/%m/%Y")]
+)
 def test_drift_is_seen_however_time_is_written(name, form, tmp_path):
     rng, days = np.random.default_rng(0), pd.date_range("2015-01-01", periods=3000)
     x, strength = rng.normal(size=3000), np.where(days.year < 2021, 3, 0.3)
@@ -370,6 +375,22 @@ def test_a_patients_own_embeddings_do_not_vouch_for_their_label():
     points = rows[["x0", "x1"]].to_numpy() + np.eye(2)[1] * rows[["x2"]].to_numpy() / 100
     found = workflows.audit(rows[["patient_id", "label"]], embeddings=points)
     assert rows["x0"].idxmax() in found.suspects.index[:24]
+
+
+def test_cleaning_a_file_of_equal_rows_moves_none_out_of_the_test():
+    rng = np.random.default_rng(0)
+    x, is_wrong = rng.integers(20, size=(600, 2)), rng.random(600) < 0.1
+    rows = pd.DataFrame(x, columns=["a", "b"]).assign(label=(x.sum(axis=1) > 19) ^ is_wrong)
+
+    def tested(rows):
+        held = read_dataset(read_frame(rows), Roles(), 0.25, 0).held_out
+        return rows.index[held.rows.index].tolist()
+
+    found = workflows.audit(rows, on_progress=lambda *_: None)
+    flagged = found.suspects.query("flagged and not held_out").index
+    assert tested(found.kept) == tested(rows) != tested(rows.drop(index=flagged))
+    assert 0 < len(found.flagged) < len(flagged) == found.summary["flagged_rows"]
+    assert f"{len(flagged) - len(found.flagged)} flagged rows stay" in found.summary["warnings"][0]
 
 
 def test_a_report_shows_no_text_that_was_set_aside():

@@ -15,6 +15,8 @@ from pacpair import workflows
 from pacpair.cli import main
 from pacpair.estimators import Leaderboard
 
+pytestmark = pytest.mark.usefixtures("no_plots")
+
 ROOT = Path(__file__).parents[2]
 EXAMPLES, MODELS = ROOT / "examples", ROOT / "tests/io/version_1"
 
@@ -52,10 +54,12 @@ def assert_same_results(result, python, command):
 
 
 def test_fit_gives_what_the_command_gives(tmp_path):
-    flags = "--group traveller --nu inf --delta 0.1"
+    flags = "--group traveller --model linear --nu inf --delta 0.1"
     run("fit", EXAMPLES / "trips.csv", "--out", tmp_path / "command", *flags.split())
     trips = example("trips.csv")
-    result = workflows.fit(trips, group="traveller", nu=np.inf, delta=0.1, seed=np.int64(0))
+    result = workflows.fit(
+        trips, group="traveller", model="linear", nu=np.inf, delta=0.1, seed=np.int64(0)
+    )
     assert_same_results(result, tmp_path / "python", tmp_path / "command")
     assert result.certificate.bound == result.summary["certificate"]["bound"]
     assert result.certificate.delta == 0.1

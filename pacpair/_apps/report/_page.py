@@ -1,6 +1,7 @@
 """A report as one HTML file that loads nothing else."""
 
 import base64
+import functools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -57,6 +58,14 @@ def render(
     sections: Sequence[Section],
 ) -> str:
     """The page: the result, a row of key `figures`, the sections, and what was read."""
+    sections = [*sections, Section("What was read", bullets=summary["read"]["notes"])]
+    return _template().render(
+        summary=summary, figures=figures, sections=sections, as_cells=_as_cells
+    )
+
+
+@functools.cache
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("pacpair._apps.report", "."),
         autoescape=True,
@@ -66,9 +75,7 @@ def render(
         finalize=lambda value: printable(value) if isinstance(value, str) else value,
     )
     environment.filters["base64"] = lambda text: base64.b64encode(text.encode()).decode()
-    sections = [*sections, Section("What was read", bullets=summary["read"]["notes"])]
-    template = environment.get_template("_page.html")
-    return template.render(summary=summary, figures=figures, sections=sections, as_cells=_as_cells)
+    return environment.get_template("_page.html")
 
 
 def _as_cells(table: pd.DataFrame) -> tuple[list[bool], list[list[str]]]:

@@ -14,7 +14,6 @@ from pacpair._apps.tables._amounts import find_unit, read_quantities
 from pacpair._apps.tables._dataset import (
     LabelledRows,
     Shown,
-    advice_on_repeats,
     describe_rows,
     encode,
     read_labels,
@@ -166,6 +165,7 @@ class Audited(NamedTuple):
         keys: equal for rows that should have one label; None if differences are natural.
         units: each row's independent unit, which a fold keeps whole; None if that is the row.
         has_positions: whether the order of the two sides was fixed before the label.
+        is_pinned: the training rows whose removal would change which rows `fit` holds out.
     """
 
     kind: Kind
@@ -182,6 +182,7 @@ class Audited(NamedTuple):
     ballots: Ballots | None = None
     has_positions: bool = False
     units: Indices | None = None
+    is_pinned: Mask | None = None
 
 
 def read_audited(table: Table, request: Request) -> Audited:
@@ -241,7 +242,7 @@ def _of_features(table: Table, request: Request) -> Audited:
     has_features = bool(assignment.columns) or table.sparse is not None
     can_fit = bool({*assignment.columns} - {*prose}) or table.sparse is not None
     can_fit &= not is_unordered or table.is_numeric(label) or y.max() < 2
-    is_held = _split(table, labelled, request, usual_share=defaults.HOLDOUT if can_fit else 0)
+    is_held, is_pinned = _split(table, labelled, request, defaults.HOLDOUT if can_fit else 0)
     training = np.flatnonzero(~is_held)
     if prose:
         x, shown = None, prose
@@ -288,6 +289,7 @@ def _of_features(table: Table, request: Request) -> Audited:
         ballots=_ballots(table.text(table.column(voter)), y) if voter else None,
         has_positions=bool(roles.options and roles.label),
         units=None if are_classes else units.codes,
+        is_pinned=is_pinned,
     )
 
 
@@ -309,16 +311,16 @@ def _text_columns(table: Table, assignment: Assignment) -> list[str]:
     return found
 
 
-def _split(table: Table, labelled: LabelledRows, request: Request, usual_share: float) -> Mask:
-    """The rows that `fit` would hold out."""
+def _split(
+    table: Table, labelled: LabelledRows, request: Request, usual_share: float
+) -> tuple[Mask, Mask]:
+    """The rows that `fit` would hold out, and those that must stay for that to hold."""
     share = usual_share if request.holdout is None else request.holdout
-    is_held, repeats = split(table, labelled, share, request.seed)
-    if repeats:
-        table.log.warn(advice_on_repeats(repeats))
+    is_held, is_pinned = split(table, labelled, share, request.seed)
     if len(np.unique(labelled.y[~is_held])) < 2 and not labelled.assignment.roles.options:
         advice = f" that are not held out; see {argument('holdout', 0)}" if is_held.any() else ""
         raise table.error(f"an audit needs two different labels among the rows{advice}")
-    return is_held
+    return is_held, is_pinned
 
 
 def _names_of_values(y: Numbers, labels: Texts, roles: Roles) -> dict[float, str]:

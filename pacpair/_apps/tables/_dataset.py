@@ -15,13 +15,7 @@ from pacpair._apps.tables._features import FeatureEncoder, Training, learn_encod
 from pacpair._apps.tables._labels import Labels, read_choices, read_grades
 from pacpair._apps.tables._log import LeakWarning
 from pacpair._apps.tables._roles import Assignment, Roles, assign, has_pairs, read_groups
-from pacpair._apps.tables._split import (
-    count_repeats,
-    disambiguate_duplicates,
-    held_out,
-    name_keys,
-    value_keys,
-)
+from pacpair._apps.tables._split import disambiguate_duplicates, held_out, name_keys, value_keys
 from pacpair._apps.tables._table import Indices, Mask, Numbers, Table
 from pacpair._apps.tables._units import (
     FeatureDependence,
@@ -167,9 +161,13 @@ def read_dataset(
     elif units.are_serial and holdout:
         raise table.error(f"{serial_problem()}. To test on the latest rows, see {argument('time')}")
     else:
-        is_held, repeats = split(table, labelled, holdout, seed)
-        if repeats:
-            table.log.note(f"{advice_on_repeats(repeats)}.")
+        is_held, is_pinned = split(table, labelled, holdout, seed)
+        if is_pinned.any():
+            table.log.note(
+                "Some rows have equal features, so deleting or reordering them can change which "
+                "are held out. To clean such a file and keep a certificate, use "
+                f"{argument('id')} or {argument('test')}."
+            )
         dates = find_dates(table, table.columns) if roles.time is None else {}
 
     is_trained_on = np.zeros(len(y), bool)  # a random split keeps units whole, but no other does
@@ -251,31 +249,26 @@ def describe_rows(
     )
 
 
-def split(table: Table, labelled: LabelledRows, share: float, seed: int) -> tuple[Mask, int]:
-    """Which rows are held out, and how many repeat an earlier one with nothing to tell them apart.
+def split(table: Table, labelled: LabelledRows, share: float, seed: int) -> tuple[Mask, Mask]:
+    """Which rows are held out, and which of the others must stay for those to remain so.
 
-    A row follows its cluster, or else its group, or else its id, or else its features.
+    A row follows its cluster, or else its group, or else its id, or else its features. Equal rows
+    are dealt out in turn, so deleting one moves those after it.
     """
     assignment, units = labelled.assignment, labelled.units
     if not share:
-        return np.zeros(len(table), bool), 0
+        return np.zeros(len(table), bool), np.zeros(len(table), bool)
     keys, lacks_id = np.zeros(len(table), np.uint64), np.ones(len(table), bool)
     if column := assignment.roles.group or assignment.item:
         keys, lacks_id = name_keys(table, column), np.asarray(table.written(column) == "")
     if lacks_id.any():
         keys[lacks_id] = value_keys(table, assignment.columns)[lacks_id]
-    repeats = 0
-    if units.codes is None:
-        keys, repeats = disambiguate_duplicates(keys), count_repeats(keys[lacks_id])
-    return held_out(split_keys(table, units, keys), share, seed, labelled.is_useful), repeats
-
-
-def advice_on_repeats(repeats: int) -> str:
-    return (
-        f"The features of {counted(repeats, 'row')} are those of an earlier one, so deleting or "
-        "reordering rows can move them in or out of the held-out part. To clean such a file and "
-        f"keep a certificate, use {argument('id')} or fit's {argument('test')}"
-    )
+    if units.codes is not None:
+        is_held = held_out(split_keys(table, units, keys), share, seed, labelled.is_useful)
+        return is_held, np.zeros(len(table), bool)
+    is_held = held_out(disambiguate_duplicates(keys), share, seed, labelled.is_useful)
+    precedes_held = pd.Series(is_held[::-1]).groupby(keys[::-1], sort=False).cummax()
+    return is_held, precedes_held.to_numpy(bool)[::-1] & ~is_held
 
 
 def _latest(table: Table, column: str, share: float) -> Mask:

@@ -91,7 +91,15 @@ def read_moments(table: Table, column: str) -> Numbers:
         return table.numbers(column)
     if _has_months(table, column):
         return table.written(column).str.extract(_YEAR_MONTH).astype(float).to_numpy() @ [12, 1]
-    return read_days(table, column, None)[0]
+    try:
+        return read_days(table, column, None)[0]
+    except ValueError:
+        # Both readings put the firsts of months, such as 01/03/2024, in the same order.
+        with contextlib.suppress(ValueError):
+            one, other = (pd.Series(read_days(table, column, order)[0]) for order in ORDERS)
+            if one.rank().equals(other.rank()):
+                return one.to_numpy()
+        raise
 
 
 def _has_months(table: Table, column: str) -> bool:

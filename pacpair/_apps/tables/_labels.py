@@ -182,11 +182,7 @@ def _without_unjudged(table: Table, label: str, grades: Numbers, best: str | Non
     if len(values) < 3 or values[:2].tolist() != [-1, 0] or (values % 1).any():
         return grades
     found = f"{quoted(label)} is -1 in {counted(np.sum(grades == -1), 'row')}"
-    if_unjudged = f"If that means not judged, give {argument('skip', '-1')}"
-    if values[-1] == 1:  # -1, 0 and 1 are an ordinary scale
-        table.log.warn(f"{found}, which rank lowest. {if_unjudged}")
-        return grades
-    if table.sparse is not None:
+    if table.sparse is not None and values[-1] > 1:  # -1, 0 and 1 are also an ordinary scale
         table.log.warn(
             f"{found}, which are skipped as not judged. If it is the lowest grade, list the grades "
             f"in {argument('order')}"
@@ -194,7 +190,8 @@ def _without_unjudged(table: Table, label: str, grades: Numbers, best: str | Non
         return np.where(grades == -1, np.nan, grades)
     if not best:
         raise table.error(
-            f"{found}. {if_unjudged}; if it is the lowest grade, {argument('best', 'highest')}"
+            f"{found}. If that means not judged, give {argument('skip', '-1')}; if it is the "
+            f"lowest grade, {argument('best', 'highest')}"
         )
     return grades
 

@@ -22,7 +22,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from pacpair._apps.tables._cells import joined, of_text
-from pacpair._apps.tables._labels import Spellings
+from pacpair._apps.tables._labels import Spellings, which_end_error
 from pacpair._apps.tables._patterns import is_counter, whole_numbers
 from pacpair._apps.tables._table import Indices, Table
 from pacpair._apps.tables._words import argument, arguments, listing, normalise, quoted
@@ -102,7 +102,6 @@ _WINS_NAME = re.compile(
 _COUNT_NAME = re.compile(r"n|counts|freq|frequency|times|tally|(?:n_|num_)?votes")
 _SCORE_NAME = re.compile(r"score|goal|point|pts|runs|^ft|^[ha]g$")
 _PLACE_NAME = re.compile(r"(?:^|[_.])(?:place|position|pos|rank|time|seconds)(?:[_.\d]|$)")
-_MANY_VOTES = 20  # on one pair
 
 VENUES = {"h": 1, "home": 1, "a": -1, "away": -1, "n": 0, "neutral": 0}
 _TOTALS = ("all", "total", "totals", "sum", "grand_total")
@@ -119,7 +118,7 @@ class VoteColumns(NamedTuple):
         merge_alike: whether names with the same `likeness` are one.
         by: the category, each of which gets a board of its own.
         ranking, item, place: in a file of rankings, these stand for the sides and the outcome.
-        best: "lowest" or "highest", the end of `place` that wins.
+        best: "lowest" or "highest", the end of `place` or of the `scores` that wins.
         unranked: "last" or "absent", what it means that a ranking leaves an item out.
     """
 
@@ -173,10 +172,9 @@ def find_layout(table: Table, given: VoteColumns) -> tuple[Table, VoteColumns]:
         table, of_matrix = unfolded
         given = given._replace(**of_matrix.single_columns)
     layout = match_layout(table, given)
-    if not layout.ranking:
-        layout = _settle_scores(table, layout, is_counted=given.counts is not None)
-    if not (layout.ranking or layout.home or given.home is False):
-        layout = _settle_venue(table, layout)
+    layout = _settle_scores(table, layout, is_counted=given.counts is not None)
+    if layout.winner == layout.first and (venue := find_venue(table, layout, given)):
+        layout = layout._replace(advantage=venue, home=True)
     return table, layout
 
 
@@ -189,7 +187,8 @@ def match_layout(table: Table, given: VoteColumns) -> VoteColumns:
         other = argument("neutral") if given.neutral else argument("home", False)
         raise ValueError(f"{argument('venue')} and {other} contradict each other")
     given = _named(table, given)
-    if given.ranking or given.item or given.place or given.best or given.unranked:
+    is_of_rankings = given.ranking or given.item or given.place or given.unranked
+    if is_of_rankings or (given.best and not given.scores):
         return _of_rankings(table, given)
 
     known = [*LAYOUTS.values()]
@@ -326,48 +325,34 @@ def unused_columns(table: Table, layout: VoteColumns) -> list[str]:
 
 def _settle_scores(table: Table, layout: VoteColumns, is_counted: bool) -> VoteColumns:
     """Scores that tally votes become `wins`. `is_counted` says that the user gave the counts."""
-    if not layout.scores:
+    if not layout.scores or layout.best:
         return layout
     names = [*map(normalise, layout.scores)]
+    if any(map(_SCORE_NAME.search, names)):
+        return layout
     if all(map(_PLACE_NAME.search, names)):
-        table.log.warn(
-            f"the higher of {listing(layout.scores)} wins; if the lower should, swap the two in "
-            f"{argument('scores')}"
-        )
-    if is_counted or layout.counts or any(map(_SCORE_NAME.search, names)):
+        raise which_end_error(table, layout.scores[0])
+    if is_counted or layout.counts or not all(map(_WINS_NAME.search, names)):
         return layout
-    first, second = (whole_numbers(table, name) for name in layout.scores)
-    if first is None or second is None or np.nanmin([first, second]) < 0:
-        return layout
-    is_named, is_once = (
-        all(map(_WINS_NAME.search, names)),
-        _are_distinct(_pair_codes(table, layout)),
-    )
-    if is_named and is_once:
-        return layout._replace(scores=None, wins=layout.scores)
-    if is_named or (is_once and np.nanmedian(first + second) >= _MANY_VOTES):
-        table.log.warn(
-            f"each row is one vote, for the higher of {listing(layout.scores)}. If they count "
-            f"votes, give {argument('wins', layout.scores)}; if not, {argument('count', '')}"
+    if not _are_distinct(_pair_codes(table, layout)):
+        raise table.error(
+            f"{listing(layout.scores)} may count votes. If so, give "
+            f"{argument('wins', layout.scores)}; if each row is one match, {argument('count', '')}"
         )
-    return layout
+    return layout._replace(scores=None, wins=layout.scores)
 
 
-def _settle_venue(table: Table, layout: VoteColumns) -> VoteColumns:
-    """A column of H, A and N is the winner's venue. In other layouts it may mean something else."""
+def find_venue(table: Table, layout: VoteColumns, given: VoteColumns) -> str | None:
+    """A column of H, A and N, if nothing has settled who is at home."""
+    if layout.ranking or layout.home or given.home is False:
+        return None
     for name in unused_columns(table, layout):
         cells = table.cells[name]
-        if not cells.is_text or cells.values[0].as_py().lower() not in VENUES:
-            continue
-        venues = {VENUES.get(word) for word in pd.unique(table.normalised(name))}
-        if venues in ({1, -1}, {1, -1, 0}):
-            if layout.winner == layout.first:
-                return layout._replace(advantage=name, home=True)
-            table.log.warn(
-                f"{quoted(name)} may say whether the first item was at home. If so, give "
-                f"{argument('venue', name)}; if not, {argument('home', False)}"
-            )
-    return layout
+        if cells.is_text and cells.values[0].as_py().lower() in VENUES:
+            venues = {VENUES.get(word) for word in pd.unique(table.normalised(name))}
+            if venues in ({1, -1}, {1, -1, 0}):
+                return name
+    return None
 
 
 def find_counts(table: Table, layout: VoteColumns) -> str | None:

@@ -24,6 +24,7 @@ _COUNT_WORDS = re.compile(r"n|counts?|freq|frequency|times|votes|tally|(?:n|num)
 _PROBED_ROWS = 100
 _SHORTEST_RUN = 10  # of rows that count up by one
 _SHORTEST_ASCENT = 30  # of rows that count up with gaps
+_STRETCHES = 6  # of a file, between which its labels are compared
 _YEARS = (1800, 2100)
 
 _LEVEL = 0.002  # the chance that independent rows pass for alike, or for dealt out
@@ -195,6 +196,15 @@ def design_effect(codes: Indices, measures: Measures, *, are_numbers: bool) -> D
     is_rare = special.chdtrc(freedom, freedom * effect.clip(0)) < _LEVEL / measures.shape[1]
     is_clear = is_rare & (effect > _MATERIAL) & (2 * shared > whole)
     return DesignEffect(shared / ((sizes - 1) @ squares + tiny), effect, is_clear)
+
+
+def follows_the_rows(y: Numbers) -> bool:
+    """Whether the values differ between stretches of the file, by more than chance explains."""
+    ranks = pd.Series(y).dropna().rank().to_numpy()
+    if len(ranks) < _STRETCHES:
+        return False
+    stretches = np.arange(len(ranks)) * _STRETCHES // len(ranks)
+    return bool(design_effect(stretches, ranks[:, None], are_numbers=False).is_clear[0])
 
 
 def are_in_blocks(codes: Indices) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pacpair._apps.tables import _labels, _patterns
+from pacpair._apps.tables._dates import is_dated
 from pacpair._apps.tables._labels import Options, Spellings
 from pacpair._apps.tables._layouts import usual_sides
 from pacpair._apps.tables._table import Indices, Numbers, Table
@@ -99,7 +100,8 @@ def assign(table: Table, given: Roles) -> Assignment:
     explained = {*roles.declared, *(name for pair in pairs for name in pair)}
     doubted = [name for name in free if name not in explained]
     id_column, ids = _find_ids(table, given.id, [n for n in free if n not in roles.declared])
-    ids += _counters(table, [name for name in doubted if name not in ids], len(free) - len(ids))
+    unnamed = [name for name in doubted if name not in ids]
+    ids += _counters(table, roles.label, unnamed, len(free) - len(ids))
     free = [name for name in free if name not in ids]
 
     sources = _find_sources(table, given, roles.options, free)
@@ -192,21 +194,24 @@ def _find_ids(
     return id_column, ids
 
 
-def _counters(table: Table, columns: Sequence[str], remaining: int) -> list[str]:
+def _counters(table: Table, label: str | None, columns: Sequence[str], remaining: int) -> list[str]:
     """Columns that number the rows. In a file that is sorted by label, they give it away.
 
     Args:
         remaining: how many columns could still be features.
     """
     counters = [name for name in columns if _patterns.is_counter(table, name)]
-    doubted = [name for name in columns if name in counters or _patterns.is_monotone(table, name)]
     # Ranks are all different too, and several such columns are hardly all ids.
     are_ranks = len(counters) == remaining or len(counters) > _MOST_COUNTERS
     counters = [name for name in counters if not (are_ranks or _RANK.search(normalise(name)))]
-    if doubted := [name for name in doubted if name not in counters]:
-        table.log.warn(
-            f"these features may only number the rows: {listing(doubted)}. Give each to "
-            f"{argument('ignore')} if so, and otherwise to {argument('feature')}"
+    # An id that only rises looks like a feature that the file is sorted by. A date is neither.
+    rising = (n for n in columns if n not in counters and _patterns.is_monotone(table, n))
+    doubted = next((name for name in rising if not is_dated(table, name)), None)
+    if doubted and label and _patterns.follows_the_rows(_label_numbers(table, label)):
+        raise table.error(
+            f"{quoted(doubted)} and the label both follow the order of the rows. If it only "
+            f"numbers them, give {argument('ignore', doubted)}; if it is a measurement, "
+            f"{argument('feature', doubted)}"
         )
     if counters:
         table.log.note(
@@ -216,12 +221,16 @@ def _counters(table: Table, columns: Sequence[str], remaining: int) -> list[str]
     return counters
 
 
+def _label_numbers(table: Table, label: str) -> Numbers:
+    """The label before its meaning is known: its numbers or a code for each word, or NaN."""
+    if table.is_numeric(label):
+        return table.parse(label)[0]
+    return np.where(table.is_missing(label), np.nan, table.codes(label))
+
+
 def _find_sets(table: Table, label: str, columns: Sequence[str]) -> str | None:
     """The column that names choice sets with one chosen row in each, or races with their places."""
-    if table.is_numeric(label):
-        y = table.parse(label)[0]
-    else:
-        y = np.where(table.is_missing(label), np.nan, table.codes(label))
+    y = _label_numbers(table, label)
     values = np.unique(y[~np.isnan(y)])
     may_be_places = len(values) > 2 and values[0] == 1 and not (values % 1).any()
     if len(values) != 2 and not may_be_places:

@@ -25,6 +25,7 @@ from pacpair._apps.tables._layouts import (
     VoteColumns,
     find_counts,
     find_layout,
+    find_venue,
     ties_column,
     unused_columns,
     usual_spellings,
@@ -120,6 +121,11 @@ def read_votes(
 ) -> ParsedVotes:
     """`given` holds what the user said; the rest of the layout is recognised by its columns."""
     table, layout = find_layout(table, given)
+    if venue := find_venue(table, layout, given):
+        raise table.error(
+            f"{quoted(venue)} may say whether the first item was at home. If so, give "
+            f"{argument('venue', venue)}; if not, {argument('home', False)}"
+        )
     is_of_single_votes = not (layout.ranking or layout.wins)
     if is_of_single_votes and not layout.counts and given.counts is None:
         layout = layout._replace(counts=find_counts(table, layout))
@@ -159,7 +165,7 @@ def read_pairs(
     if tallies is not None:
         table = table.take(table_rows)
     table = _settle_names(table, layout, sides)
-    _note_teams(table, sides)
+    _warn_of_swapped_teams(table, sides)
     if layout.voter:
         table = _settle_names(table, layout, [layout.voter])
     is_kept = _find_results(table, y, sides)
@@ -202,7 +208,8 @@ def _read_results(table: Table, layout: VoteColumns, spellings: Spellings) -> Ou
             f"result is in {listing(layout.scores or layout.wins or sides)}"
         )
     if layout.scores:
-        return Outcomes(_read_scores(table, layout.scores, spellings.skip), rows)
+        y = _read_scores(table, layout.scores, spellings.skip)
+        return Outcomes(1 - y if layout.best == "lowest" else y, rows)
     if layout.wins:
         return _read_wins(table, layout.wins)
     if layout.home and not layout.advantage:
@@ -215,24 +222,22 @@ def _read_results(table: Table, layout: VoteColumns, spellings: Spellings) -> Ou
 
 
 def _read_scores(table: Table, columns: Sequence[str], skip: Sequence[str]) -> Numbers:
+    """The outcomes, where the higher score wins."""
     hint = f"; if the game was not played, give it to {argument('skip')}"
     scores = np.stack([table.numbers(column, hint, blanks=skip) for column in columns])
     is_negative = scores < 0
     codes, rows = np.unique(scores[is_negative]), is_negative.any(axis=0)
     # Real scores below zero, as in golf, are many and varied.
-    if len(codes) == 1 and rows.mean() < 0.25:
+    if len(codes) == 1 and rows.mean() < 0.25 and "" not in skip:
         code, count = f"{codes[0]:g}", counted(rows.sum(), "row")
-        if (is_negative[0] == is_negative[1]).all():
-            table.log.warn(
-                f"both scores are {code} in {count}, which count as games not played; "
-                f"{argument('skip', code)} confirms it"
-            )
-            scores[is_negative] = np.nan
-        else:
-            table.log.warn(
+        if_real = f"if it is a real score, give {argument('skip', '')}"
+        if (is_negative[0] != is_negative[1]).any():
+            raise table.error(
                 f"a score is {code} in {count}. If that marks a game that was not played, give "
-                f"{argument('skip', code)}"
+                f"{argument('skip', code)}; {if_real}"
             )
+        table.log.note(f"Both scores are {code} in {count}, which count as not played; {if_real}.")
+        scores[is_negative] = np.nan
     return chances_of_scores(*scores)
 
 
@@ -479,7 +484,7 @@ def _settle_names(table: Table, layout: VoteColumns, columns: Sequence[str]) -> 
     return table.with_columns({c: of_text(map(usual.get, table.text(c))) for c in columns})
 
 
-def _note_teams(table: Table, sides: Sequence[str]) -> None:
+def _warn_of_swapped_teams(table: Table, sides: Sequence[str]) -> None:
     """Names such as Ash / Birch are teams, but each is rated as one item."""
     names = pd.unique(
         np.hstack([np.asarray(table.written(side).unique(), object) for side in sides])
@@ -487,14 +492,11 @@ def _note_teams(table: Table, sides: Sequence[str]) -> None:
     spellings: dict[frozenset[str], list[str]] = {}
     for name in filter(_BETWEEN_MEMBERS.search, names):
         spellings.setdefault(frozenset(_BETWEEN_MEMBERS.split(name)), []).append(name)
-    members = Counter(member for team in spellings for member in team)
     if swapped := [name for team in spellings.values() if team[1:] for name in team]:
         table.log.warn(
             f"these name the same members, but are kept apart: {listing(swapped)}. Write each team "
             "in one way; its members are not rated"
         )
-    elif 2 * len(spellings) > len(names) and len(members) < len(spellings):
-        table.log.note("The names look like teams. Each is one item, and no member is rated.")
 
 
 def _read_counts(table: Table, column: str | None) -> Numbers | None:

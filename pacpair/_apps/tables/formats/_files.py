@@ -107,18 +107,13 @@ def _with_groups(file: File, table: Table) -> Table:
         return table
     name, words = file.name + side.suffix, side.read_text("utf-8-sig", "replace").split()
     if bad := [word for word in words if not word.isdecimal()]:
-        problem = f"{quoted(bad[0])} is not the size of a group"
-    elif (total := sum(sizes := [*map(int, words)])) != len(table):
-        problem = f"its groups hold {total:,} rows, but there are {len(table):,}"
-    else:
-        groups = of_text(f"{name}:{k}" for k in range(1, len(sizes) + 1))
-        table = table.with_columns({"qid": groups.take(np.arange(len(sizes)).repeat(sizes))})
-        table.log.note(f"{file.name}: the sizes of its groups are from {name}.")
-        return dataclasses.replace(table, added="qid")
-    if table.sparse is not None:
-        raise ValueError(f"{side}: {problem}")
-    table.log.warn(f"{name}: {problem}, so that file is not used")
-    return table
+        raise ValueError(f"{side}: {quoted(bad[0])} is not the size of a group")
+    if (total := sum(sizes := [*map(int, words)])) != len(table):
+        raise ValueError(f"{side}: its groups hold {total:,} rows, but there are {len(table):,}")
+    groups = of_text(f"{name}:{k}" for k in range(1, len(sizes) + 1))
+    table = table.with_columns({"qid": groups.take(np.arange(len(sizes)).repeat(sizes))})
+    table.log.note(f"{file.name}: the sizes of its groups are from {name}.")
+    return dataclasses.replace(table, added="qid")
 
 
 def join_tables(tables: Sequence[Table]) -> Table:
