@@ -76,7 +76,7 @@ def football(data: Path, rng: Rng) -> None:
     forecasts, fading = {}, f"With `time`: a half-life of {half_life / 365.25:.1f} years"
     for name, setting in ((fading, half_life), ("Without", None)):
         chances = monthly_outcomes(table, setting)
-        forecasts[name] = chances.win / (chances.win + chances.loss)
+        forecasts[name] = (chances.win / (chances.win + chances.loss)).fillna(0.5)  # for newcomers
     for name, monthly in (("monthly", True), ("after every match", False)):
         forecasts[f"Elo, updated {name}"] = tuned_elo(table, monthly=monthly)[test.index]
     losses = {

@@ -49,9 +49,9 @@ class Leaderboard(Comparing, BaseEstimator):
 
     X has two columns of hashable names and, optionally, a third with the first item's signed
     advantage, such as 1 at home, -1 away and 0 on neutral ground. Without it, `fit` allows for an
-    advantage of being first where the votes show one; a column of zeros forbids that. A name that
-    was not seen in training gets the mean rating, 0. The fit is exact, and depends on no seed,
-    order of rows or name.
+    advantage of being first where the votes show one; a column of zeros forbids that. The fit is
+    exact, and depends on no seed, order of rows or name. Two items are compared only if a chain of
+    votes links them, so a name that was not seen in training has no rating and no chances.
 
     Args:
         nu: the temperature of q over votes. "auto" is `inf`, which trusts all votes alike. A list
@@ -453,27 +453,26 @@ class Leaderboard(Comparing, BaseEstimator):
         return pd.DataFrame({"first": first, "second": second, "gain": gains})
 
     def score_items(self, names: Iterable[Hashable]) -> Rows:
-        """The rating of each name; 0 for one that was not seen."""
+        """The rating of each name; NaN for one that was not seen."""
         places = self._places(np.fromiter(names, object))
-        return np.append(self._strengths, 0)[places]
+        return np.append(self._strengths, np.nan)[places]
 
     def decision_function(self, X: Data, *, covariates: Data | None = None) -> Rows:
         """The log-odds that the first item wins.
 
-        Without a third column or `covariates`, those favour neither item. The ratings of groups
-        that never met favour neither too.
+        Without a third column or `covariates`, those favour neither item. Nor do the ratings if a
+        name is unknown or the groups never met, so `score` and `certify` count that as a guess.
         """
         a, b, advantages = self._read(X)
         sides = self._columns[:2]
         if sides != sides[::-1] and named.column_names(X)[:2] == sides[::-1]:
-            warnings.warn(
-                f"columns are read by position, and fit had the reverse order, {sides}",
-                stacklevel=2,
+            raise ValueError(
+                f"columns are read by position, and fit had the reverse order, {sides}; put them "
+                "in that order or, to swap the sides, pass an array"
             )
-        strengths = np.append(self._strengths, 0)
         values = named.read_covariates(covariates, len(a), self._covariates)[0]
         lead = 0 if advantages is None else self.advantage_ * advantages
-        gaps = np.where(self._are_apart(a, b), 0, strengths[a] - strengths[b])
+        gaps = np.where(self._are_linked(a, b), self._strengths[a] - self._strengths[b], 0)
         return gaps + lead + values @ self._coefficients
 
     def predict_proba(
@@ -481,7 +480,7 @@ class Leaderboard(Comparing, BaseEstimator):
     ) -> Float[np.ndarray, "rows 2"]:
         """The second item's expected score (column 0) and the first's, with a tie as half a win.
 
-        Both are NaN for items of groups that never met.
+        Both are NaN if a name is unknown, and for items of groups that never met.
         """
         return expit(np.outer(self._known_margins(X, covariates), [-1, 1]))
 
@@ -534,12 +533,11 @@ class Leaderboard(Comparing, BaseEstimator):
 
     def _known_margins(self, X: Data, covariates: Data | None) -> Rows:
         margins = self.decision_function(X, covariates=covariates)
-        return np.where(self._are_apart(*self._read(X)[:2]), np.nan, margins)
+        return np.where(self._are_linked(*self._read(X)[:2]), margins, np.nan)
 
-    def _are_apart(self, a: Codes, b: Codes) -> Bool[np.ndarray, " rows"]:
-        """Whether both items have votes, but no chain of votes links them."""
-        has_votes = np.append(self._votes > 0, False)
-        return has_votes[a] & has_votes[b] & (self._groups[a] != self._groups[b])
+    def _are_linked(self, a: Codes, b: Codes) -> Bool[np.ndarray, " rows"]:
+        """Whether both names are known, and a chain of votes links them."""
+        return (a >= 0) & (b >= 0) & (self._groups[a] == self._groups[b])
 
     def _is_ordered(
         self, a: Int[np.ndarray, "..."], b: Int[np.ndarray, "..."]

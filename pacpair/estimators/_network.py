@@ -5,7 +5,6 @@ runs an epoch at a time, so that held-out rows can stop it.
 """
 
 import dataclasses
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -17,7 +16,6 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from scipy import sparse
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.extmath import row_norms
 
 from pacpair._apps import defaults
@@ -158,14 +156,6 @@ def adversary_of(settings: Settings) -> InputAscent | None:
     # One long step ends on the sphere, which for a linear scorer is the worst case.
     radius = settings.attack_radius
     return InputAscent(radius, steps=1, step_size=1e6) if radius else None
-
-
-def warn_of_epochs() -> None:
-    warnings.warn(
-        "the model was still improving on held-out rows at its last epoch; raise epochs",
-        ConvergenceWarning,
-        stacklevel=5,
-    )
 
 
 def epochs_of(

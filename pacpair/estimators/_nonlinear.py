@@ -4,6 +4,7 @@ The network for tables sees each feature as piecewise-linear `Ramps`. Once it is
 are `folded` into plain ReLU layers, so that every fitted scorer is one `FeatureMap`.
 """
 
+import warnings
 from collections import deque
 from collections.abc import Callable, Sequence
 from itertools import islice, pairwise
@@ -14,18 +15,12 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import linalg
 from scipy.special import expit, ndtr
+from sklearn.exceptions import ConvergenceWarning
 
 from pacpair._apps import defaults
 from pacpair.estimators._feature_map import Biases, FeatureMap, Weights
 from pacpair.estimators._linear import fit_linear
-from pacpair.estimators._network import (
-    Network,
-    Recipe,
-    Stopped,
-    random_network,
-    typical_norm,
-    warn_of_epochs,
-)
+from pacpair.estimators._network import Network, Recipe, Stopped, random_network, typical_norm
 from pacpair.estimators._scaling import Codes, Columns, Matrix, Rows, Scaling, as_dense, fit_scaling
 from pacpair.estimators._tasks import Candidate, FeatureFit, ScorerInputs, Validation, best_scale
 
@@ -187,7 +182,11 @@ def _averaged(
 
 def _warn_unless_converged(fit: Stopped) -> None:
     if not fit.has_converged:
-        warn_of_epochs()
+        warnings.warn(
+            "the model was still improving on held-out rows at its last epoch; raise epochs",
+            ConvergenceWarning,
+            stacklevel=5,
+        )
 
 
 def sample_of(z: Matrix, rng: np.random.Generator) -> Sample:

@@ -1,6 +1,5 @@
 """Ranking rows by a binary, graded or real label, and a scorer for searches over such rankers."""
 
-import warnings
 from collections.abc import Callable
 from typing import ClassVar, Self
 
@@ -28,6 +27,10 @@ from pacpair.theory import Certificate, certify_ranking
 ONE_CLASS = (
     f"{ALL_TIED} (one class). scikit-learn does not stratify a ranker's folds: in "
     "cross-validation, pass cv=StratifiedKFold(shuffle=True)"
+)
+_NO_QUERIES = (
+    "the ranker was fitted with qid, but the score got none and would rank all rows as one query; "
+    "pass qid, and in a search use sklearn.config_context(enable_metadata_routing=True)"
 )
 
 
@@ -84,11 +87,11 @@ class PairwiseRanker(FeatureScorer):
         """
         x, labels = read_labelled(self, X, y, ensure_min_samples=2)
         names = getattr(self, "feature_names_in_", ())
-        if queries := [name for name in names if name.strip().lower() in ("qid", "query_id")]:
-            warnings.warn(
-                f"the column {queries[0]!r} of X is used as a feature; to compare rows within "
-                "queries, take it out of X and pass it as qid",
-                stacklevel=2,
+        queries = [name for name in names if name.strip().lower() in ("qid", "query_id")]
+        if queries and qid is None:
+            raise ValueError(
+                f"the column {queries[0]!r} of X would be a feature, and rows would be compared "
+                "across queries; pass it as qid, or rename it"
             )
         count = len(labels)
         grades, groups = read_grades(labels, count), read_groups(qid, count)
@@ -150,14 +153,13 @@ class PairwiseRanker(FeatureScorer):
         *,
         qid: Ids | None = None,
     ) -> float:
-        """The share of comparable pairs in order, which for two labels is the AUC."""
+        """The share of comparable pairs in order, which for two labels is the AUC.
+
+        After a fit with `qid` it needs `qid`. To pool the rows, give them all the same.
+        """
         scores = self.decision_function(X)
         if self._has_queries and qid is None:
-            warnings.warn(
-                "the ranker was fitted with qid, but score got none and compares rows across "
-                "queries; in a search, enable scikit-learn's metadata routing",
-                stacklevel=2,
-            )
+            raise ValueError(_NO_QUERIES)
         return share_in_order(scores, y, sample_weight, qid)
 
     def certify(
@@ -287,11 +289,7 @@ class _QueryScorer:
         self, estimator: BaseEstimator, X: Data, y_true: ArrayLike, **params: object
     ) -> float:
         if params.get("qid") is None and _has_queries(estimator):
-            raise ValueError(
-                "the ranker was fitted with qid, but ndcg_scorer got none and would rank all rows "
-                "as one query; use sklearn.config_context(enable_metadata_routing=True), and "
-                "pass qid"
-            )
+            raise ValueError(_NO_QUERIES)
         return self._scorer(estimator, X, y_true, **params)
 
     def __getattr__(self, name: str) -> object:

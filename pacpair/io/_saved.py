@@ -307,12 +307,13 @@ class _Ratings(SavedModel):
         @functools.lru_cache(maxsize=None, typed=True)  # 7 and 7.0 may be different items
         def rating_and_group(name: object) -> tuple[float, float]:
             key = self._key(self._name_of(str(name), name))
-            return self.ratings.get(key, 0.0), (self.groups or {}).get(key, np.nan)
+            return self.ratings.get(key, np.nan), (self.groups or {}).get(key, np.nan)
 
         first, second = ([*map(rating_and_group, side)] for side in rows.T[:2])
         gaps, between_groups = np.subtract(first, second).reshape(-1, 2).T
         advantages = rows[:, 2:].astype(float).sum(axis=1)
-        return np.where(abs(between_groups) > 0, 0, gaps) + self.advantage * advantages
+        is_unlinked = np.isnan(gaps) | (abs(between_groups) > 0)
+        return np.where(is_unlinked, 0, gaps) + self.advantage * advantages
 
 
 def score_table(model: SavedModel, table: Table) -> pd.DataFrame:

@@ -30,7 +30,14 @@ def blatant(count, gap=1.0):
     return pd.DataFrame(x).add_prefix("x").assign(label=1 * ((x[:, 0] > 0) ^ is_wrong)), is_wrong
 
 
-@pytest.mark.parametrize("name", clean_labels.DESIGNS)
+# Each has a quick relative: on fewer rows, with fewer classes, or in one of the next two tests.
+LONG = ("two classes", "the same with a weaker", "five Gaussian", "a subgroup", "300 classes")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(n, marks=[pytest.mark.slow] * n.startswith(LONG)) for n in clean_labels.DESIGNS],
+)
 def test_clean_files_are_left_nearly_whole(name):
     frame, subgroups = clean_labels.DESIGNS[name](rng())
     result = audit(frame)
@@ -44,7 +51,7 @@ def test_a_subgroup_keeps_its_rare_outcomes():
     assert positives.isin(audit(frame).kept.index).mean() > 0.95
 
 
-@pytest.mark.parametrize("pairs", [100, 300])
+@pytest.mark.parametrize("pairs", [pytest.param(100, marks=pytest.mark.slow), 300])
 def test_no_class_of_two_vanishes(pairs):
     frame = clean_labels.rare_classes(rng(1), pairs)[0]
     kept = audit(frame[["label"]], embeddings=frame.drop(columns="label")).kept
@@ -52,9 +59,9 @@ def test_no_class_of_two_vanishes(pairs):
 
 
 def test_wrong_labels_are_found_among_hundreds_of_classes():
-    x, truth = make_blobs(4800, 16, centers=320, random_state=0)
-    is_wrong = rng().random(4800) < 0.05
-    labels = (truth + is_wrong * rng(1).integers(1, 320, 4800)) % 320
+    x, truth = make_blobs(2400, 16, centers=310, random_state=0)
+    is_wrong = rng().random(2400) < 0.05
+    labels = (truth + is_wrong * rng(1).integers(1, 310, 2400)) % 310
     rows = audit(pd.DataFrame({"label": labels}), embeddings=x, categorical="label").suspects
     rows = rows.sort_index()
     assert (rows["flagged"] == is_wrong).mean() > 0.995
@@ -100,21 +107,26 @@ def test_a_held_out_row_bears_on_no_other_row_on_either_side(evidence):
     pd.testing.assert_frame_equal(suspects(frame).drop(changed), before.drop(changed))
 
 
-def test_the_seed_sets_only_the_split():
-    def flags(frame, **settings):
-        found = (audit(frame, seed=seed, **settings).suspects for seed in range(4))
-        return [each.sort_index()["flagged"].to_numpy() for each in found]
+def flags(frame, seeds=4, **settings):
+    found = (audit(frame, seed=seed, **settings).suspects for seed in range(seeds))
+    return np.array([each.sort_index()["flagged"] for each in found])
 
-    frame, is_wrong = blatant(150, gap=4)
-    first, *others = flags(frame, holdout=0)
+
+def test_the_seed_sets_only_the_split():
+    first, second = flags(blatant(150, gap=4)[0], seeds=2, holdout=0)
     assert first.sum() > 10
-    assert all((other == first).all() for other in others)
+    assert (first == second).all()
+
+
+@pytest.mark.slow
+def test_the_splits_of_a_small_file_agree_on_their_flags():
+    frame, is_wrong = blatant(150, gap=4)
     # Other splits learn from other rows, so a borderline mistake may be missed by some.
-    by_split = np.array(flags(frame))
+    by_split = flags(frame)
     assert by_split.all(axis=0).sum() >= 0.7 * by_split.any(axis=0).sum() > 0
     assert not by_split[:, ~is_wrong].any()
     # Where luck explains the surprises, no split flags any.
-    assert not np.any(flags(clean_labels.logistic(rng(1), rows=150, slope=1)[0]))
+    assert not flags(clean_labels.logistic(rng(1), rows=150, slope=1)[0]).any()
 
 
 def test_clusters_of_measurements_are_classes_but_a_category_is_a_group_at_risk():

@@ -33,7 +33,8 @@ def animals(wrong=0.1, count=300):
     return pd.DataFrame(x).add_prefix("x").assign(label=NAMES[labels]), truth, is_wrong
 
 
-def test_wrong_classes_are_flagged_with_the_true_one_and_the_rows_that_disagree():
+def test_wrong_classes_are_flagged_with_the_true_one_and_the_rows_that_disagree(monkeypatch):
+    monkeypatch.undo()  # so that one report is rendered
     frame, truth, is_wrong = animals()
     result = audit(frame)
     rows = result.suspects.sort_index()

@@ -173,7 +173,7 @@ def test_rate_finds_the_order_and_the_confused_voters(tmp_path):
     (tmp_path / "new").write_text("Right,Left\n$x_$,<script>\nstranger,<script>\n")
     result = run("predict", tmp_path, tmp_path / "new")
     best, worst = ratings["rating"].iloc[[0, -1]]
-    np.testing.assert_allclose(csv(result)["score"], [best - worst, best], atol=1e-5)
+    np.testing.assert_allclose(csv(result)["score"], [best - worst, 0], atol=1e-5)
     assert "1 unknown name: 'stranger'" in result.stderr
     assert csv(result)["known"].tolist() == [True, False]
     assert csv(result)["chance_of_first"].isna().tolist() == [False, True]

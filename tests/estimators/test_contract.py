@@ -42,6 +42,12 @@ def data_for(kind, count=300):
     return x[:, 0], (x[:, 0, 0] > 0).astype(int)
 
 
+def seeded(kind):
+    """A metric's search is long, and only some tests are about it."""
+    given = {"nu": np.inf, "penalty": 0.1, "epochs": 4} if kind is MetricLearner else {}
+    return kind(random_state=0, **given)
+
+
 def output(model, x):
     return model.transform(x) if isinstance(model, MetricLearner) else model.decision_function(x)
 
@@ -68,8 +74,7 @@ def test_clones_and_pickles_agree(kind):
 def test_pipelines_and_searches(kind):
     x, y = data_for(kind)
     last = [KNeighborsClassifier()] if kind is MetricLearner else []
-    given = {"nu": np.inf, "penalty": 0.1} if kind is MetricLearner else {}  # its search is long
-    pipeline = make_pipeline(FunctionTransformer(), kind(random_state=0, **given), *last)
+    pipeline = make_pipeline(FunctionTransformer(), seeded(kind), *last)
     floor = -0.5 if kind in (PreferenceModel, Leaderboard) else 0.9
     assert cross_val_score(pipeline, x, y, cv=2, error_score="raise").min() > floor
     name = f"{kind.__name__.lower()}__random_state"

@@ -8,6 +8,7 @@ import pytest
 from scipy.special import expit
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import KFold, cross_val_score
 
 from pacpair._apps.ratings import _fit, _uncertainty
 from pacpair.estimators import Leaderboard
@@ -95,15 +96,25 @@ def test_advantage_is_learned_in_its_own_units():
     assert at_home - neutral == pytest.approx(100 * board.advantage_)
 
 
-def test_names_are_any_hashable_and_unseen_ones_are_average():
+def test_names_are_any_hashable_and_unseen_ones_have_no_chances():
     names = np.fromiter([("gpt", 4), 7, "007", "NA", frozenset("a"), 2**70], object)
     sides, y = votes(truth=np.arange(6.0) / 2)
     board = fitted([tuple(pair) for pair in names[sides]], y)
     assert board.ratings_.index.tolist() == names[::-1].tolist()
     assert board.ratings_.votes.sum() == 4000
-    assert board.score_items(["new"]) == [0]
-    assert board.predict_proba([("new", "newer")]).tolist() == [[0.5, 0.5]]
-    assert board.decision_function([(2**70, "new")]) == [board.ratings_.rating.iloc[0]]
+    assert np.isnan(board.score_items(["07"])).all()
+    strangers = [(2**70, "07"), ("07", 7), ("new", "newer")]
+    assert np.isnan(board.predict_proba(strangers)).all()
+    assert board.predict_outcomes(strangers).isna().all(axis=None)
+    assert board.decision_function(strangers).tolist() == [0, 0, 0]
+
+
+def test_cross_validation_counts_a_newcomers_votes_as_guesses():
+    sides, y = votes(400)
+    sides[:20, 0] = 99  # only in the first fold
+    board = fitted(sides[200:], y[200:])
+    expected = 0.9 * board.score(sides[20:200], y[20:200]) + 0.1 * np.log(0.5)
+    assert cross_val_score(Leaderboard(), sides, y, cv=KFold(2))[0] == pytest.approx(expected)
 
 
 def test_elo_gaps_give_the_same_chances():
@@ -209,10 +220,11 @@ def test_bad_input_is_named(x, voter, message):
         fitted(x, [1], voter)
 
 
-def test_columns_in_the_reverse_order_draw_a_warning():
+def test_columns_in_the_reverse_order_are_refused():
     sides, y = votes()
     frame = pd.DataFrame(sides, columns=["home", "away"])
     board = fitted(frame, y)
-    with pytest.warns(UserWarning, match="read by position"):
-        backwards = board.decision_function(frame[["away", "home"]])
+    with pytest.raises(ValueError, match="read by position"):
+        board.score(frame[["away", "home"]], y)
+    backwards = board.decision_function(frame[["away", "home"]].to_numpy())
     np.testing.assert_allclose(backwards, -board.decision_function(frame))

@@ -58,9 +58,17 @@ def test_auto_keeps_the_line_where_it_is_the_truth():
     assert_allclose(ranker.coef_ / ranker.coef_[0], [1, -0.5, 0.5, 0.25], atol=0.01)
 
 
-@pytest.mark.parametrize(
-    "draw", [fine_shapes.cycles, pytest.param(fine_shapes.codes, marks=pytest.mark.slow)]
-)
+def test_only_the_feature_that_needs_them_gets_finer_ramps():
+    x = np.random.default_rng(0).random((1800, 2))  # so that all the ramps have `rows`' shape
+    y = np.sin(10 * np.pi * x[:, 0]) > 0
+    ranker = fitted(x[:900], y[:900], hidden="network", nu=np.inf)
+    assert ranker.score(x[900:], y[900:]) > 0.97
+    fine, coarse = np.count_nonzero(ranker.coefs_[0][:, :-2], axis=1)
+    assert (fine > 20, coarse) == (True, 7)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("draw", [fine_shapes.cycles, fine_shapes.codes])
 def test_one_feature_gets_finer_ramps_and_keeps_up_with_boosting(draw):
     x, y = draw(np.random.default_rng(100), 8000)
     ranker = fitted(x[:4000], y[:4000])

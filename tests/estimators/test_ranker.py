@@ -86,8 +86,9 @@ def test_only_rows_of_one_query_are_compared():
     ranker = fitted(*queries())
     x, y, qid = queries(seed=1)
     assert ranker.score(x, y, qid=qid) > 0.97
-    with pytest.warns(UserWarning, match="fitted with qid"):
-        assert ranker.score(x, y) < 0.5
+    assert ranker.score(x, y, qid=np.zeros(len(y))) < 0.5
+    with pytest.raises(ValueError, match="fitted with qid"):
+        ranker.score(x, y)
 
 
 def test_queries_without_a_pair_are_skipped():
@@ -107,7 +108,7 @@ def test_qid_is_routed_to_fit_and_to_scorers():
     with config_context(enable_metadata_routing=True):
         assert cross_val_score(pipeline[-1], x, grades, **options).min() > 0.95
         if sklearn.__version__.startswith("1.6."):  # its default scorer ignores a Pipeline's routes
-            with pytest.warns(UserWarning, match="score got none"):
+            with pytest.raises(ValueError, match="score got none"):
                 cross_val_score(pipeline, x, grades, **options)
         else:
             assert cross_val_score(pipeline, x, grades, **options).min() > 0.95

@@ -43,8 +43,8 @@ def test_a_ranker_without_names_takes_arrows_columns_in_order(tmp_path):
     np.testing.assert_allclose(found, ranker.decision_function(x))
 
 
-def test_a_column_named_qid_is_pointed_out():
-    with pytest.warns(UserWarning, match="'qid' of X is used as a feature"):
+def test_a_column_named_qid_is_refused():
+    with pytest.raises(ValueError, match="'qid' of X would be a feature"):
         PairwiseRanker(**QUICK).fit(DUMMIES.assign(qid=np.arange(60) // 6), Y)
 
 

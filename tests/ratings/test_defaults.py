@@ -36,18 +36,23 @@ def error(table):
 @pytest.mark.parametrize(
     ("name", "count"),
     [
-        ("35% of voters have the opposite taste", 60),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [
+                ("35% of voters have the opposite taste", 60),
+                ("5 voters with tastes; one casts 60%", 20),
+                ("30 people, and a judge with 91% of the votes", 40),
+                ("2 items, 200 votes, one first in 85%", 150),
+                ("1,000 ballots of the top 3 among 10", 30),
+            ]
+        ),
         ("60 voters with tastes; one casts 35%", 30),
-        ("5 voters with tastes; one casts 60%", 20),
-        ("30 people, and a judge with 91% of the votes", 40),
         ("300 people, and two such judges", 30),
         ("the older is first in 85%, which is worth 0.6", 40),
         ("the older is always first", 40),
-        ("2 items, 200 votes, one first in 85%", 150),
         ("the winner is first", 40),
         ("Swiss rounds, 100 players × 15", 15),
         ("Elo matchmaking, 200 × 20", 10),
-        ("1,000 ballots of the top 3 among 10", 30),
     ],
 )
 def test_intervals_cover(name, count):
@@ -151,6 +156,14 @@ def test_the_ridge_follows_the_spread_of_the_ratings():
     assert wide == pytest.approx(1 / 2**2, rel=0.5)
 
 
+def test_the_items_that_vary_by_prompt_get_the_widest_intervals():
+    draw = designs.specialists(RNG(0), items=6, prompts=60)
+    told, untold = (each.table(each.board()) for each in (draw, draw.without("cluster")))
+    widening = ((told.upper - told.lower) / (untold.upper - untold.lower)).to_numpy()
+    assert widening[:2].min() > 1.1 * widening[2:].max()
+
+
+@pytest.mark.slow
 def test_items_that_vary_by_prompt_are_called_different_as_seldom_as_by_a_paired_test():
     ours, paired = [], []
     for draw in draws(partial(designs.specialists, items=6, prompts=60), 150):

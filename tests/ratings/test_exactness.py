@@ -216,7 +216,7 @@ def test_groups_that_never_met_are_not_compared():
     assert np.isnan(board.predict_proba([(0, 2)])).all()
     assert board.predict_outcomes([(0, 2)]).isna().all(axis=None)
     assert board.score([(0, 2)], [1]) == pytest.approx(np.log(0.5))
-    assert board.predict_proba([(0, 1), (0, "new")])[:, 1] == pytest.approx([0.9, 0.75], abs=0.01)
+    assert board.predict_proba([(0, 1)])[0, 1] == pytest.approx(0.9, abs=0.01)
     assert board.ranks().loc[0, ["best_rank", "worst_rank"]].tolist() == [1, 3]
     [pair] = board.next_pairs(1).itertuples()
     assert pair.first < 2 <= pair.second

@@ -92,8 +92,8 @@ def test_a_saved_model_gives_the_columns_and_scores_that_it_gave(path):
     then = pd.read_csv(path.with_suffix(".scores.csv"))
     found = pd.read_csv(io.StringIO(predictions(path)))
     assert then.filter(regex="score|component").std().min() > 0.01
-    if "comparable" in then:  # groups that never met used to get a chance
-        is_apart = then["known"] & ~then["comparable"]
+    if "comparable" in then:  # strangers and groups that never met used to get a chance
+        is_apart = ~then["comparable"]
         assert found["chance_of_first"].isna().equals(is_apart)
         then, found = then[~is_apart], found[~is_apart]
     pd.testing.assert_frame_equal(found[then.columns], then, rtol=1e-9, atol=1e-9)

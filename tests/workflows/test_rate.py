@@ -137,7 +137,7 @@ def test_predict_marks_scores_across_groups(tmp_path):
     assert list(result.scores)[-4:] == ["known", "score", "chance_of_first", "comparable"]
     assert result.scores["comparable"].tolist() == [True, False, False, False]
     assert result.scores["chance_of_first"].isna().tolist() == [False, True, True, True]
-    assert result.scores["score"][1] == 0
+    assert result.scores["score"][1:].tolist() == [0, 0, 0]
     assert "In 1 row, there is no chance" in result.notes[-1]
     old = TESTS / "io" / "version_1"
     scores = workflows.predict(old / "matches.json", old / "matches.txt").scores

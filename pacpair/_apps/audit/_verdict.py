@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
-from scipy import stats
 from scipy.special import logit
 from sklearn.metrics import roc_auc_score
 from sklearn.utils import gen_batches
@@ -18,6 +17,7 @@ from sklearn.utils import gen_batches
 from pacpair._apps import defaults
 from pacpair._apps.audit._link import Codes, LabelScores, Mask, PerLabel, Rows, fit_noise
 from pacpair._apps.selection import folds_by_unit
+from pacpair.metrics import misranking_rate
 
 Indices = Int[np.ndarray, " some"]
 Points = Any  # floats of shape (rows, features): a NumPy array or a CSR matrix
@@ -155,7 +155,7 @@ def grade_verdict(
     return found[len(cuts) // 2]._replace(
         suspicion=suspicions.max(axis=0),
         suggested=np.where(expected == own, y, np.take(middles, expected)),
-        auc=_ordinal_auc(relative[is_known], y[is_known]),
+        auc=1 - misranking_rate(relative[is_known], y[is_known]),
     )
 
 
@@ -208,17 +208,6 @@ def _squashed(margins: Rows, is_known: Mask) -> Rows:
     """In units of a typical one, and with tails that grow only logarithmically."""
     sizes = abs(margins[is_known & (margins != 0)])
     return 3 * np.arcsinh(margins / (3 * np.median(sizes))) if len(sizes) else margins
-
-
-def _ordinal_auc(scores: Rows, y: Rows) -> float:
-    """Somers' D, on the scale of an AUC: for two labels it is the AUC."""
-    tau = np.nan_to_num(stats.kendalltau(scores, y).statistic)  # pyright: ignore
-    return float(1 + tau * np.sqrt(_share_untied(scores) / _share_untied(y))) / 2
-
-
-def _share_untied(values: Rows) -> float:
-    counts = np.unique(values, return_counts=True)[1]
-    return 1 - float(counts @ (counts - 1) / (len(values) * (len(values) - 1)))
 
 
 def _mean_auc(chances: PerLabel, labels: Codes) -> float:
