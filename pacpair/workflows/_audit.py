@@ -298,7 +298,7 @@ def _report(
 
 def _removable(job: Job, data: Audited, is_suspect: Mask) -> Mask:
     """The suspects without which `fit` still holds out the same rows."""
-    if data.is_pinned is None or not (count := np.sum(is_suspect & data.is_pinned)):
+    if data.is_pinned is None or not (count := int(np.sum(is_suspect & data.is_pinned))):
         return is_suspect
     message = (
         f"{counted(count, 'flagged row stays', 'flagged rows stay')} among the kept ones, since "

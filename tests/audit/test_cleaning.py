@@ -49,7 +49,7 @@ def test_rows_that_repeat_go_to_both_sides_and_draw_advice():
     dataset = io.read_dataset(read := io.read_frame(frame), io.Roles(), 0.25, 0)
     for part in dataset[:2]:
         assert len(np.unique(part.x, axis=0)) == 8
-    assert any("`id` or fit's `test`" in note for note in read.log.notes())
+    assert any("`id` or `test`" in note for note in read.log.notes())
 
 
 def test_held_out_rows_are_fits_own_and_have_no_bearing_on_the_others(tmp_path):

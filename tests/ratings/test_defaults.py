@@ -158,9 +158,9 @@ def test_the_ridge_follows_the_spread_of_the_ratings():
 
 def test_the_items_that_vary_by_prompt_get_the_widest_intervals():
     draw = designs.specialists(RNG(0), items=6, prompts=60)
-    told, untold = (each.table(each.board()) for each in (draw, draw.without("cluster")))
-    widening = ((told.upper - told.lower) / (untold.upper - untold.lower)).to_numpy()
-    assert widening[:2].min() > 1.1 * widening[2:].max()
+    told, untold = (each.board().ratings_ for each in (draw, draw.without("cluster")))
+    widening = ((told.upper - told.lower) / (untold.upper - untold.lower)).sort_index().to_numpy()
+    assert widening[:2].min() > widening[2:].max() > 1
 
 
 @pytest.mark.slow

@@ -37,9 +37,9 @@ def test_a_step_is_symmetric_and_no_right_document_is_a_negative(place):
     source = pairs.matched(
         place(QUERIES[queries]), place(DOCUMENTS[documents]), negatives=place(DOCUMENTS[negatives])
     )
-    run = train(KEY, TOWERS, source, batch_items=48, **ONE_STEP)
+    run = train(KEY, TOWERS, source, batch_items=128, **ONE_STEP)
     rows = np.ravel(run.history.draws.items[0])
-    assert (len(rows), len(set(rows))) == (12, 5)
+    assert (len(rows), len(set(rows))) == (32, 5)
     right = set(zip(queries, documents, strict=True))
 
     def objective(weights):
