@@ -12,7 +12,10 @@ from pacpair.cli._commands import audit, certify, fit, predict, rate, reproduce
 @click.version_option(package_name="pacpair")
 def main() -> None:
     """Pairwise learning that learns which pairs to trust."""
-    atexit.register(gc.freeze)  # collecting the libraries' objects would only delay the exit
+    # Imports and tracing make millions of objects that live to the end. Visiting them all again
+    # and again would take a fifth of a command's time, and once more would delay its exit.
+    gc.set_threshold(10_000, 10, 100)
+    atexit.register(gc.freeze)
 
 
 for command in (audit, certify, fit, predict, rate, reproduce):
