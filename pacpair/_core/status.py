@@ -13,7 +13,8 @@ class Status(IntEnum):
     Attributes:
         OK: nothing failed.
         DIVERGED: the model or its loss stopped being finite.
-        BAD_INPUT: a traced value is invalid, or the first loss is not finite.
+        BAD_INPUT: a traced value is invalid, a schedule of `step_size` turned negative, or the
+            first loss is not finite.
         STALLED: rejection sampling accepted too few pairs, or the search for a leader did not end.
         NEGATIVE_LOSS: rejection sampling met a negative loss.
         BAD_TILT: the losses were finite, but the sampler gave no distribution.

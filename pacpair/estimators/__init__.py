@@ -1,4 +1,13 @@
-"""scikit-learn estimators: rankers, preference models, leaderboards and metrics."""
+"""scikit-learn estimators: rankers, preference models, leaderboards and metrics.
+
+They validate their own settings. Uniform sampling is kept unless q clearly leads; for a metric with
+hidden layers, it is the reverse. Past 131,072 rows, a sample of that size chooses the settings, and
+the network for tables learns from that sample alone.
+
+Features are centred and scaled robustly, and sparse ones get the same values as dense ones. No row
+loses weight for being far from the others, since in clean data such rows often matter most.
+For a ranker of real labels, `cross_val_predict` takes only its default `method`.
+"""
 
 import lazy_loader
 

@@ -1,37 +1,4 @@
-"""Saved models: writing one, opening it, and predicting.
-
-docs/saved-models.md gives the format, except for the key `inputs`, which follows.
-
-For rankers, preferences and metrics, `inputs` has:
-    columns: `{name, sources, fill, values, kind, unit, blanks, span}`, in the features' order.
-    indices: for svmlight files, each feature's index, with `columns` empty; else null.
-    file_width: the training file's number of columns if it had no header; else null.
-    id: the column that `predict` repeats beside the scores, or null.
-
-A column's `sources` names the file's column, or those of a preference's two options. With `values`
-and no `kind`, it gives a 0/1 feature for each value. Otherwise it is one feature, in which `fill`
-replaces a missing cell or one of the words in `blanks`, and which is held within any `span`:
-    kind null: the number.
-    "amount": the number without its `unit`, divided by 100 for "%". Another unit is an error.
-    "date": days since 1970 in UTC. `unit` may be "day-first" or "month-first".
-    "ordered": the cell's place in `values`, from 0.
-    "blank": 1 where the cell is missing, and else 0.
-
-Columns' names and values are compared, and `values` stored, after normalising: Unicode NFKC, no
-outer spaces, case folded, "_" for each run of spaces and underscores, and whole numbers without a
-"+" or a ".0", ".00", ",0" or ",00".
-
-For ratings, `inputs` has:
-    first, second: the columns of the two names; in a file with neither, "first" and "second".
-    home: if true, the advantage a is 1 except on neutral ground. If false, it is 0. If null, it is
-        read from a column, or is 0 without it.
-    advantage: that column, of numbers or of H, A and N for 1, -1 and 0; null means "advantage".
-    neutral, id: the column that is true on neutral ground, and the one that `predict` repeats.
-        Null means "neutral" and "id". A file may lack either.
-    merge_alike: if true, items' names are normalised as above, with "-" for en and em dashes, and
-        without quotation marks and apostrophes. Runs of "_", ".", "," and "-" go too, except
-        between digits, and a "-" at either end.
-"""
+"""Saved models: writing one, opening it, and predicting. `pacpair.io` specifies the format."""
 
 import abc
 import functools

@@ -33,6 +33,12 @@ class BatchLoss(Checked):
     - Rankings: an anchor is a list of items from one group, with their scores and labels. Labels
       that all exceed 2^24, such as timestamps, are counted from the lowest.
 
+    A batch is made of sets. Each draws a class in proportion to its size, `balanced` or not, and
+    then `per_group` of its items with replacement. An item never meets itself. The sets are a
+    systematic sample, so a class repeats only if its share exceeds one set. No class gets over half
+    of the sets, and nor do the classes of one item together. A step's loss is unbiased for its
+    expectation over such batches. The stability bounds refuse batch losses.
+
     >>> class ListNet(BatchLoss):
     ...     def __call__(self, scores, targets, where):
     ...         wanted = jax.nn.softmax(targets, where=where)
@@ -60,6 +66,8 @@ class InfoNCE(_Tempered):
         mean_p -ln( exp(s_p/T) / (exp(s_p/T) + Σ_n exp(s_n/T)) ).
 
     The positives are the candidates with the anchor's highest target. It is also called NT-Xent.
+    With M negatives that are independent of the anchor, ln(M + 1) less its expectation is a lower
+    bound on mutual information. Negatives that are chosen by class are not independent.
     """
 
     def __call__(self, scores: Scores, targets: Targets, where: Mask) -> PerAnchor:
@@ -73,7 +81,7 @@ class SupCon(_Tempered):
 
         mean_p -ln( exp(s_p/T) / Σ_c exp(s_c/T) ).
 
-    With one positive it is `InfoNCE`.
+    With one positive it is `InfoNCE`, and with k it is at least ln k.
     """
 
     def __call__(self, scores: Scores, targets: Targets, where: Mask) -> PerAnchor:

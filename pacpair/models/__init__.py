@@ -2,6 +2,11 @@
 
 Any Equinox or Flax NNX module that maps an item to one number is a scorer, with margin
 f(x_i) - f(x_j). A module with a method `compare(a, b)` defines its own margin from two embeddings.
+
+A parameter `train`, `training`, `inference` or `deterministic` is set to match the mode, and a Flax
+model that keeps a leading batch axis is given one. With `average`, `train` measures BatchNorm's
+statistics again. A `loss(w, v, example)` of your own gets a `key` if it has that parameter, but
+cannot serve BatchNorm or `batch_items`. The online learner has no dropout or BatchNorm.
 """
 
 from pacpair._core.types import Model as Model

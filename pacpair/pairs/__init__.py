@@ -1,4 +1,11 @@
-"""Pair sources: which comparisons exist, their targets, and the prior over them."""
+"""Pair sources: which comparisons exist, their targets, and the prior over them.
+
+Data with no comparable pair is an error, and a group with none is skipped.
+
+A source of traced labels has the same pairs and prior as one built outside `jit`, though a key may
+draw others from it. Its `size` is the most pairs that any labels could give. Those beyond `count()`
+are padding, which comes last in `table()` and `run.q`. Invalid traced labels make a risk NaN.
+"""
 
 from pacpair._core.draws import below as below
 from pacpair._core.draws import random_bits as random_bits

@@ -42,7 +42,10 @@ def on_host(array: Any) -> HostArray:
     """Items that stay where they are, to give to a source in place of an array.
 
     Only the rows of a batch are copied to the device, in their own type: a model of uint8 images
-    converts them itself. The data is not copied, so do not change it during a run.
+    converts them itself. The data is not copied, so do not change it during a run. Each fetch is
+    a call into Python, so use large batches. A checkpoint or a sweep's directory reads all the rows
+    once, to hash them. If this is called under `jit`, the data is not freed until
+    `jax.clear_caches()`, and each call may compile again.
 
     Args:
         array: anything with a length whose `array[i]` is item i: a NumPy array or memmap, an HDF5

@@ -118,7 +118,8 @@ def certify_posterior(
             kept: frozen arrays and BatchNorm's statistics stay the prior's.
         error: "triplet" or, balanced between same-class and other-class pairs, "pair", both for
             classes; or "ranking", the misranking rate of a scorer, as in `certify_ranking`.
-        sd: it is rounded to a power of two, from 2^-12 to 2^3.
+        sd: it is rounded to a power of two, from 2^-12 to 2^3. Lower it if the estimate is far
+            above the error of `model`. If the KL is above about 10, raise it or the penalty.
         prior_share: of the items, or of each class. At 0, `fit_prior` gets none.
         draws: of the weights. Each is tested on 32 random pairs or triplets.
     """

@@ -147,7 +147,10 @@ def train(
         sampler: which pair next; `Uniform()` by default.
         step_size: a number or an optax schedule.
         optimizer: an optax constructor such as `optax.adam`, which is given `step_size`, or a
-            ready-made optimiser. Each new ready-made one compiles again.
+            ready-made optimiser. Each new ready-made one compiles again. One that needs the loss
+            gets the batch's; a line search needs the same batch in every step, so give it
+            `method="weighted"` and `batch_size=pairs.size`. With a schedule-free one, `run.model`
+            and `evaluate` get its weights for evaluation, and q uses those that it steps from.
         adversary: what is ascended; nothing by default.
         projection: applied to the parameters at the start and after every update.
         penalty: λ, for λ/2·‖w‖², or a function of the model. It is left out of q and the risk.
@@ -216,7 +219,9 @@ def _compiled(function: Function) -> Function:
 class Trainer(RunSettings):
     """The settings of a run, with the `init`, `step` and `finish` that `train` chains.
 
-    Its arguments are those of `train`, less `progress` and `checkpoint`.
+    Its arguments are those of `train`, less `progress` and `checkpoint`. It compiles `evaluate`
+    once, with the data that it then reads; to change those, use `jax.tree_util.Partial(evaluate,
+    x, y)`. It can be pickled if its parts can, which lambdas and ready-made optimisers cannot.
     """
 
     def init(self, key: PRNGKeyArray, model: Model, pairs: Pairs) -> State:

@@ -22,8 +22,8 @@ class PredictResult:
         scores: a row for each of the data's, in order, under a DataFrame's own index. It has the
             `score`, and for two options or items the `chance_of_first`; for a ranker of two labels,
             the `chance_of_higher`. A metric gives `component_1`, `component_2` and so on instead.
-            For items, `comparable` says whether a chain of votes links the two. If none does,
-            as for an unknown name, the chance is missing.
+            For items, it repeats `first` and `second`, says whether both are `known`, and whether
+            a chain of votes makes them `comparable`. If none does, the chance is missing.
         notes: counts of imputed cells, new categories and unknown names, and doubts about the file.
     """
 
