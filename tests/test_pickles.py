@@ -128,6 +128,8 @@ def uses(saved):
 
 
 SCORES, KEY = X @ [1.0, -0.5], jax.random.key(0)
+WRONG = np.where(np.arange(60) % 9, Y, 1 - Y)
+GRID = jax.device_put((SCORES[:8].reshape(2, 4), np.eye(2, 4), np.ones((2, 4), bool)))
 ROWS = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "kind": ["x", "y", "z"] * 20, "label": Y})
 VOTES = pd.DataFrame({"first": SIDES[:, 0], "second": SIDES[:, 1], "length": X[:, 1]})
 VOTES["winner"] = np.where(Y, "first", "second")
@@ -150,6 +152,36 @@ def tilted(sampler):
     """Of the sampler's first epoch, since that depends on no draw."""
     history = run(pairs.positive_negative(X, Y), sampler=sampler).history
     return history.risk[0], history.q_risk[0], history.kl[0]
+
+
+def cosine(second=None):
+    return models.Cosine(models.mlp(KEY, 2, width=3, outputs=2), second)
+
+
+def affine(params, x):
+    return params["w"] @ x
+
+
+def mean_weight(model):
+    return {"mean weight": jax.tree.leaves(model)[0].mean()}
+
+
+def run_on_classes(sampler, **settings):
+    source = pairs.same_class(X, WRONG)
+    settings |= {"epochs": 2, "steps": 2, "step_size": 0.1, "batch_items": 8}
+    return pacpair.train(KEY, cosine(), source, loss=losses.InfoNCE(), sampler=sampler, **settings)
+
+
+def posterior_certificate():
+    return theory.certify_posterior(
+        KEY,
+        X,
+        Y == 1,
+        fit_prior=lambda items, labels: ranker(),
+        fit_posterior=lambda prior, items, labels, penalty: prior,
+        error="ranking",
+        draws=20,
+    )
 
 
 def caught():
@@ -276,6 +308,43 @@ OBJECTS = {
     "certify": (
         lambda: workflows.certify(ROWS, label="label", score=["a", "b"]),
         lambda result: [result.difference.lower, result.difference.upper],
+    ),
+    "batch losses": (
+        lambda: [losses.InfoNCE(0.3), losses.SupCon(0.2), losses.MultiSimilarity(3.0, 20.0, 0.4)],
+        lambda each: [loss(*GRID) for loss in each],
+    ),
+    "towers": (
+        lambda: (
+            cosine(models.Functional(affine, {"w": jax.numpy.array([[1.0, 2], [0, -1]])})),
+            pairs.matched(X[:20], X[20:40], negatives=X[40:]),
+        ),
+        lambda both: risk(both[1], both[0]),
+    ),
+    "label posterior": (
+        lambda: sampling.LabelPosterior([*Y[:9], *[None] * 51], labels=WRONG, nu=0.5),
+        lambda sampler: [sampler.nu, *(run_on_classes(sampler).suspicion > 0)],
+    ),
+    "evaluated run": (
+        lambda: run_on_classes(
+            sampling.LabelPosterior(), evaluate=mean_weight, keep_best="mean weight"
+        ),
+        lambda run: [
+            *run.model(X[1]),
+            *run.history.metrics["mean weight"],
+            *run.memory.confusion(WRONG)[1].ravel(),
+        ],
+    ),
+    "means": (
+        lambda: [theory.certify_mean(Y), theory.compare_means(Y, X[:, 0] > 0)],
+        lambda both: [both[0].lower, both[0].bound, both[1].lower, both[1].upper],
+    ),
+    "posterior certificate": (
+        posterior_certificate,
+        lambda found: [found.bound, found.kl, *found.sample(KEY).weights],
+    ),
+    "residual head": (
+        lambda: estimators.MetricLearner(hidden_layer_sizes=(3,), random_state=0).fit(X, Y),
+        lambda learner: learner.transform(X[:3]),
     ),
 }
 

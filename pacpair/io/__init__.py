@@ -80,7 +80,7 @@ either end.
 
 The log-odds are `rating[first] - rating[second] + advantage·a + Σ effect·z`. A covariate's z is its
 one column, or (first - second)/(first + second) of two, and 0 without them. For an unknown name,
-and between two groups, the gap of the ratings is taken as 0.
+and between two groups, the gap of the ratings is taken as 0, and `predict` gives no chance.
 """
 
 from pacpair.io._saved import SavedModel, load_model, save_model

@@ -17,3 +17,5 @@ if __name__ == "__main__":
     test_outputs.record(folder)
     test_formats.record(folder)
     test_pickles.record()
+    for lock in folder.rglob("*.lock"):
+        lock.unlink()

@@ -82,6 +82,10 @@ def saved_models(folder):
     save_model(learner.fit(points, wins), folder / "metric.json")
     yield "metric", points[:8]
 
+    learner = MetricLearner(n_components=16, hidden_layer_sizes=(3,), random_state=0)
+    save_model(learner.fit(points, wins), folder / "head.json")
+    yield "head", points[:8]
+
 
 def predictions(model):
     return workflows.predict(model, model.with_suffix(".csv")).scores.to_csv(index=False)
@@ -108,6 +112,12 @@ def test_the_saved_models_use_all_that_version_2_added():
     }
     assert {column.get("kind") for column in columns} >= {"amount", "blank", "date", "ordered"}
     assert any("blanks" in column for column in columns)
+
+
+def test_a_saved_model_uses_all_that_version_3_added():
+    file = json.loads((HERE / "0.3.0" / "models" / "head.json").read_text())
+    assert file["version"] == 3
+    assert all(file[key] for key in ("checksum", "skip", "unit_length"))
 
 
 def swept(key, loss, size, margin):
@@ -147,12 +157,37 @@ def checkpointed(path, **constants):
     )
 
 
+def checkpointed_best(path):
+    """A run that also carries a posterior of the labels, its metrics and its best model."""
+    x = np.arange(72).reshape(24, 3) ** 2 % 11 / 4 - 1
+    return train(
+        jax.random.key(0),
+        models.Cosine(models.Functional(jnp.matmul, jnp.eye(3))),
+        pairs.same_class(x, x.argmax(axis=1)),
+        loss=losses.InfoNCE(),
+        sampler=sampling.LabelPosterior(),
+        # The best is an early model, which a resumed run can have only from the file.
+        evaluate=lambda model: {"nearness": -jnp.abs(model.encoder.params - jnp.eye(3)).sum()},
+        keep_best="nearness",
+        step_size=0.01,
+        epochs=4,
+        steps=5,
+        batch_items=8,
+        checkpoint=path,
+    )
+
+
+CHECKPOINTED = {"checkpoint": checkpointed, "checkpoint-best": checkpointed_best}
+
+
 def numbers(run):
-    found = {"weights": run.model.weights, "risk": run.history.risk, "suspicion": run.suspicion}
+    [weights] = jax.tree.leaves(run.model)
+    found = {"weights": weights, "risk": run.history.risk, "suspicion": run.suspicion}
+    found |= run.history.metrics or {}
     return {name: np.asarray(values).tolist() for name, values in found.items()}
 
 
-@of_each_release("checkpoint.npz")
+@of_each_release("checkpoint*.npz")
 def test_a_checkpoint_resumes_to_the_result_of_the_whole_run(path, tmp_path, monkeypatch):
     copy = shutil.copy(path, tmp_path)
     # As in any later release, whose code may differ.
@@ -163,7 +198,7 @@ def test_a_checkpoint_resumes_to_the_result_of_the_whole_run(path, tmp_path, mon
         warnings.catch_warnings(),
     ):
         warnings.filterwarnings("ignore", ".*other versions of the libraries")
-        run = checkpointed(copy)
+        run = CHECKPOINTED[path.stem](copy)
     assert saves.call_count == 2
     assert run.status == Status.OK
     for name, then in json.loads(path.with_suffix(".json").read_text()).items():
@@ -191,6 +226,7 @@ def record(folder):
         if len(rows) <= 2:
             save(self, state, rows)
 
-    with mock.patch.object(_checkpoint.Checkpoint, "save", save_the_first_half):
-        whole = checkpointed(folder / "checkpoint.npz")
-    (folder / "checkpoint.json").write_text(json.dumps(numbers(whole)) + "\n")
+    for name, run in CHECKPOINTED.items():
+        with mock.patch.object(_checkpoint.Checkpoint, "save", save_the_first_half):
+            whole = run(folder / f"{name}.npz")
+        (folder / f"{name}.json").write_text(json.dumps(numbers(whole)) + "\n")

@@ -31,6 +31,8 @@ COMMANDS = [
     "audit applications.csv --label repaid --out out",
     "certify scores.csv --label repaid --score new --json",
     "certify scores.csv --label repaid --score old --score new --json",
+    "certify results.csv --score old --score new --cluster prompt --json",
+    "fit applications.csv --label repaid --time years_employed --model linear --out out",
 ]
 TRAINING = ("fit", "reproduce")  # whole runs, such as tests/cli makes for their numbers
 
@@ -42,6 +44,8 @@ def write_inputs(folder):
     day = np.arange(len(games))
     games.assign(day=day, league=day % 2, rest=day % 3).to_csv(folder / "seasons.csv", index=False)
     pd.read_csv(EXAMPLES / "loans.csv")[:120].to_csv(folder / "applications.csv", index=False)
+    results = pd.DataFrame({"prompt": day // 2, "old": day % 3 // 2, "new": day % 5 / 4})
+    results.to_csv(folder / "results.csv", index=False)
 
 
 def keys(value, path=""):
