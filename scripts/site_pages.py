@@ -85,7 +85,8 @@ def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
 
 
 def on_page_content(html: str, **_: object) -> str:
-    """GitHub needs `\\|` for a bar in a table, even in code, where MkDocs would show the escape."""
+    html = html.replace(" ± ", "&nbsp;±&nbsp;")  # a figure stays on one line with its error
+    # GitHub needs `\|` for a bar in a table, even in code, where MkDocs would show the escape.
     return re.sub(r"<td>.*?</td>", lambda cell: cell[0].replace(r"\|", "|"), html)
 
 
