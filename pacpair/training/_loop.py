@@ -356,8 +356,11 @@ def _run_from_host(
             rows.append(row := jax.device_get(row))
             if checkpoint:
                 checkpoint.save(state, rows)
+            # The user's numbers come first, since a narrow terminal cuts off the end.
             shown = {name: f"{value:.4g}" for name, value in row.metrics.items()}
-            bar.set_postfix({"risk": f"{row.risk:.4f}", "kl": f"{row.kl:.3f}"} | shown, False)
+            shown.setdefault("risk", f"{row.risk:.4f}")
+            shown.setdefault("kl", f"{row.kl:.3f}")
+            bar.set_postfix(shown, refresh=False)
     history = jax.tree.map(lambda *each: np.stack(each), *rows)
     return trainer.finish(state, pairs, history)._replace(has_changed=None)
 

@@ -60,11 +60,12 @@ def test_auto_keeps_the_line_where_it_is_the_truth():
 
 def test_only_the_feature_that_needs_them_gets_finer_ramps():
     x = np.random.default_rng(0).random((1800, 2))  # so that all the ramps have `rows`' shape
-    y = np.sin(10 * np.pi * x[:, 0]) > 0
+    y = np.sin(18 * np.pi * x[:, 0]) > 0  # the coarse ramps can follow five cycles, but not nine
     ranker = fitted(x[:900], y[:900], hidden="network", nu=np.inf)
     assert ranker.score(x[900:], y[900:]) > 0.97
     fine, coarse = np.count_nonzero(ranker.coefs_[0][:, :-2], axis=1)
-    assert fine > 2 * coarse == 14
+    assert fine > 20
+    assert coarse == 7
 
 
 @pytest.mark.slow
