@@ -169,6 +169,8 @@ def placed(advantage, seed=0):
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.coo_array])
 def test_the_advantage_of_a_place_is_not_laid_to_a_feature(form):
+    if form is sparse.coo_array:
+        pytest.importorskip("scipy", "1.15", reason="sparse arrays have three axes from SciPy 1.15")
     x, y = placed(0.7)
     peer = LogisticRegression(C=1e6).fit(x[:, 0] - x[:, 1], y)
     model = fitted(form(x), y)

@@ -29,7 +29,8 @@ def shares(scores, labels, first, second):
 
 def test_the_shares_between_clusters_are_those_of_their_rows():
     scores, _, labels, clusters = clustered()
-    ranks, first, second = stats.rankdata(scores, "dense"), np.arange(5)[:, None], np.arange(5, 12)
+    ranks = np.unique(scores, return_inverse=True)[1]
+    first, second = np.arange(5)[:, None], np.arange(5, 12)
     expected = [
         [shares(scores, labels, clusters == i, clusters == j) for j in second] for i in first
     ]

@@ -122,7 +122,7 @@ def test_a_rax_loss_sees_one_query_at_a_time_with_its_own_grades(is_traced):
 
 @pytest.mark.parametrize("start", [1.7e9, np.datetime64("2024-01-01T00:00:00")])
 def test_timestamps_stay_apart_in_a_list(start):
-    seconds = np.array([3, 0, 1, 7])
+    seconds = np.array([3, 0, 1, 7], "m8[s]" if isinstance(start, np.datetime64) else int)
     assert set_law(pairs.ranked(X[:4], start + seconds)).labels.tolist() == [3, 0, 1, 7]
 
 
