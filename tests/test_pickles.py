@@ -129,7 +129,8 @@ def uses(saved):
 
 SCORES, KEY = X @ [1.0, -0.5], jax.random.key(0)
 WRONG = np.where(np.arange(60) % 9, Y, 1 - Y)
-GRID = jax.device_put((SCORES[:8].reshape(2, 4), np.eye(2, 4), np.ones((2, 4), bool)))
+# A batch loss's scores, targets and mask.
+BATCH = jax.device_put((SCORES[:8].reshape(2, 4), np.eye(2, 4), np.ones((2, 4), bool)))
 ROWS = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "kind": ["x", "y", "z"] * 20, "label": Y})
 VOTES = pd.DataFrame({"first": SIDES[:, 0], "second": SIDES[:, 1], "length": X[:, 1]})
 VOTES["winner"] = np.where(Y, "first", "second")
@@ -159,6 +160,7 @@ def cosine(second=None):
 
 
 def affine(params, x):
+    """The pickles of 0.3.0 hold this function by its name, so it must keep it."""
     return params["w"] @ x
 
 
@@ -311,7 +313,7 @@ OBJECTS = {
     ),
     "batch losses": (
         lambda: [losses.InfoNCE(0.3), losses.SupCon(0.2), losses.MultiSimilarity(3.0, 20.0, 0.4)],
-        lambda each: [loss(*GRID) for loss in each],
+        lambda each: [loss(*BATCH) for loss in each],
     ),
     "towers": (
         lambda: (

@@ -183,7 +183,7 @@ CHECKPOINTED = {"checkpoint": checkpointed, "checkpoint-best": checkpointed_best
 def numbers(run):
     [weights] = jax.tree.leaves(run.model)
     found = {"weights": weights, "risk": run.history.risk, "suspicion": run.suspicion}
-    found |= run.history.metrics or {}
+    found |= run.history.metrics
     return {name: np.asarray(values).tolist() for name, values in found.items()}
 
 
